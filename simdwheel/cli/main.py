@@ -1,0 +1,111 @@
+"""Parses the command line, runs one command, and prints its outcome or its error."""
+
+import json
+import os
+import signal
+import sys
+from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from simdwheel import __version__
+from simdwheel.errors import Exit, SimdwheelError, UsageError, suggest
+from simdwheel.progress import say
+
+if TYPE_CHECKING:
+    from simdwheel.cli.outcome import Outcome
+
+# Each is a module of simdwheel.cli with `configure(parser)` and `run(args) -> Outcome`.
+# Only the chosen one is imported, which keeps `--help` quick.
+COMMANDS = {
+    "build": "build variants, audit them, and compare them with the baseline",
+    "verify": "audit and emulate variants that are already built",
+    "audit": "tell which CPUs a wheel needs, without running it",
+    "diff": "show what changed in the needs of two wheels",
+    "emulate": "run a wheel as an older CPU, and name the faulting instruction",
+    "bench": "compare the speed of variants, wheels or interpreters",
+    "profile": "show which instructions and ops really ran",
+    "release": "build the matrix, apply the policy, and write indexes and reports",
+    "gate": "judge the evidence saved beside the wheels",
+    "report": "show all the evidence saved beside the wheels",
+    "pick": "name the best built wheel for a CPU",
+    "list": "list the variants and projects of the matrix",
+    "host": "describe this machine's CPU and tools",
+    "init": "write a matrix.yaml and a noxfile for a project",
+}
+FORMATS = ("table", "json", "markdown", "html")
+
+
+def _parse(argv: Sequence[str]) -> Namespace:
+    parser = ArgumentParser(
+        prog="simdwheel",
+        description="Build wheels at a SIMD level, audit what they hold, and confirm the speedup.",
+        epilog="exit status: 0 passed, 1 a check failed, 2 wrong usage, 3 nothing selected,\n"
+        "4 could not verify, 5 the build failed, 130 interrupted",
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="version", version=f"simdwheel {__version__}")
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    if not argv or argv[0].startswith("-"):
+        return parser.parse_args(argv or ["--help"])
+    if argv[0] not in COMMANDS:
+        raise UsageError(f"'{argv[0]}' is not a command. {suggest(argv[0], COMMANDS)}")
+
+    module = import_module(f"simdwheel.cli.{argv[0]}")
+    parser = ArgumentParser(prog=f"simdwheel {argv[0]}", description=module.__doc__)
+    module.configure(parser)
+    formats = (*FORMATS, *getattr(module, "EXTRA_FORMATS", ()))
+    parser.add_argument("--format", choices=formats, default="table", type=str.lower)
+    parser.set_defaults(module=module)
+    return parser.parse_intermixed_args(argv[1:])
+
+
+def _render(outcome: "Outcome", args: Namespace) -> str:
+    if args.format == "json":
+        return json.dumps(outcome.data, indent=2) + "\n"
+    if args.format == "html":
+        from simdwheel.report.html import html
+
+        return html(outcome.document)
+    if args.format not in FORMATS:
+        return str(args.module.EXTRA_FORMATS[args.format](outcome))
+
+    from simdwheel.report.plain import markdown, terminal
+
+    if args.format == "markdown":
+        return markdown(outcome.document)
+    return terminal(outcome.document, colour=sys.stdout.isatty() and "NO_COLOR" not in os.environ)
+
+
+def _print(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
+    except BrokenPipeError:
+        # The reader, `head` perhaps, has left. The verdict's exit status still stands.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run simdwheel and return its exit status."""
+    # A cancelled CI job sends SIGTERM: stop children and containers as for Ctrl-C.
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        args = _parse(sys.argv[1:] if argv is None else argv)
+        outcome: Outcome = args.module.run(args)
+        _print(_render(outcome, args))
+        return outcome.exit_code
+    except SimdwheelError as error:
+        say(f"simdwheel: {error}")
+        return error.exit_code
+    except OSError as error:
+        say(f"simdwheel: {error.filename or 'error'}: {error.strerror or error}")
+        return Exit.UNVERIFIED
+    except KeyboardInterrupt:
+        say("simdwheel: interrupted")
+        return Exit.INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,58 @@
+"""Virtual environments that each hold one wheel, kept in the cache between runs."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from simdwheel import process, store
+from simdwheel.errors import UnverifiableError
+from simdwheel.progress import say
+
+_PRINT_VERSION = "import sys; print('%d.%d' % sys.version_info[:2])"
+
+
+def find_python(version: str | None) -> Path:
+    """An interpreter for a version such as `3.10`, or at a path. None means this one."""
+    if version in (None, "{}.{}".format(*sys.version_info)):
+        return Path(sys.executable)
+    assert version is not None
+    if os.sep in version and Path(version).is_file():
+        return Path(version).absolute()
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv") / "versions"
+    on_path = shutil.which(f"python{version}")
+    for candidate in filter(None, [on_path, *sorted(pyenv.glob(f"{version}.*/bin/python"))]):
+        # A pyenv shim is on PATH even when its version is not selected.
+        if process.capture([candidate, "-c", _PRINT_VERSION]).stdout.strip() == version:
+            return Path(candidate)
+    raise UnverifiableError(f"Python {version} was not found on PATH or in pyenv.")
+
+
+def isolated_environ() -> dict[str, str]:
+    """This process's variables, less those that would put other packages on a child's path."""
+    leaks = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
+    return {name: value for name, value in os.environ.items() if name not in leaks}
+
+
+def environment(python: Path, installs: Sequence[Sequence[str | Path]]) -> Path:
+    """The interpreter of an environment made by running `pip install` with each list in turn.
+
+    Give a wheel as a Path: it is then known by its content, so a rebuilt wheel gets a new
+    environment.
+    """
+    contents = [[store.sha256(a) if isinstance(a, Path) else a for a in args] for args in installs]
+    folder = store.cache_dir("envs") / store.fingerprint(python.resolve(), contents)
+    interpreter, ready = folder / "bin" / "python", folder / "ready"
+    with store.locked(folder):
+        if not (ready.exists() and interpreter.exists()):
+            shutil.rmtree(folder, ignore_errors=True)
+            env = isolated_environ()
+            process.check([python, "-m", "venv", folder], "Could not make an environment", env=env)
+            for args in installs:
+                names = " ".join(arg.name if isinstance(arg, Path) else arg for arg in args)
+                say(f"Installing {names}")
+                pip: list[str | Path] = [interpreter, "-m", "pip", "install", *args]
+                process.check(pip, f"Could not install {names}", env=env)
+            ready.touch()
+    return interpreter

@@ -1,0 +1,95 @@
+"""The ladders of SIMD levels, and the CPU features that each one stands for."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from simdwheel.errors import UsageError, suggest
+
+X86 = "x86_64"
+ARM = "aarch64"
+
+
+@dataclass(frozen=True)
+class Level:
+    """One rung. `features` holds everything that it guarantees, lower rungs included."""
+
+    name: str
+    arch: str
+    rank: int
+    features: frozenset[str]
+    aliases: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.name
+
+    def covers(self, other: "Level") -> bool:
+        """Whether a CPU at this level runs code built for `other`."""
+        return self.arch == other.arch and self.rank >= other.rank
+
+
+def _ladder(arch: str, *rungs: tuple[str, str, str]) -> tuple[Level, ...]:
+    levels: list[Level] = []
+    features: frozenset[str] = frozenset()
+    for rank, (name, added, aliases) in enumerate(rungs):
+        features |= set(added.split())
+        levels.append(Level(name, arch, rank, features, tuple(aliases.split())))
+    return tuple(levels)
+
+
+LADDERS = {
+    X86: _ladder(
+        X86,
+        ("sse2", "", "x86-64 x86-64-v1 v1 amd64"),
+        ("sse4", "sse3 ssse3 sse4_1 sse4_2 popcnt cx16", "x86-64-v2 v2 sse4.2"),
+        ("avx", "avx", "avx1"),
+        ("avx2", "avx2 fma bmi1 bmi2 f16c lzcnt movbe", "x86-64-v3 v3"),
+        ("avx512", "avx512f avx512bw avx512cd avx512dq avx512vl", "x86-64-v4 v4"),
+    ),
+    ARM: _ladder(
+        ARM,
+        ("armv8", "", "armv8-a armv8.0 aarch64 arm64 neon"),
+        ("armv8.1", "lse rdm crc32", "armv8.1-a"),
+        ("armv8.2", "fp16 dotprod rcpc", "armv8.2-a"),
+        ("sve", "sve", ""),
+        ("sve2", "sve2", ""),
+    ),
+}
+LEVELS = {level.name: level for ladder in LADDERS.values() for level in ladder}
+
+# Nearly every x86-64 CPU has these, so needing one does not raise a wheel's level.
+_NEARLY_UNIVERSAL = frozenset({"sse3", "cx16"})
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"[\s._-]", "", name.lower())
+
+
+_BY_SPELLING = {
+    _spelling(name): level for level in LEVELS.values() for name in (level.name, *level.aliases)
+}
+
+
+def find_level(name: str) -> Level | None:
+    """The level that a name or alias means, in any letter case and punctuation."""
+    return _BY_SPELLING.get(_spelling(name))
+
+
+def parse_level(name: str) -> Level:
+    """Like `find_level`, but an unknown name is the user's error."""
+    if level := find_level(name):
+        return level
+    raise UsageError(f"'{name}' is not a level. {suggest(name, LEVELS)}")
+
+
+def level_needed(arch: str, features: Iterable[str]) -> Level:
+    """The lowest level that covers those of `features` that lie on the ladder."""
+    ladder = LADDERS[arch]
+    needed = (set(features) & ladder[-1].features) - _NEARLY_UNIVERSAL
+    return next(level for level in ladder if needed <= level.features)
+
+
+def level_offered(arch: str, features: Iterable[str]) -> Level:
+    """The highest level whose features are all present."""
+    present = set(features) | _NEARLY_UNIVERSAL
+    return next(level for level in reversed(LADDERS[arch]) if level.features <= present)

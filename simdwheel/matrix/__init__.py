@@ -1,0 +1,1 @@
+"""matrix.yaml: its sections, and reading it."""

@@ -1,0 +1,84 @@
+"""Running other programs, so that none outlives the run that started it."""
+
+import os
+import shutil
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from simdwheel.errors import SimdwheelError, UnverifiableError
+
+Command = Sequence[str | Path]
+
+_SECONDS_TO_CLEAN_UP = 5
+
+
+def require(tool: str, remedy: str) -> str:
+    """The path of a program that a check cannot do without."""
+    if path := shutil.which(tool):
+        return path
+    raise UnverifiableError(f"{tool} was not found. {remedy}")
+
+
+@contextmanager
+def started(command: Command, **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start a program. Leaving the block ends it and everything that it started."""
+    options.setdefault("stdin", subprocess.DEVNULL)
+    with subprocess.Popen([str(word) for word in command], process_group=0, **options) as child:
+        try:
+            yield child
+        finally:
+            _end_group(child)
+
+
+def _end_group(child: "subprocess.Popen[bytes]") -> None:
+    if os.name != "posix":
+        child.kill()
+        return
+    # SIGTERM comes first so that make and compilers delete their half-written files.
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, number)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(_SECONDS_TO_CLEAN_UP)
+
+
+def capture(
+    command: Command,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+) -> "subprocess.CompletedProcess[str]":
+    """Run a program to its end. Raises `subprocess.TimeoutExpired` past `timeout`."""
+    pipe = subprocess.PIPE
+    with started(command, cwd=cwd, env=env, stdout=pipe, stderr=pipe) as child:
+        out, err = (data.decode(errors="replace") for data in child.communicate(timeout=timeout))
+    return subprocess.CompletedProcess(child.args, child.returncode, out, err)
+
+
+def check(
+    command: Command,
+    failure: str,
+    *,
+    error: type[SimdwheelError] = UnverifiableError,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+) -> str:
+    """The output of a program that must succeed; otherwise `failure` and its last words."""
+    try:
+        result = capture(command, cwd=cwd, env=env)
+    except OSError as cause:
+        raise error(f"{failure}: {command[0]}: {cause.strerror}") from cause
+    if result.returncode:
+        raise error(f"{failure}:\n{tail(result.stderr or result.stdout)}")
+    return result.stdout
+
+
+def tail(output: str, lines: int = 8) -> str:
+    """The end of a program's output, indented, without pip's warnings."""
+    kept = [line for line in output.splitlines() if line.strip() and "WARNING:" not in line[:8]]
+    return "\n".join(f"  {line[:300]}" for line in kept[-lines:])

@@ -1,0 +1,40 @@
+"""Progress on stderr, which leaves stdout to the results."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from simdwheel.text import printable, printable_lines
+
+_SECONDS_BETWEEN_LOG_LINES = 20
+
+
+def say(message: str) -> None:
+    """Tell the user what is happening."""
+    print(printable_lines(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def activity(title: str) -> Iterator[Callable[[str], None]]:
+    """Yield a function that reports how far a long job is.
+
+    A terminal gets one line that updates. A log gets a new line now and then.
+    """
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        with Console(stderr=True).status(Text(printable(title))) as status:
+            yield lambda detail: status.update(Text(printable(f"{title}: {detail}")))
+        return
+
+    last = time.monotonic()
+
+    def report(detail: str) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
+            last = time.monotonic()
+            say(f"{title}: {detail}")
+
+    yield report

@@ -1,0 +1,1 @@
+"""Turns results into a document, and draws that document in each format."""

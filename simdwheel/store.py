@@ -1,0 +1,124 @@
+"""Files that outlive a run: the cache folder, atomic writes, locks and versioned JSON."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from simdwheel.errors import UnverifiableError
+from simdwheel.progress import say
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+
+def cache_dir(*parts: str) -> Path:
+    """A folder, created on demand, for what can be made again: builds, downloads, results."""
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    folder = Path(os.environ.get("SIMDWHEEL_CACHE") or shared / "simdwheel").joinpath(*parts)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder.resolve()
+
+
+def sha256(path: Path) -> str:
+    """The hex digest of a file."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(*values: object) -> str:
+    """A short, stable key for JSON-like values."""
+    text = json.dumps(values, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` only if the block completes."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield scratch
+        with scratch.open("rb+") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    """Write a file whole or not at all."""
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other simdwheel processes out of `folder`. The lock dies with its holder."""
+    from filelock import FileLock, Timeout
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.with_name(f".{folder.name}.lock"))
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another run that uses {folder}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@cache
+def adapter(kind: type) -> "TypeAdapter[Any]":
+    """The validator of a dataclass, which also gives its JSON Schema."""
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def to_json(record: object) -> Any:
+    """A dataclass as plain dicts and lists."""
+    kind: type = type(record)
+    return adapter(kind).dump_python(record, mode="json")
+
+
+def save(path: Path, record: object) -> None:
+    """Save a dataclass whose `schema` field holds the version of its format."""
+    write_text(path, json.dumps(to_json(record), indent=1) + "\n")
+
+
+def load(path: Path, kind: type[T]) -> T:
+    """Open what `save` wrote. Anything missing, damaged or too new is an error."""
+    from pydantic import ValidationError
+
+    try:
+        data = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UnverifiableError(f"{path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise UnverifiableError(f"{path} is damaged: {error}") from error
+    version = data.get("schema") if isinstance(data, dict) else None
+    if not isinstance(version, int):
+        raise UnverifiableError(f"{path} is damaged: it has no format version")
+    if version > getattr(kind, "schema", 1):
+        raise UnverifiableError(f"{path} has format {version}. Upgrade simdwheel to read it.")
+    plain: type = kind
+    try:
+        record: T = adapter(plain).validate_python(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise UnverifiableError(f"{path} is damaged: {where}: {first['msg']}") from error
+    return record

@@ -1,0 +1,67 @@
+"""Text that comes from outside: files as people save them, and names that may be hostile."""
+
+import codecs
+import re
+from pathlib import Path
+
+from simdwheel.errors import UsageError
+
+# UTF-32 goes first, as its little-endian mark begins with that of UTF-16.
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_UNPRINTABLE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+
+
+def _encoding(data: bytes) -> str:
+    for mark, encoding in _MARKS:
+        if data.startswith(mark):
+            return encoding
+    head = data[:200]
+    if head.count(0) > len(head) // 3:
+        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    return "utf-8-sig"
+
+
+def decode(data: bytes) -> str:
+    """Text with plain newlines and spaces, from UTF-8, UTF-16 or Windows-1252 bytes."""
+    try:
+        text = data.decode(_encoding(data))
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", errors="replace")
+    text = text.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a")
+    return re.sub("[\xa0\u202f]", " ", re.sub("\r+\n|\r", "\n", text))
+
+
+def read_text(path: Path) -> str:
+    """The contents of a file that a user wrote or pasted."""
+    try:
+        return decode(path.read_bytes())
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from error
+
+
+def printable(text: str) -> str:
+    """One line in which control characters are spelt out, so that no terminal acts on them."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    """Like `printable`, for a log or message whose line breaks matter."""
+    return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
+
+
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    """`1 unit`, `1,200 units`."""
+    return f"{count:,} {noun if count == 1 else nouns or noun + 's'}"
+
+
+def some(names: list[str] | tuple[str, ...], limit: int = 5) -> str:
+    """The first few names, and a count of the rest."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
