@@ -1,16 +1,21 @@
 """Virtual environments that each hold one wheel, kept in the cache between runs."""
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
+from importlib.metadata import distributions
 from pathlib import Path
 
-from simdwheel import process, store
+from packaging.utils import canonicalize_name
+
+from simdwheel import process, store, wheels
 from simdwheel.errors import UnverifiableError
 from simdwheel.progress import say
 
 _PRINT_VERSION = "import sys; print('%d.%d' % sys.version_info[:2])"
+_PRINT_PATH = "import sys; print('\\n'.join(filter(None, sys.path)))"
 
 
 def find_python(version: str | None) -> Path:
@@ -27,6 +32,23 @@ def find_python(version: str | None) -> Path:
         if process.capture([candidate, "-c", _PRINT_VERSION]).stdout.strip() == version:
             return Path(candidate)
     raise UnverifiableError(f"Python {version} was not found on PATH or in pyenv.")
+
+
+def python_version(python: Path) -> tuple[int, int]:
+    """The major and minor version of an interpreter."""
+    failure = f"{python} does not run as a Python interpreter"
+    answer = process.check([python, "-c", _PRINT_VERSION], failure, env=isolated_environ())
+    if not (match := re.search(r"^(\d+)\.(\d+)$", answer, re.MULTILINE)):
+        raise UnverifiableError(f"{failure}.")
+    return int(match[1]), int(match[2])
+
+
+def packages(python: Path) -> dict[str, str]:
+    """The version of each package that an interpreter has. It need not have pip."""
+    failure = f"{python} does not run as a Python interpreter"
+    folders = process.check([python, "-c", _PRINT_PATH], failure, env=isolated_environ())
+    found = [each.metadata for each in distributions(path=folders.splitlines())]
+    return {canonicalize_name(m["Name"]): m["Version"] for m in reversed(found) if "Name" in m}
 
 
 def isolated_environ() -> dict[str, str]:
@@ -56,3 +78,18 @@ def environment(python: Path, installs: Sequence[Sequence[str | Path]]) -> Path:
                 process.check(pip, f"Could not install {names}", env=env)
             ready.touch()
     return interpreter
+
+
+def overlay(python: Path, requirement: str) -> Path:
+    """A folder that holds one package and none of its dependencies, to add to `python`'s path."""
+    version = "{}.{}".format(*python_version(python))
+    folder = store.cache_dir("envs") / store.fingerprint("overlay", version, requirement)
+    with store.locked(folder):
+        if not (folder / "ready").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            say(f"Installing {requirement}")
+            options = ["--no-deps", "--only-binary=:all:", f"--python-version={version}"]
+            command = [*wheels.PIP, "install", *options, f"--target={folder}", requirement]
+            process.check(command, f"Could not install {requirement}")
+            (folder / "ready").touch()
+    return folder

@@ -1,0 +1,1 @@
+"""The comparison: is the candidate faster, with the same results?"""

@@ -1,0 +1,196 @@
+"""Runs the sides in fresh processes, in rounds of random order, and reports on each pairing."""
+
+import json
+import random
+import re
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import TextIO
+
+from simdwheel import host, store
+from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
+from simdwheel.progress import activity, say
+from simdwheel.verify.bench import differences, figures, machine_state, plan, stats, trial
+from simdwheel.verify.bench.entrant import Entrant
+from simdwheel.verify.bench.results import BenchReport, Comparison, Measured
+from simdwheel.verify.bench.runner import RunError
+from simdwheel.verify.bench.sampling.mix import shares
+from simdwheel.verify.bench.sides import Side
+from simdwheel.verify.bench.workloads import title
+
+_Pair = tuple[Entrant, Entrant]
+
+
+def new_folder() -> Path:
+    """A fresh folder in the cache, for the samples and logs of one run."""
+    return Path(
+        tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=store.cache_dir("runs"))
+    )
+
+
+def _enter(
+    pairings: Sequence[plan.Pairing], workload: WorkloadSpec, settings: BenchSettings, folder: Path
+) -> list[_Pair]:
+    arms = dict.fromkeys(arm for each in pairings for arm in (each.base, each.candidate))
+    entrants = {}
+    for number, arm in enumerate(arms, 1):
+        name = re.sub(r"[^\w.+]+", "-", arm.label, flags=re.ASCII)[-80:].strip("-")
+        entrants[arm] = Entrant(arm, workload, settings, folder / f"{number}-{name}.log")
+    return [(entrants[each.base], entrants[each.candidate]) for each in pairings]
+
+
+def _everyone(pairs: Sequence[_Pair]) -> list[Entrant]:
+    return list(dict.fromkeys(entrant for pair in pairs for entrant in pair))
+
+
+def _valid(pairs: Sequence[_Pair]) -> list[_Pair]:
+    return [(base, candidate) for base, candidate in pairs if not (base.error or candidate.error)]
+
+
+def _live(pairs: Sequence[_Pair], order: Sequence[Entrant] = ()) -> Iterator[Entrant]:
+    """Those who still have a valid pairing when their turn comes."""
+    return (each for each in order or _everyone(pairs) if each in _everyone(_valid(pairs)))
+
+
+@contextmanager
+def _or_drop(entrant: Entrant) -> Iterator[None]:
+    try:
+        yield
+    except RunError as error:
+        entrant.error = error
+
+
+def _steps(pairs: Sequence[_Pair], seconds: float) -> dict[Entrant, int]:
+    """Arms that are compared run the same number of steps, as steps may differ in cost."""
+    counts: dict[Entrant, int] = {}
+    for base, _ in pairs:
+        group = _everyone([pair for pair in pairs if pair[0] is base])
+        cost = geometric_mean(each.step_seconds() for each in group)
+        counts |= dict.fromkeys(group, max(1, round(seconds / cost)))
+    return counts
+
+
+def _run_rounds(pairs: Sequence[_Pair], settings: BenchSettings, samples: TextIO) -> None:
+    steps = _steps(_valid(pairs), settings.seconds)
+    order = _everyone(pairs)
+    with activity("Benchmarking") as report:
+        for number in range(1, settings.pairs + 1):
+            report(f"pair {number} of {settings.pairs}")
+            random.shuffle(order)
+            for entrant in _live(pairs, order):
+                with _or_drop(entrant):
+                    timing = entrant.timed_run(steps[entrant])
+                    row = {"side": entrant.arm.label, "pair": number, **asdict(timing)}
+                    print(json.dumps(row), file=samples, flush=True)
+            # After a round each arm has agreed with itself, so a difference is the candidate's.
+            for base, candidate in _valid(pairs):
+                with _or_drop(candidate):
+                    candidate.check_against(base)
+
+
+def _warnings(pair: _Pair) -> list[str]:
+    found = [f"{each.arm.label}: {remark}" for each in pair for remark in each.remarks]
+    setups = [
+        differences.setup_of(each.arm, each.ready, each.seen.record)
+        for each in pair
+        if each.ready and each.seen
+    ]
+    return found + (differences.warnings(*setups) if len(setups) == len(pair) else [])
+
+
+def _comparison(pair: _Pair, confidence: float) -> Comparison:
+    base, candidate = pair
+    labels = (base.arm.label, candidate.arm.label)
+    blank = Comparison(*labels, base.sha256, candidate.sha256, None, None, "invalid", "", False)
+    warnings = _warnings(pair)
+    for entrant in (candidate, base):
+        if error := entrant.error:
+            return replace(
+                blank,
+                reason=f"{entrant.arm.label} {error.reason}",
+                results_compared=error.failure == "results-differ",
+                warnings=tuple(warnings),
+                failure=error.failure,
+                log=str(error.log) if error.log else None,
+                log_tail=error.tail,
+            )
+    timings = [each.timings for each in pair]
+    conditions = [each.arm.conditions for each in pair]
+    clock, surprises = figures.choose_clock(base.workload, conditions, timings)
+    if why_not := base.output.why_not_comparable():
+        warnings.append(f"Results not compared: {why_not}.")
+    blank = replace(blank, results_compared=not why_not, warnings=(*warnings, *surprises))
+    return figures.with_figures(blank, timings, clock, base.workload, base.settings, confidence)
+
+
+def _measured(entrant: Entrant) -> Measured:
+    seen, is_command = entrant.seen, bool(entrant.workload.command)
+    rates = [each.reported for each in entrant.timings if each.reported and not is_command]
+    return Measured(
+        label=entrant.arm.label,
+        sha256=entrant.sha256,
+        python=seen.record.python if seen else None,
+        conditions=entrant.arm.conditions.described(),
+        dispatch=seen.dispatch if seen else (),
+        instruction_sets=shares(seen.spots, lambda spot: spot.instruction_set) if seen else {},
+        own_rate=median(rates) if rates else None,
+    )
+
+
+def compare(
+    base: Side,
+    candidates: Sequence[Side],
+    workload: WorkloadSpec,
+    settings: BenchSettings,
+    *,
+    folder: Path | None = None,
+) -> BenchReport:
+    """Compare each candidate with the base; with no candidates, the base along the axes.
+
+    A side that fails makes its comparisons invalid and leaves the others alone. Only the
+    caller's mistakes are raised. Raw samples and logs go to `folder`.
+    """
+    pairings = plan.pairings(base, candidates, settings)
+    cpus = machine_state.cpus_by_preference()
+    for pairing in pairings:
+        for arm in (pairing.base, pairing.candidate):
+            trial.check_possible(arm, workload, cpus)
+    folder = (folder or new_folder()).absolute()
+    pairs = _enter(pairings, workload, settings, folder)
+    samples, machine = folder / "samples.jsonl", host.machine()
+    folder.mkdir(parents=True, exist_ok=True)
+    with store.locked(samples), samples.open("w", encoding="utf-8") as file:
+        header = {"schema": 1, "workload": title(workload), "machine": asdict(machine)}
+        print(
+            json.dumps(header | {"settings": settings.model_dump(mode="json")}),
+            file=file,
+            flush=True,
+        )
+        for entrant in _everyone(pairs):
+            with _or_drop(entrant):
+                trial.check_runnable(entrant.arm)
+        wheels: dict[int, Path | None] = {}
+        for entrant in _live(pairs):
+            with _or_drop(entrant):
+                entrant.install(wheels, cpus)
+        for entrant in _live(pairs):
+            say(f"Trying {entrant.arm.label}")
+            with _or_drop(entrant):
+                entrant.first_run()
+        _run_rounds(pairs, settings, file)
+    confidence = stats.corrected(settings.confidence, len(pairs))
+    return BenchReport(
+        comparisons=tuple(_comparison(pair, confidence) for pair in pairs),
+        workload=title(workload),
+        sides=tuple(map(_measured, _everyone(pairs))),
+        margin=settings.margin,
+        confidence=settings.confidence,
+        min_speedup=settings.min_speedup,
+        machine=machine,
+        samples=str(samples),
+    )

@@ -1,0 +1,125 @@
+"""One arm's way through a benchmark: installing, a first run, and the timed runs."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from simdwheel import host
+from simdwheel.cpus import host_cpu
+from simdwheel.errors import UnverifiableError
+from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
+from simdwheel.verify.bench import caps, figures, outputs, runner, trial
+from simdwheel.verify.bench.figures import Timing
+from simdwheel.verify.bench.outputs import Output
+from simdwheel.verify.bench.plan import Arm
+from simdwheel.verify.bench.runner import Record, RunError
+from simdwheel.verify.bench.sides import wheel_of
+
+
+@dataclass(eq=False)
+class Entrant:
+    """What is known of an arm so far. Each stage raises `RunError` to drop it."""
+
+    arm: Arm
+    workload: WorkloadSpec
+    settings: BenchSettings
+    log: Path
+    ready: trial.Ready | None = None
+    seen: trial.Observation | None = None
+    output: Output = field(default_factory=Output)
+    """The first step's result, in the first run."""
+    last_output: Output | None = None
+    """The last step's result, in the latest run."""
+    remarks: list[str] = field(default_factory=list)
+    timings: list[Timing] = field(default_factory=list)
+    error: RunError | None = None
+
+    @property
+    def sha256(self) -> str | None:
+        """Of the wheel that was installed."""
+        return self.ready.installed.sha256 if self.ready else None
+
+    def install(self, wheels: dict[int, Path | None], cpus: tuple[int, ...]) -> None:
+        """`wheels` remembers each side's download, which its other arms share."""
+        side = self.arm.side
+        try:
+            if id(side) not in wheels:
+                wheels[id(side)] = wheel_of(side)
+            self.ready = trial.get_ready(self.arm, wheels[id(side)], self.workload, cpus)
+        except UnverifiableError as error:
+            self.log.write_text(f"{error}\n", "utf-8")
+            headline = str(error).partition("\n")[0].rstrip(":.")
+            raise RunError("install", f"could not be set up. {headline}.", self.log) from error
+
+    def _matches(self, pattern: str) -> list[str]:
+        if found := re.findall(pattern, runner.read_log(self.log), re.MULTILINE):
+            return found
+        raise RunError("no-result", f"printed no line that matches {pattern}", self.log)
+
+    def _reported(self, record: Record) -> float | None:
+        if not self.workload.metric:
+            return record.own_rate
+        text = self._matches(self.workload.metric)[-1]
+        if figure := figures.read_figure(text):
+            return figure
+        raise RunError("no-result", f"printed '{text}', not a plain positive number.", self.log)
+
+    def _output(self, record: Record) -> Output:
+        pattern = self.workload.result
+        return outputs.from_texts(self._matches(pattern)) if pattern else record.first
+
+    def first_run(self) -> None:
+        """It warms the file cache, sizes the timed loop, confirms the cap and gives the result."""
+        assert self.ready
+        cap, environ = self.arm.conditions.cap, runner.environ(self.arm.conditions)
+        if host.dispatch_variables(environ):
+            try:
+                self.seen = trial.observe(self.ready.job, self.settings, self.log)
+            except RunError:
+                raise
+            except UnverifiableError as error:
+                if cap:
+                    raise RunError("cap", f"cannot confirm the cap. {error}") from error
+                self.remarks.append(f"The effect of the dispatch variables is unknown. {error}")
+        self.seen = seen = self.seen or trial.try_out(self.ready.job, self.settings, self.log)
+        if cap and (breach := caps.breach(cap, seen.spots, seen.dispatch)):
+            raise RunError("cap", breach)
+        self.remarks += caps.remarks(cap, environ, host_cpu().level, seen.spots, seen.dispatch)
+        self._reported(seen.record)
+        self.output = self._output(seen.record)
+
+    def step_seconds(self) -> float:
+        """About how long a step takes when nothing else wants the CPUs."""
+        assert self.seen
+        record = self.seen.record
+        return (record.cpu / self.arm.conditions.threads + record.idle) / record.steps
+
+    def _difference(self, base: "Entrant", old: Output, new: Output) -> str | None:
+        precisions = (each.arm.conditions.precision for each in (base, self))
+        return outputs.difference(old, new, outputs.tolerance(self.settings.tolerance, *precisions))
+
+    def timed_run(self, steps: int) -> Timing:
+        """One sample. Its result must be the one that the first run gave."""
+        assert self.ready
+        record = runner.run(self.ready.job, self.settings, self.log, steps=steps)
+        reported = self._reported(record)
+        if found := self._difference(self, self.output, self._output(record)):
+            reason = f"gives other results from run to run: {found}. Does it need a fixed seed?"
+            raise RunError("results-vary", reason, self.log)
+        self.last_output = record.last
+        cpu, wall, idle = (each / record.steps for each in (record.cpu, record.wall, record.idle))
+        images = record.images and record.images / record.steps
+        self.timings.append(Timing(record.steps, cpu, wall, idle, images, reported))
+        return self.timings[-1]
+
+    def check_against(self, base: "Entrant") -> None:
+        """Compare results with the base's."""
+        found = self._difference(base, base.output, self.output)
+        # Where steps build on each other, as in training, rounding makes later results part.
+        if not found and base.last_output and self.last_output:
+            repeats = not base._difference(base, base.output, base.last_output)
+            later = repeats and self._difference(base, base.last_output, self.last_output)
+            found = f"on a later step, {later}" if later else None
+        if found:
+            reason = f"computes other results than {base.arm.label}: {found}."
+            raise RunError("results-differ", reason, self.log)

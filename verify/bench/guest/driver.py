@@ -1,0 +1,145 @@
+"""Loads a workload, times it, and writes down what happened."""
+
+import faulthandler
+import importlib
+import importlib.util
+import inspect
+import json
+import os
+import platform
+import sys
+import time
+from contextlib import suppress
+from types import ModuleType
+from typing import Any, Callable, Dict, Optional
+
+from . import probes
+from .flatten import NotComparableError, flatten
+from .ops import tracer
+from .window import Window, cpu_time, synchronise
+
+# A profiler keeps every event in memory, so it sees a bounded number of steps.
+_MOST_TRACED_STEPS = 20
+
+
+class Options:
+    """What a workload's `setup(options)` is given."""
+
+    def __init__(self, request: Dict[str, Any], hook: Optional[ModuleType]) -> None:
+        self.precision: str = request["precision"]
+        self.device: str = request["device"]
+        self.threads: int = request["threads"]
+        self._hook = hook
+
+    def optimize(self, model: Any) -> Any:
+        """The model after the extension's hook, if there is one."""
+        optimize = getattr(self._hook, "optimize", None)
+        return optimize(model, self) if optimize else model
+
+
+def _load(name: str, alias: str) -> ModuleType:
+    if not name.endswith(".py"):
+        return importlib.import_module(f".workloads.{name}", __package__)
+    # Last on the path, so that a source tree beside the file cannot stand in for the wheel.
+    sys.path.append(os.path.dirname(name))
+    spec = importlib.util.spec_from_file_location(alias, name)
+    assert spec and spec.loader
+    module = sys.modules[alias] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _bound(function: Callable[..., Any], argument: Any) -> Callable[[], Any]:
+    """`function`, given `argument` only if it asks for one."""
+    with suppress(ValueError):
+        try:
+            inspect.signature(function).bind()
+        except TypeError:
+            return lambda: function(argument)
+    return function
+
+
+def _repeat(step: Callable[[], Any], count: int) -> Any:
+    value = None
+    for _ in range(count):
+        value = step()
+    return value
+
+
+def _fill(step: Callable[[], Any], seconds: float, window: Window) -> int:
+    """Run for about `seconds`, in growing batches so that reading the clock costs nothing."""
+    steps = 0
+    # The limit on wall time ends a workload that mostly waits.
+    while cpu_time() - window.cpu < seconds and time.monotonic() - window.started < 3 * seconds:
+        _repeat(step, 1 + steps // 4)
+        synchronise(window.device)
+        steps += 1 + steps // 4
+    return steps
+
+
+def _result(value: Any) -> Dict[str, Any]:
+    try:
+        return {"leaves": flatten(value)}
+    except NotComparableError as error:
+        return {"leaves": [], "note": str(error)}
+
+
+def _time_steps(
+    module: ModuleType, options: Options, window: Window, request: Dict[str, Any]
+) -> Dict[str, Any]:
+    if not callable(getattr(module, "run", None)):
+        sys.exit(f"{request['workload']} defines no run()")
+    state = _bound(module.setup, options)() if hasattr(module, "setup") else None
+    step = _bound(module.run, state)
+    record: Dict[str, Any] = {"first": _result(step())}
+    steps = request["steps"]
+    if steps:
+        _repeat(step, steps // 4)
+        window.begin()
+        last = _repeat(step, steps)
+        window.end(steps)
+        record["last"] = _result(last)
+    else:
+        window.begin()
+        steps = _fill(step, request["seconds"], window) or 1
+        window.end(steps)
+    if request["ops"]:
+        traced = min(steps, _MOST_TRACED_STEPS)
+        with tracer(options.device) as trace:
+            _repeat(step, traced)
+        record["trace"] = trace.summary(traced)
+    return record
+
+
+def _confine(request: Dict[str, Any]) -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, request["cpus"])
+    # If the machine runs out of memory, this process goes first, not the user's others.
+    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write("1000")
+
+
+def main(request_path: str) -> None:
+    """Carry out the request, and write the record where it says."""
+    with open(request_path) as file:
+        request = json.load(file)
+    faulthandler.enable()
+    _confine(request)
+    sys.path.extend(request["import_path"])
+    sys.argv = [request["workload"], *request["args"]]
+    hook = _load(request["hook"], "simdwheel_hook") if request["hook"] else None
+    options, window = Options(request, hook), Window(request["device"], request["pipes"])
+    if hook and hasattr(hook, "setup"):
+        _bound(hook.setup, options)()
+    module = _load(request["workload"], "simdwheel_workload")
+    if not request["workload"].endswith(".py") and hasattr(module, "measure"):
+        record = module.measure(options, window, request["ops"])
+    else:
+        record = _time_steps(module, options, window, request)
+    if window.figures:
+        window.wait_for_sampler()
+        record.update(window.figures, python=platform.python_version())
+        if not request["steps"]:
+            record.update(answers=probes.answers(), binaries=probes.loaded_binaries())
+        with open(request["record"], "w") as file:
+            json.dump(record, file)

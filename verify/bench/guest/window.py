@@ -1,0 +1,77 @@
+"""The timed part of a run, and its clocks."""
+
+import os
+import resource
+import sys
+import time
+from contextlib import suppress
+from typing import Any, Dict, List, Optional
+
+
+def cpu_time() -> float:
+    """Of all threads, and of the child processes that have ended."""
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+def _time_queued() -> float:
+    """How long the threads were ready to run while another program had the CPU."""
+    total = 0
+    with suppress(OSError):
+        for thread in os.listdir("/proc/self/task"):
+            with suppress(OSError), open(f"/proc/self/task/{thread}/schedstat") as file:
+                total += int(file.read().split()[1])
+    return total / 1e9
+
+
+def _sleeps() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
+
+
+def synchronise(device: str) -> None:
+    """Wait for the work that a framework has only queued on its accelerator."""
+    if device == "cpu":
+        return
+    for name in ("cuda", "xpu", "mps"):
+        backend = getattr(sys.modules.get("torch"), name, None)
+        if backend and hasattr(backend, "is_available") and backend.is_available():
+            backend.synchronize(*([device] if device.startswith(name + ":") else []))
+    with suppress(KeyError, AttributeError):
+        sys.modules["tensorflow"].test.experimental.sync_devices()
+
+
+class Window:
+    """Measures from `begin` to `end`, and lets a sampler outside this process keep step."""
+
+    def __init__(self, device: str, pipes: Optional[List[int]]) -> None:
+        self.device = device
+        self.pipes = pipes
+        self.figures: Dict[str, Any] = {}
+
+    def wait_for_sampler(self) -> None:
+        """Stand still until the sampler has started, or has read the code that it saw."""
+        if self.pipes:
+            os.write(self.pipes[1], b".")
+            os.read(self.pipes[0], 1)
+
+    def begin(self) -> None:
+        """Start the clocks."""
+        synchronise(self.device)
+        self.wait_for_sampler()
+        self.queued, self.sleeps = _time_queued(), _sleeps()
+        self.started, self.cpu = time.monotonic(), cpu_time()
+
+    def end(self, steps: int) -> None:
+        """Stop the clocks."""
+        synchronise(self.device)
+        cpu, wall = cpu_time() - self.cpu, time.monotonic() - self.started
+        # A run that never slept can only have lost time to the hypervisor.
+        slept = _sleeps() > self.sleeps
+        idle = max(0.0, wall - cpu - max(0.0, _time_queued() - self.queued)) if slept else 0.0
+        self.figures = {
+            "steps": steps,
+            "cpu": cpu,
+            "wall": wall,
+            "idle": idle,
+            "started": self.started,
+        }

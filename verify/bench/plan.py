@@ -1,0 +1,106 @@
+"""Which sides run under which conditions, and which of them are compared."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+
+from simdwheel.errors import UsageError
+from simdwheel.matrix.bench import BenchSettings, Extension, Precision
+from simdwheel.verify.bench.sides import Side
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """One value of each axis."""
+
+    cap: str | None = None
+    precision: Precision = "fp32"
+    threads: int = 1
+    device: str = "cpu"
+    env: dict[str, str] = field(default_factory=dict)
+    extension: Extension | None = None
+
+    def described(self) -> dict[str, str]:
+        """Each axis's value as text."""
+        variables = shlex.join(f"{name}={value}" for name, value in self.env.items())
+        return {
+            "cap": self.cap or "none",
+            "precision": self.precision,
+            "threads": str(self.threads),
+            "device": self.device,
+            "env": variables or "none",
+            "extension": Path(self.extension.name).stem if self.extension else "none",
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Arm:
+    """One side under one set of conditions. Its label is unique within a benchmark."""
+
+    label: str
+    side: Side
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """Two arms to compare."""
+
+    base: Arm
+    candidate: Arm
+
+
+def combinations(settings: BenchSettings) -> list[Conditions]:
+    """Every combination of the axes' values. The first takes the first value of each."""
+    axes, usual = settings.axes, Conditions()
+    return [
+        Conditions(*values)
+        for values in product(
+            axes.cap or [usual.cap],
+            axes.precision or [usual.precision],
+            axes.threads or [settings.threads],
+            axes.device or [usual.device],
+            axes.env or [usual.env],
+            axes.extension or [usual.extension],
+        )
+    ]
+
+
+def _suffixes(points: Sequence[Conditions]) -> list[str]:
+    described = [point.described() for point in points]
+    varied = [axis for axis in described[0] if len({each[axis] for each in described}) > 1]
+    texts = [", ".join(f"{axis} {each[axis]}" for axis in varied) for each in described]
+    return [f" [{text}]" if text else "" for text in texts]
+
+
+def _numbered(arms: list[Arm]) -> list[Arm]:
+    seen: Counter[str] = Counter()
+    for index, arm in enumerate(arms):
+        seen[arm.label] += 1
+        if seen[arm.label] > 1:
+            arms[index] = replace(arm, label=f"{arm.label} ({seen[arm.label]})")
+    return arms
+
+
+def pairings(base: Side, candidates: Sequence[Side], settings: BenchSettings) -> list[Pairing]:
+    """Candidates meet the base under equal conditions. A lone side meets itself under others."""
+    points, sides = combinations(settings), [base, *candidates]
+    arms = _numbered(
+        [
+            Arm(side.label + suffix, side, point)
+            for point, suffix in zip(points, _suffixes(points), strict=True)
+            for side in sides
+        ]
+    )
+    if len(arms) == 1:
+        raise UsageError(
+            "There is nothing to compare. Name a second side, or give an axis two values, "
+            "as in --cap sse4,avx2."
+        )
+    size = len(sides) if candidates else len(arms)
+    return [
+        Pairing(arms[index - index % size], arm) for index, arm in enumerate(arms) if index % size
+    ]

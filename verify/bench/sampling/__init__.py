@@ -1,0 +1,1 @@
+"""What really ran: samples of the instruction pointer, and the code found there."""

@@ -1,0 +1,101 @@
+"""Names what each sample hit: its library, its function and its instruction set."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from simdwheel.cpus import host_arch
+from simdwheel.levels import X86
+from simdwheel.verify.bench.sampling.sites import Site
+
+K = TypeVar("K")
+
+JIT = "JIT code"
+UNKNOWN = "unknown"
+# Libraries that are linked into a framework's one big binary, known by their functions' names.
+_OWNERS = {
+    "oneDNN": re.compile(r"dnnl|^jit[_:]|brgemm|^_?jit"),
+    "MKL": re.compile(r"^mkl_"),
+    "FBGEMM": re.compile(r"fbgemm"),
+    "XNNPACK": re.compile(r"^xnn_"),
+    "OpenBLAS": re.compile(r"openblas"),
+    "Eigen": re.compile(r"Eigen::"),
+    "ATen": re.compile(r"\bat::(native|vec)::"),
+    "glibc": re.compile(r"^lib[cm][.-]"),
+}
+
+
+@dataclass(frozen=True)
+class Spot:
+    """Where time went. `library` is a path under site-packages, a file name, or `JIT`."""
+
+    library: str
+    function: str | None
+    instruction_set: str
+    packed: bool
+    """Whether the instruction works on a whole vector, not on one number in a vector register."""
+
+    @property
+    def owner(self) -> str:
+        """The name that a user knows this code by."""
+        names = (self.function or "", Path(self.library).name)
+        known = (who for who, pattern in _OWNERS.items() if any(map(pattern.search, names)))
+        return next(known, self.library)
+
+
+def library_name(file: str) -> str:
+    """A path that is the same in every environment, and that a wheel's own listing uses."""
+    match = re.search(r".*/(?:site|dist)-packages/(.+)", file)
+    return match[1] if match else Path(file).name
+
+
+def _packed_x86(code: bytes) -> bool:
+    from iced_x86 import Decoder, Formatter, FormatterSyntax
+
+    mnemonic, _, operands = (
+        Formatter(FormatterSyntax.INTEL).format(Decoder(64, code).decode()).partition(" ")
+    )
+    if re.search("[yzt]mm", operands):
+        return True
+    # Scalar code also copies and clears whole xmm registers.
+    scalar = re.search(r"^v?(?!p).*s[sdh](2\w+)?$|^v?(mov[dq]|p?xor(p[sd])?)$", mnemonic)
+    copy = "mov" in mnemonic and "[" not in operands
+    return "xmm" in operands and not scalar and not copy
+
+
+def _packed_aarch64(code: bytes) -> bool:
+    word = int.from_bytes(code[:4], "little")
+    sve, vector = (word >> 25) & 0xF == 0b0010, (word >> 25) & 0x4F == 0b0111
+    structure_load, q_load = word & 0xBE000000 == 0x0C000000, word & 0xFE800000 == 0x3C800000
+    return sve or vector or structure_load or q_load
+
+
+def spot(site: Site, jit_names: Mapping[int, Sequence[tuple[range, str]]]) -> Spot:
+    """Decode and name one site."""
+    from simdwheel.verify.symbols import function_at
+
+    if not site.code:
+        return Spot(UNKNOWN, None, UNKNOWN, False)
+    if host_arch() == X86:
+        from simdwheel.verify.decode import x86
+
+        instruction_set, packed = x86.instruction_set(site.code), _packed_x86(site.code)
+    else:
+        from simdwheel.verify.decode import aarch64
+
+        instruction_set, packed = aarch64.instruction_set(site.code), _packed_aarch64(site.code)
+    if site.file is None:
+        # The latest name wins, as freed code's addresses are used again.
+        names = (name for span, name in reversed(jit_names[site.pid]) if site.address in span)
+        return Spot(JIT, next(names, None), instruction_set, packed)
+    function = function_at(Path(site.file), site.offset) if Path(site.file).is_file() else None
+    return Spot(library_name(site.file), function, instruction_set, packed)
+
+
+def shares(spots: Iterable[Spot], key: Callable[[Spot], K]) -> dict[K, float]:
+    """The share of the samples under each key, largest first."""
+    counts = Counter(map(key, spots))
+    return {name: count / counts.total() for name, count in counts.most_common()}

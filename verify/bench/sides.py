@@ -1,0 +1,122 @@
+"""The things that are compared, and installing each in an environment of its own."""
+
+import os
+import shutil
+import sys
+import zipfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+
+from simdwheel import envs, store, wheels
+from simdwheel.errors import UnverifiableError, UsageError
+from simdwheel.progress import say
+
+# These were compiled against NumPy 1 and do not say so, so pip would pair them with NumPy 2.
+_NEEDS_NUMPY_1 = {
+    "tflite-runtime": SpecifierSet("<2.16"),
+    "tensorflow": SpecifierSet("<2.16"),
+    "tensorflow-cpu": SpecifierSet("<2.16"),
+    "torch": SpecifierSet("<2.3"),
+}
+
+
+@dataclass(frozen=True)
+class Side:
+    """A wheel, a requirement or an existing interpreter: exactly one of the three."""
+
+    label: str
+    wheel: Path | None = None
+    requirement: str | None = None
+    interpreter: Path | None = None
+    level: str | None = None
+    """The level that it was built at. A CPU that lacks it does not run it."""
+    python: str | None = None
+    """The Python to install into, as a version or a path. A wheel's name usually tells."""
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """Such as the compiler. A fact that differs between two sides earns a warning."""
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.wheel, self.requirement, self.interpreter))) != 1:
+            raise UsageError(f"{self.label}: a side is one wheel, requirement or interpreter.")
+
+
+@dataclass(frozen=True)
+class Installed:
+    """A side that is ready to run. An existing interpreter has no wheel, so no more is known."""
+
+    interpreter: Path
+    sha256: str | None = None
+    project: str | None = None
+    members: frozenset[str] = frozenset()
+    """The wheel's files, by their paths under site-packages."""
+
+
+def parse_side(text: str, python: str | None = None) -> Side:
+    """The side that a word on the command line names."""
+    path = Path(text).expanduser()
+    if text.endswith(".whl") and "://" not in text:
+        if not path.is_file():
+            raise UsageError(f"{text}: no such wheel.")
+        wheels.parse_name(path)
+        return Side(text, wheel=path.absolute(), python=python)
+    if text.rstrip("0123456789.") in ("python", "pypy") and (found := shutil.which(text)):
+        return Side(text, interpreter=Path(found))
+    try:
+        return Side(text, requirement=str(Requirement(text)), python=python)
+    except InvalidRequirement:
+        pass
+    # Not resolved: a virtual environment's python is a link to one that lacks its packages.
+    interpreter = (path / "bin" / "python" if path.is_dir() else path).absolute()
+    if interpreter.is_file() and os.access(interpreter, os.X_OK):
+        return Side(text, interpreter=interpreter)
+    raise UsageError(f"'{text}' is not a variant, a wheel, a requirement or a Python interpreter.")
+
+
+def _members(wheel: Path) -> frozenset[str]:
+    try:
+        with zipfile.ZipFile(wheel) as archive:
+            names = archive.namelist()
+    except zipfile.BadZipFile as error:
+        raise UnverifiableError(f"{wheel} is not a readable wheel: {error}") from error
+    return frozenset(
+        name.split("/", 2)[-1] if name.partition("/")[0].endswith(".data") else name
+        for name in names
+    )
+
+
+def wheel_of(side: Side) -> Path | None:
+    """The side's wheel, downloaded if it is a requirement, so that evidence can name its hash."""
+    if not side.requirement:
+        return side.wheel
+    version = envs.python_version(envs.find_python(side.python))
+    other = [] if version == sys.version_info[:2] else ["--python-version={}.{}".format(*version)]
+    say(f"Fetching {side.requirement}")
+    return wheels.download(side.requirement, other)
+
+
+def install(
+    side: Side, wheel: Path | None, requires: Sequence[str], without_deps: Sequence[str] = ()
+) -> Installed:
+    """Install the side's wheel beside `requires`. An existing interpreter is never changed."""
+    if wheel is None:
+        assert side.interpreter
+        return Installed(side.interpreter)
+    name, members = wheels.parse_name(wheel), _members(wheel)
+    python = envs.find_python(side.python or name.python)
+    extras = Requirement(side.requirement).extras if side.requirement else set()
+    packages: list[str | Path] = [wheel, *requires]
+    if extras:
+        packages.append(f"{name.project}[{','.join(sorted(extras))}]")
+    if name.project in _NEEDS_NUMPY_1 and _NEEDS_NUMPY_1[name.project].contains(name.version, True):
+        packages.append("numpy<2")
+    installs: list[Sequence[str | Path]] = [packages]
+    if envs.python_version(python) < (3, 8):
+        # Their bundled pip predates today's wheel tags, and would compile every dependency.
+        installs.insert(0, ["--upgrade", "pip"])
+    if without_deps:
+        installs.append(["--no-deps", *without_deps])
+    return Installed(envs.environment(python, installs), store.sha256(wheel), name.project, members)

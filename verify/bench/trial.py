@@ -1,0 +1,106 @@
+"""Gets an arm ready, and gives it a first run that is watched but not timed."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from simdwheel import envs
+from simdwheel.cpus import host_arch, host_cpu
+from simdwheel.errors import UnverifiableError, UsageError
+from simdwheel.levels import parse_level
+from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
+from simdwheel.verify.bench import caps, runner, sides, workloads
+from simdwheel.verify.bench.plan import Arm
+from simdwheel.verify.bench.results import Dispatch
+from simdwheel.verify.bench.runner import Job, Record, RunError
+from simdwheel.verify.bench.sampling import mix
+from simdwheel.verify.bench.sampling.mix import Spot
+from simdwheel.verify.bench.sampling.session import SamplerName, sampling
+from simdwheel.verify.bench.sides import Installed
+
+# About 1,500 samples, which tell a share of 2% from one of 3%.
+_SECONDS_TO_SAMPLE = 1.5
+_MOST_UNREAD = 0.01
+
+
+@dataclass(frozen=True)
+class Ready:
+    """An arm that is installed."""
+
+    job: Job
+    installed: Installed
+    packages: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One watched run."""
+
+    record: Record
+    dispatch: tuple[Dispatch, ...]
+    sampler: str = ""
+    timed_spots: tuple[tuple[float, Spot], ...] = ()
+
+    @property
+    def spots(self) -> list[Spot]:
+        """The samples of the steady loop, before any profiler was switched on."""
+        start, end = self.record.started, self.record.started + self.record.wall
+        return [spot for time, spot in self.timed_spots if start <= time <= end]
+
+
+def check_possible(arm: Arm, workload: WorkloadSpec, cpus: tuple[int, ...]) -> None:
+    """Raise the user's mistakes, before anything is installed."""
+    workloads.check_supported(workload, arm.conditions)
+    if arm.conditions.threads > len(cpus):
+        raise UsageError(
+            f"{arm.conditions.threads} threads need as many CPUs; there are {len(cpus)}."
+        )
+    if arm.side.wheel and not arm.side.wheel.is_file():
+        raise UsageError(f"{arm.side.wheel}: no such wheel.")
+
+
+def check_runnable(arm: Arm) -> None:
+    """Refuse a level that this CPU lacks. That goes for caps, which some libraries obey blindly."""
+    for level in filter(None, (arm.side.level, arm.conditions.cap)):
+        if not host_cpu().runs(parse_level(level)):
+            raise RunError("cpu-lacks-level", f"was not run, as {host_cpu().name} lacks {level}.")
+
+
+def get_ready(arm: Arm, wheel: Path | None, workload: WorkloadSpec, cpus: tuple[int, ...]) -> Ready:
+    """Install the arm's wheel with what its workload and its extension need."""
+    conditions = arm.conditions
+    hook = workloads.find_hook(conditions.extension) if conditions.extension else None
+    requires = [*workload.requires, *(hook.requires if hook else ())]
+    installed = sides.install(arm.side, wheel, requires, hook.without_deps if hook else ())
+    if envs.python_version(installed.interpreter) < (3, 6):
+        raise UnverifiableError("Workloads need Python 3.6 or later.")
+    prepared = workloads.prepare(workload, installed.interpreter)
+    pinned = cpus[: conditions.threads]
+    job = Job(installed.interpreter, prepared, conditions, pinned, hook.module if hook else None)
+    return Ready(job, installed, envs.packages(installed.interpreter))
+
+
+def try_out(job: Job, settings: BenchSettings, log: Path) -> Observation:
+    """Run briefly without a sampler."""
+    record = runner.run(job, settings, log, seconds=settings.seconds / 2)
+    return Observation(record, caps.dispatch(record.answers, "", host_arch()))
+
+
+def observe(
+    job: Job, settings: BenchSettings, log: Path, sampler: SamplerName = "auto", ops: bool = False
+) -> Observation:
+    """Run under a sampler, and with the framework's profiler if `ops` is set."""
+    # perf can only read the code of processes that are still alive at the end.
+    choice = "ptrace" if sampler == "auto" and job.workload.module == "command" else sampler
+    seconds = max(settings.seconds, _SECONDS_TO_SAMPLE)
+    with sampling(choice) as session:
+        record = runner.run(job, settings, log, seconds=seconds, sampling=session, ops=ops)
+        jit_names = session.jit_names()
+    counts = Counter(sample.site for sample in session.samples)
+    unread = sum(count for site, count in counts.items() if not site.code)
+    if sampler == "auto" and session.sampler == "perf" and unread >= _MOST_UNREAD * counts.total():
+        return observe(job, settings, log, "ptrace", ops)
+    spots = {site: mix.spot(site, jit_names) for site in counts}
+    chosen = caps.dispatch(record.answers, log.read_text("utf-8", "replace"), host_arch())
+    timed = tuple((sample.time, spots[sample.site]) for sample in session.samples)
+    return Observation(record, chosen, session.sampler, timed)
