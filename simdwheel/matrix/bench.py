@@ -159,8 +159,10 @@ class BenchSettings(Section):
     """The chance that all of a report's intervals hold their true values."""
     threads: Threads = 1
     """How many threads and CPUs each run gets."""
-    seconds: Positive = 0.3
-    """About how long the timed loop of one run lasts."""
+    seconds: Positive | None = None
+    """About how long one run is timed for. By default 0.3 to 3, growing with its start-up."""
+    interleave: bool = True
+    """Whether the sides take short turns. Turn it off if two copies cannot be alive at once."""
     tolerance: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     """The relative error allowed between results. By default it follows the precision."""
     timeout: Positive = 600

@@ -1,24 +1,21 @@
 """Runs the sides in fresh processes, in rounds of random order, and reports on each pairing."""
 
 import json
-import random
 import re
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import median
 from typing import TextIO
 
 from simdwheel import host, store
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
 from simdwheel.progress import activity, say
-from simdwheel.verify.bench import differences, figures, machine_state, plan, stats, trial
+from simdwheel.verify.bench import differences, figures, machine_state, plan, rounds, stats, trial
 from simdwheel.verify.bench.entrant import Entrant
 from simdwheel.verify.bench.results import BenchReport, Comparison, Measured
-from simdwheel.verify.bench.runner import RunError
 from simdwheel.verify.bench.sampling.mix import shares
 from simdwheel.verify.bench.sides import Side
 from simdwheel.verify.bench.workloads import title
@@ -52,44 +49,28 @@ def _valid(pairs: Sequence[_Pair]) -> list[_Pair]:
     return [(base, candidate) for base, candidate in pairs if not (base.error or candidate.error)]
 
 
-def _live(pairs: Sequence[_Pair], order: Sequence[Entrant] = ()) -> Iterator[Entrant]:
-    """Those who still have a valid pairing when their turn comes."""
-    return (each for each in order or _everyone(pairs) if each in _everyone(_valid(pairs)))
+def _live(pairs: Sequence[_Pair]) -> Iterator[Entrant]:
+    """Those who still have a valid pairing when they are reached."""
+    return (each for each in _everyone(pairs) if each in _everyone(_valid(pairs)))
 
 
-@contextmanager
-def _or_drop(entrant: Entrant) -> Iterator[None]:
-    try:
-        yield
-    except RunError as error:
-        entrant.error = error
-
-
-def _steps(pairs: Sequence[_Pair], seconds: float) -> dict[Entrant, int]:
-    """Arms that are compared run the same number of steps, as steps may differ in cost."""
-    counts: dict[Entrant, int] = {}
-    for base, _ in pairs:
-        group = _everyone([pair for pair in pairs if pair[0] is base])
-        cost = geometric_mean(each.step_seconds() for each in group)
-        counts |= dict.fromkeys(group, max(1, round(seconds / cost)))
-    return counts
+def _groups(pairs: Sequence[_Pair]) -> list[list[_Pair]]:
+    bases = dict.fromkeys(base for base, _ in pairs)
+    return [[pair for pair in pairs if pair[0] is base] for base in bases]
 
 
 def _run_rounds(pairs: Sequence[_Pair], settings: BenchSettings, samples: TextIO) -> None:
-    steps = _steps(_valid(pairs), settings.seconds)
-    order = _everyone(pairs)
+    groups = [(each, rounds.schedule(_everyone(each))) for each in _groups(_valid(pairs))]
     with activity("Benchmarking") as report:
         for number in range(1, settings.pairs + 1):
             report(f"pair {number} of {settings.pairs}")
-            random.shuffle(order)
-            for entrant in _live(pairs, order):
-                with _or_drop(entrant):
-                    timing = entrant.timed_run(steps[entrant])
+            for group, schedule in groups:
+                for entrant, timing in rounds.play(_everyone(_valid(group)), schedule):
                     row = {"side": entrant.arm.label, "pair": number, **asdict(timing)}
                     print(json.dumps(row), file=samples, flush=True)
             # After a round each arm has agreed with itself, so a difference is the candidate's.
             for base, candidate in _valid(pairs):
-                with _or_drop(candidate):
+                with candidate.or_drop():
                     candidate.check_against(base)
 
 
@@ -172,15 +153,15 @@ def compare(
             flush=True,
         )
         for entrant in _everyone(pairs):
-            with _or_drop(entrant):
+            with entrant.or_drop():
                 trial.check_runnable(entrant.arm)
         wheels: dict[int, Path | None] = {}
         for entrant in _live(pairs):
-            with _or_drop(entrant):
+            with entrant.or_drop():
                 entrant.install(wheels, cpus)
         for entrant in _live(pairs):
             say(f"Trying {entrant.arm.label}")
-            with _or_drop(entrant):
+            with entrant.or_drop():
                 entrant.first_run()
         _run_rounds(pairs, settings, file)
     confidence = stats.corrected(settings.confidence, len(pairs))

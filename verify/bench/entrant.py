@@ -1,6 +1,8 @@
 """One arm's way through a benchmark: installing, a first run, and the timed runs."""
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,7 +14,7 @@ from simdwheel.verify.bench import caps, figures, outputs, runner, trial
 from simdwheel.verify.bench.figures import Timing
 from simdwheel.verify.bench.outputs import Output
 from simdwheel.verify.bench.plan import Arm
-from simdwheel.verify.bench.runner import Record, RunError
+from simdwheel.verify.bench.runner import Orders, Record, Run, RunError
 from simdwheel.verify.bench.sides import wheel_of
 
 
@@ -38,6 +40,14 @@ class Entrant:
     def sha256(self) -> str | None:
         """Of the wheel that was installed."""
         return self.ready.installed.sha256 if self.ready else None
+
+    @contextmanager
+    def or_drop(self) -> Iterator[None]:
+        """A failure in the block ends this arm, and no other."""
+        try:
+            yield
+        except RunError as error:
+            self.error = error
 
     def install(self, wheels: dict[int, Path | None], cpus: tuple[int, ...]) -> None:
         """`wheels` remembers each side's download, which its other arms share."""
@@ -88,20 +98,17 @@ class Entrant:
         self._reported(seen.record)
         self.output = self._output(seen.record)
 
-    def step_seconds(self) -> float:
-        """About how long a step takes when nothing else wants the CPUs."""
-        assert self.seen
-        record = self.seen.record
-        return (record.cpu / self.arm.conditions.threads + record.idle) / record.steps
+    def start(self, orders: Orders, stack: ExitStack) -> Run:
+        """Start a timed run."""
+        assert self.ready
+        return Run(self.ready.job, orders, self.settings, self.log, stack)
 
     def _difference(self, base: "Entrant", old: Output, new: Output) -> str | None:
         precisions = (each.arm.conditions.precision for each in (base, self))
         return outputs.difference(old, new, outputs.tolerance(self.settings.tolerance, *precisions))
 
-    def timed_run(self, steps: int) -> Timing:
-        """One sample. Its result must be the one that the first run gave."""
-        assert self.ready
-        record = runner.run(self.ready.job, self.settings, self.log, steps=steps)
+    def add_sample(self, record: Record) -> Timing:
+        """Take in a timed run. Its result must be the one that the first run gave."""
         reported = self._reported(record)
         if found := self._difference(self, self.output, self._output(record)):
             reason = f"gives other results from run to run: {found}. Does it need a fixed seed?"

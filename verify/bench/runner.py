@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -20,7 +22,7 @@ from simdwheel.verify.bench import caps, machine_state
 from simdwheel.verify.bench.outputs import Output
 from simdwheel.verify.bench.plan import Conditions
 from simdwheel.verify.bench.results import Failure
-from simdwheel.verify.bench.sampling.session import Sampling
+from simdwheel.verify.bench.sampling.samplers import Sampler
 from simdwheel.verify.bench.workloads import Workload
 
 _START = Path(__file__).parent / "guest" / "start.py"
@@ -93,6 +95,9 @@ class Record:
     idle: float
     """Neither computing nor waiting for a CPU: asleep, or blocked on input."""
     started: float
+    startup: float
+    """The CPU time before the timed part."""
+    memory: int
     python: str
     first: Output = field(default_factory=Output)
     last: Output | None = None
@@ -127,23 +132,6 @@ def environ(conditions: Conditions) -> dict[str, str]:
     }
 
 
-def _watch(
-    child: "subprocess.Popen[bytes]", settings: BenchSettings, log: Path, sampling: Sampling | None
-) -> None:
-    deadline = time.monotonic() + settings.timeout
-    limit = settings.memory or host.memory("MemAvailable")
-    while True:
-        if sampling:
-            sampling.work(child.pid, _SECONDS_BETWEEN_CHECKS)
-        with suppress(subprocess.TimeoutExpired):
-            child.wait(0 if sampling else _SECONDS_BETWEEN_CHECKS)
-            return
-        if time.monotonic() > deadline:
-            raise RunError("timeout", f"did not finish in {settings.timeout:g} s.", log)
-        if limit and machine_state.memory_held(child.pid) > limit:
-            raise RunError("out-of-memory", f"ran out of memory at {limit / 1e9:.3g} GB.", log)
-
-
 def _failure(status: int, log: Path) -> RunError:
     if _OUT_OF_MEMORY.search(read_log(log)[-20_000:]):
         return RunError("out-of-memory", "ran out of memory.", log)
@@ -156,25 +144,22 @@ def _failure(status: int, log: Path) -> RunError:
     return RunError("no-result", "ended without a result.", log)
 
 
-def run(
-    job: Job,
-    settings: BenchSettings,
-    log: Path,
-    *,
-    steps: int | None = None,
-    seconds: float = 0,
-    sampling: Sampling | None = None,
-    ops: bool = False,
-) -> Record:
-    """Time `steps` steps. Without a count, run for `seconds` and ask the libraries about it."""
+@dataclass(frozen=True)
+class Orders:
+    """Time `turns` turns of `steps` steps; or, with no turns, look at `seconds` of work."""
+
+    turns: int = 0
+    steps: int = 0
+    seconds: float = 0
+    sampled: bool = False
+    ops: bool = False
+
+
+def _request(job: Job, orders: Orders, pipes: Sequence[int], record: Path) -> str:
     conditions = job.conditions
-    env = environ(conditions)
-    if sampling:
-        env |= caps.REPORTING_VARIABLES
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="simdwheel-")))
-        pipes = sampling.guest_pipes if sampling else ()
-        request = {
+    return json.dumps(
+        {
+            **asdict(orders),
             "workload": job.workload.module,
             "args": job.workload.args,
             "import_path": job.workload.import_path,
@@ -183,22 +168,84 @@ def run(
             "device": conditions.device,
             "threads": conditions.threads,
             "cpus": job.cpus,
-            "steps": steps,
-            "seconds": seconds,
-            "ops": ops,
             "pipes": pipes,
-            "record": os.fspath(scratch / "record.json"),
+            "record": str(record),
         }
-        (scratch / "request.json").write_text(json.dumps(request))
-        output = stack.enter_context(log.open("wb"))
-        command = [job.interpreter, _START, scratch / "request.json"]
-        with process.started(
-            command, env=env, stdout=output, stderr=output, pass_fds=pipes
-        ) as child:
-            _watch(child, settings, log, sampling)
-        if child.returncode == 0:
+    )
+
+
+class Run:
+    """A process that pauses before each timed part and after the last. `stack` owns it."""
+
+    def __init__(
+        self, job: Job, orders: Orders, settings: BenchSettings, log: Path, stack: ExitStack
+    ) -> None:
+        self._settings, self._log = settings, log
+        self._memory_limit = settings.memory or host.memory("MemAvailable")
+        self._paused = False
+        self._spent = self._checked = 0.0
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="simdwheel-")))
+        request, self._record = scratch / "request.json", scratch / "record.json"
+        (its_ear, self._mouth), (self._ear, its_mouth) = os.pipe(), os.pipe()
+        # Holding its ear open here means that a word to a process that has died is no error.
+        for end in (its_ear, self._mouth, self._ear):
+            stack.callback(os.close, end)
+        pipes = (its_ear, its_mouth)
+        request.write_text(_request(job, orders, pipes, self._record))
+        env = environ(job.conditions) | (caps.REPORTING_VARIABLES if orders.sampled else {})
+        with os.fdopen(its_mouth, "wb"), log.open("wb") as output:
+            command = [job.interpreter, _START, request]
+            self._child = stack.enter_context(
+                process.started(command, env=env, stdout=output, stderr=output, pass_fds=pipes)
+            )
+        self.pid = self._child.pid
+        stack.callback(self._signal, signal.SIGCONT)
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.pid, number)
+
+    def freeze(self) -> None:
+        """Stop it until the next `proceed`, as a thread pool would spin during another's turn."""
+        if self._paused:
+            self._signal(signal.SIGSTOP)
+
+    def _check_limits(self) -> None:
+        timeout, limit = self._settings.timeout, self._memory_limit
+        if self._spent > timeout:
+            raise RunError("timeout", f"did not finish in {timeout:g} s.", self._log)
+        if self._spent - self._checked > _SECONDS_BETWEEN_CHECKS:
+            self._checked = self._spent
+            if limit and machine_state.memory_held(self.pid) > limit:
+                reason = f"ran out of memory at {limit / 1e9:.3g} GB."
+                raise RunError("out-of-memory", reason, self._log)
+
+    def proceed(self, sampler: Sampler | None = None) -> bool:
+        """Let it run to its next pause. False if it ended instead."""
+        if self._paused:
+            os.write(self._mouth, b".")
+            self._signal(signal.SIGCONT)
+        period = sampler.period if sampler else _SECONDS_BETWEEN_CHECKS
+        self._paused, earlier, start = False, self._spent, time.monotonic()
+        while not self._paused and self._child.poll() is None:
+            if not select.select([self._ear], [], [], period)[0]:
+                if sampler:
+                    sampler.tick()
+            elif os.read(self._ear, 1):
+                self._paused = True
+            else:
+                with suppress(subprocess.TimeoutExpired):
+                    self._child.wait(period)
+            self._spent = earlier + time.monotonic() - start
+            self._check_limits()
+        return self._paused
+
+    def finish(self) -> Record:
+        """Let it run to its end."""
+        while self.proceed():
+            pass
+        if self._child.returncode == 0:
             with suppress(FileNotFoundError, ValidationError):
-                data = (scratch / "record.json").read_bytes()
-                record: Record = store.adapter(Record).validate_json(data)
+                record: Record = store.adapter(Record).validate_json(self._record.read_bytes())
                 return record
-        raise _failure(child.returncode, log)
+        raise _failure(self._child.returncode, self._log)

@@ -1,6 +1,7 @@
 """Gets an arm ready, and gives it a first run that is watched but not timed."""
 
 from collections import Counter
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,17 +10,19 @@ from simdwheel.cpus import host_arch, host_cpu
 from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.levels import parse_level
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
-from simdwheel.verify.bench import caps, runner, sides, workloads
+from simdwheel.verify.bench import caps, sides, workloads
 from simdwheel.verify.bench.plan import Arm
 from simdwheel.verify.bench.results import Dispatch
-from simdwheel.verify.bench.runner import Job, Record, RunError
+from simdwheel.verify.bench.runner import Job, Orders, Record, Run, RunError
 from simdwheel.verify.bench.sampling import mix
 from simdwheel.verify.bench.sampling.mix import Spot
-from simdwheel.verify.bench.sampling.session import SamplerName, sampling
+from simdwheel.verify.bench.sampling.samplers import SamplerName, start_sampler
+from simdwheel.verify.bench.sampling.sites import JitNames
 from simdwheel.verify.bench.sides import Installed
 
 # About 1,500 samples, which tell a share of 2% from one of 3%.
 _SECONDS_TO_SAMPLE = 1.5
+_SECONDS_TO_TRY = 0.1
 _MOST_UNREAD = 0.01
 
 
@@ -82,25 +85,32 @@ def get_ready(arm: Arm, wheel: Path | None, workload: WorkloadSpec, cpus: tuple[
 
 def try_out(job: Job, settings: BenchSettings, log: Path) -> Observation:
     """Run briefly without a sampler."""
-    record = runner.run(job, settings, log, seconds=settings.seconds / 2)
+    with ExitStack() as stack:
+        record = Run(job, Orders(seconds=_SECONDS_TO_TRY), settings, log, stack).finish()
     return Observation(record, caps.dispatch(record.answers, "", host_arch()))
 
 
 def observe(
-    job: Job, settings: BenchSettings, log: Path, sampler: SamplerName = "auto", ops: bool = False
+    job: Job, settings: BenchSettings, log: Path, choice: SamplerName = "auto", ops: bool = False
 ) -> Observation:
-    """Run under a sampler, and with the framework's profiler if `ops` is set."""
+    """Run under a sampler, and then with the framework's profiler too if `ops` is set."""
     # perf can only read the code of processes that are still alive at the end.
-    choice = "ptrace" if sampler == "auto" and job.workload.module == "command" else sampler
-    seconds = max(settings.seconds, _SECONDS_TO_SAMPLE)
-    with sampling(choice) as session:
-        record = runner.run(job, settings, log, seconds=seconds, sampling=session, ops=ops)
-        jit_names = session.jit_names()
-    counts = Counter(sample.site for sample in session.samples)
+    choice = "ptrace" if choice == "auto" and job.workload.module == "command" else choice
+    orders = Orders(seconds=max(settings.seconds or 0, _SECONDS_TO_SAMPLE), sampled=True, ops=ops)
+    with ExitStack() as stack:
+        jit_names = stack.enter_context(closing(JitNames()))
+        run = Run(job, orders, settings, log, stack)
+        jit_names.expect(run.pid)
+        sampler = start_sampler(choice, run.pid, stack) if run.proceed() else None
+        samples = sampler.finish() if sampler and run.proceed(sampler) else []
+        counts = Counter(sample.site for sample in samples)
+        jit_names.expect(*{site.pid for site in counts})
+        record = run.finish()
+        spots = {site: mix.spot(site, jit_names) for site in counts}
+    assert sampler
     unread = sum(count for site, count in counts.items() if not site.code)
-    if sampler == "auto" and session.sampler == "perf" and unread >= _MOST_UNREAD * counts.total():
+    if choice == "auto" and sampler.name == "perf" and unread >= _MOST_UNREAD * len(samples):
         return observe(job, settings, log, "ptrace", ops)
-    spots = {site: mix.spot(site, jit_names) for site in counts}
     chosen = caps.dispatch(record.answers, log.read_text("utf-8", "replace"), host_arch())
-    timed = tuple((sample.time, spots[sample.site]) for sample in session.samples)
-    return Observation(record, chosen, session.sampler, timed)
+    timed = tuple((sample.time, spots[sample.site]) for sample in samples)
+    return Observation(record, chosen, sampler.name, timed)

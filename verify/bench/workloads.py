@@ -35,6 +35,11 @@ class Workload:
     gpu: bool = True
     import_path: tuple[str, ...] = ()
 
+    @property
+    def has_steps(self) -> bool:
+        """False for a whole program, which decides for itself how long it runs."""
+        return self.module not in ("command", "tf_script")
+
 
 @dataclass(frozen=True)
 class Hook:

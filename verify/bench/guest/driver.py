@@ -16,7 +16,7 @@ from typing import Any, Callable, Dict, Optional
 from . import probes
 from .flatten import NotComparableError, flatten
 from .ops import tracer
-from .window import Window, cpu_time, synchronise
+from .window import Window, cpu_time, peak_memory, synchronise
 
 # A profiler keeps every event in memory, so it sees a bounded number of steps.
 _MOST_TRACED_STEPS = 20
@@ -68,7 +68,8 @@ def _repeat(step: Callable[[], Any], count: int) -> Any:
 
 def _fill(step: Callable[[], Any], seconds: float, window: Window) -> int:
     """Run for about `seconds`, in growing batches so that reading the clock costs nothing."""
-    steps = 0
+    step()
+    steps = 1
     # The limit on wall time ends a workload that mostly waits.
     while cpu_time() - window.cpu < seconds and time.monotonic() - window.started < 3 * seconds:
         _repeat(step, 1 + steps // 4)
@@ -92,22 +93,28 @@ def _time_steps(
     state = _bound(module.setup, options)() if hasattr(module, "setup") else None
     step = _bound(module.run, state)
     record: Dict[str, Any] = {"first": _result(step())}
-    steps = request["steps"]
-    if steps:
-        _repeat(step, steps // 4)
-        window.begin()
-        last = _repeat(step, steps)
-        window.end(steps)
-        record["last"] = _result(last)
-    else:
-        window.begin()
-        steps = _fill(step, request["seconds"], window) or 1
-        window.end(steps)
+    turns, steps = request["turns"], request["steps"]
+    if turns:
+        _repeat(step, turns * steps // 8)
+        for _ in range(turns):
+            window.pause()
+            # The other side's turn has emptied the caches. A long step refills them itself.
+            _repeat(step, 1 if steps > 2 else 0)
+            window.begin()
+            last = _repeat(step, steps)
+            window.end(steps)
+        window.pause()
+        return {**record, "last": _result(last)}
+    window.pause()
+    window.begin()
+    steps = _fill(step, request["seconds"], window)
+    window.end(steps)
     if request["ops"]:
         traced = min(steps, _MOST_TRACED_STEPS)
         with tracer(options.device) as trace:
             _repeat(step, traced)
         record["trace"] = trace.summary(traced)
+    window.pause()
     return record
 
 
@@ -137,9 +144,8 @@ def main(request_path: str) -> None:
     else:
         record = _time_steps(module, options, window, request)
     if window.figures:
-        window.wait_for_sampler()
-        record.update(window.figures, python=platform.python_version())
-        if not request["steps"]:
+        record.update(window.figures, python=platform.python_version(), memory=peak_memory())
+        if not request["turns"]:
             record.update(answers=probes.answers(), binaries=probes.loaded_binaries())
         with open(request["record"], "w") as file:
             json.dump(record, file)

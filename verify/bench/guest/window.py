@@ -5,7 +5,7 @@ import resource
 import sys
 import time
 from contextlib import suppress
-from typing import Any, Dict, List, Optional
+from typing import Dict, List
 
 
 def cpu_time() -> float:
@@ -22,6 +22,12 @@ def _time_queued() -> float:
             with suppress(OSError), open(f"/proc/self/task/{thread}/schedstat") as file:
                 total += int(file.read().split()[1])
     return total / 1e9
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else peak * 1024
 
 
 def _sleeps() -> int:
@@ -41,23 +47,22 @@ def synchronise(device: str) -> None:
 
 
 class Window:
-    """Measures from `begin` to `end`, and lets a sampler outside this process keep step."""
+    """Adds up the time between each `begin` and its `end`."""
 
-    def __init__(self, device: str, pipes: Optional[List[int]]) -> None:
+    def __init__(self, device: str, pipes: List[int]) -> None:
         self.device = device
         self.pipes = pipes
-        self.figures: Dict[str, Any] = {}
+        self.figures: Dict[str, float] = {}
 
-    def wait_for_sampler(self) -> None:
-        """Stand still until the sampler has started, or has read the code that it saw."""
-        if self.pipes:
-            os.write(self.pipes[1], b".")
-            os.read(self.pipes[0], 1)
+    def pause(self) -> None:
+        """Stand still while a sampler starts or reads code, or while another side has its turn."""
+        os.write(self.pipes[1], b".")
+        if not os.read(self.pipes[0], 1):
+            sys.exit("simdwheel has gone")
 
     def begin(self) -> None:
         """Start the clocks."""
         synchronise(self.device)
-        self.wait_for_sampler()
         self.queued, self.sleeps = _time_queued(), _sleeps()
         self.started, self.cpu = time.monotonic(), cpu_time()
 
@@ -68,10 +73,7 @@ class Window:
         # A run that never slept can only have lost time to the hypervisor.
         slept = _sleeps() > self.sleeps
         idle = max(0.0, wall - cpu - max(0.0, _time_queued() - self.queued)) if slept else 0.0
-        self.figures = {
-            "steps": steps,
-            "cpu": cpu,
-            "wall": wall,
-            "idle": idle,
-            "started": self.started,
-        }
+        self.figures.setdefault("started", self.started)
+        self.figures.setdefault("startup", self.cpu)
+        for name, amount in (("steps", steps), ("cpu", cpu), ("wall", wall), ("idle", idle)):
+            self.figures[name] = self.figures.get(name, 0) + amount

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from simdwheel.cpus import host_arch
 from simdwheel.levels import X86
-from simdwheel.verify.bench.sampling.sites import Site
+from simdwheel.verify.bench.sampling.sites import JitNames, Site
 
 K = TypeVar("K")
 
@@ -73,7 +73,7 @@ def _packed_aarch64(code: bytes) -> bool:
     return sve or vector or structure_load or q_load
 
 
-def spot(site: Site, jit_names: Mapping[int, Sequence[tuple[range, str]]]) -> Spot:
+def spot(site: Site, jit_names: JitNames) -> Spot:
     """Decode and name one site."""
     from simdwheel.verify.symbols import function_at
 
@@ -88,9 +88,7 @@ def spot(site: Site, jit_names: Mapping[int, Sequence[tuple[range, str]]]) -> Sp
 
         instruction_set, packed = aarch64.instruction_set(site.code), _packed_aarch64(site.code)
     if site.file is None:
-        # The latest name wins, as freed code's addresses are used again.
-        names = (name for span, name in reversed(jit_names[site.pid]) if site.address in span)
-        return Spot(JIT, next(names, None), instruction_set, packed)
+        return Spot(JIT, jit_names.name(site), instruction_set, packed)
     function = function_at(Path(site.file), site.offset) if Path(site.file).is_file() else None
     return Spot(library_name(site.file), function, instruction_set, packed)
 

@@ -72,3 +72,31 @@ class CodeReader:
         if (pid, address) not in self._sites:
             self._sites[pid, address] = self._read(pid, address)
         return self._sites[pid, address]
+
+
+class JitNames:
+    """The names that oneDNN gives its generated code, which it lists where perf would look."""
+
+    def __init__(self) -> None:
+        self._files: dict[int, Path] = {}
+        self._names: dict[int, list[tuple[range, str]]] = {}
+
+    def expect(self, *pids: int) -> None:
+        """These processes may write a list, which `close` will delete."""
+        self._files |= {pid: Path(f"/tmp/perf-{pid}.map") for pid in pids}
+
+    def name(self, site: Site) -> str | None:
+        """The latest name for an address, as those of freed code are used again."""
+        if site.pid not in self._names:
+            known = self._names[site.pid] = []
+            with suppress(OSError, ValueError):
+                for line in self._files[site.pid].read_text("utf-8", "replace").splitlines():
+                    start, size, name = line.split(None, 2)
+                    known.append((range(int(start, 16), int(start, 16) + int(size, 16)), name))
+        return next((name for at, name in self._names[site.pid][::-1] if site.address in at), None)
+
+    def close(self) -> None:
+        """Delete the lists."""
+        for file in self._files.values():
+            with suppress(OSError):
+                file.unlink()

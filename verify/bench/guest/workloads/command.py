@@ -16,12 +16,14 @@ def measure(options: Options, window: Window, ops: bool) -> Dict[str, Any]:
     if program in ("python", "python3"):
         program = sys.executable
     os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ.get("PATH", "")
+    window.pause()
     window.begin()
     try:
         status = subprocess.call([program, *args])
     except OSError as error:
         sys.exit(f"{program}: {error.strerror}")
     window.end(1)
+    window.pause()
     if status < 0:
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
