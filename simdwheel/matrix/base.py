@@ -17,12 +17,12 @@ from simdwheel.errors import suggest
 from simdwheel.levels import LEVELS, find_level
 
 
-class UnknownKeyError(ValueError):
-    """Carries the key, so that the message can point at its line."""
+class KeyedError(ValueError):
+    """Names the keys, below the section, whose line the message should point at."""
 
-    def __init__(self, key: str, message: str) -> None:
+    def __init__(self, keys: tuple[str, ...], message: str) -> None:
         super().__init__(message)
-        self.key = key
+        self.keys = keys
 
 
 class Section(BaseModel):
@@ -41,7 +41,9 @@ class Section(BaseModel):
         for key, value in data.items():
             name = key.lower().replace("-", "_")
             if name not in cls.model_fields:
-                raise UnknownKeyError(key, f"unknown key. {suggest(key, cls.model_fields)}")
+                raise KeyedError((key,), f"unknown key. {suggest(key, cls.model_fields)}")
+            if name in fields:
+                raise KeyedError((key,), "this key is given twice.")
             if value is not None:
                 fields[name] = value
         return fields

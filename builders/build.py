@@ -1,0 +1,164 @@
+"""Runs one build from source to wheel and ledger, resuming an earlier attempt where it can."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from simdwheel import process, store
+from simdwheel.builders import log, objects, shims, sources, tree
+from simdwheel.builders.calls import read_calls
+from simdwheel.builders.executors import executor_for
+from simdwheel.builders.flags import sibling_compilers
+from simdwheel.builders.ledger import Ledger
+from simdwheel.builders.plan import Job, Plan
+from simdwheel.builders.recipes import plan_for
+from simdwheel.builders.units import account
+from simdwheel.errors import BuildError, UnverifiableError
+from simdwheel.progress import activity, say
+
+# Inherited variables that change what is compiled.
+_INHERITED = (
+    *("CC", "CXX", "FC", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "FFLAGS", "LDFLAGS", "RUSTFLAGS"),
+    *("CMAKE_ARGS", "CMAKE_TOOLCHAIN_FILE", "CMAKE_GENERATOR"),
+)
+
+
+@dataclass(frozen=True)
+class _State:
+    """What a build folder holds."""
+
+    inputs: str
+    seconds: float = 0.0
+    finished: bool = False
+    schema: int = 1
+
+
+def dry_run(job: Job) -> str:
+    """The script that a build would run. Nothing is fetched."""
+    return executor_for(job).script(job, plan_for(job, sources.at_hand(job.project.source)))
+
+
+@contextmanager
+def build(job: Job, *, clean: bool = False) -> Iterator[tuple[Path, Ledger]]:
+    """Build the wheel, unless it is up to date. The block owns the build folder that holds it."""
+    if not sys.platform.startswith("linux"):
+        raise UnverifiableError("Building needs Linux. Auditing works on any system.")
+    source, folder = job.project.source, job.folder
+    places = {".": source, **source.extra}
+    fetched = {place: sources.fetch(spec) for place, spec in places.items()}
+    plan = plan_for(job, fetched["."])
+    with store.locked(folder.root):
+        inputs = _inputs(job, plan, fetched)
+        state = None if clean else _saved_state(job, inputs)
+        if state is None:
+            state = _start_afresh(job, fetched, inputs)
+        if not (state.finished and any(folder.wheels.glob("*.whl"))):
+            state = _attempt(job, plan, state)
+        else:
+            say(f"{_title(job)} is up to date")
+        (wheel,) = folder.wheels.glob("*.whl")
+        yield wheel, _ledger(job, plan, wheel, state)
+
+
+def _title(job: Job) -> str:
+    return f"{job.name} ({job.variant_name})"
+
+
+def _state_file(job: Job) -> Path:
+    return job.folder.root / "state.json"
+
+
+def _inputs(job: Job, plan: Plan, fetched: dict[str, Path]) -> str:
+    """A key for all that decides the wheel. A CMake cache ignores changed flags: start again."""
+    project = job.project
+    named = sibling_compilers(job.variant.compiler or os.environ.get("CC") or "cc").values()
+    programs = [shutil.which(words.split()[0]) for words in named if words.strip()]
+    on_host = project.execution.executor == "host"
+    return store.fingerprint(
+        {place: tree.digest(path) for place, path in fetched.items()},
+        tree.patch_digests(project.patches),
+        project.model_dump(include={"recipe", "prepare", "options", "env", "keep"}),
+        project.execution.model_dump(exclude={"jobs", "cache", "distcc"}, exclude_defaults=True),
+        job.variant.model_dump(),
+        (plan.commands, plan.env, plan.requires, plan.keep),
+        [os.environ.get(name) for name in _INHERITED],
+        [process.capture([path, "--version"]).stdout for path in programs if path and on_host],
+        job.variant.python or sys.version,
+    )
+
+
+def _saved_state(job: Job, inputs: str) -> _State | None:
+    try:
+        state = store.load(_state_file(job), _State)
+    except UnverifiableError:
+        return None
+    return state if state.inputs == inputs else None
+
+
+def _start_afresh(job: Job, fetched: dict[str, Path], inputs: str) -> _State:
+    _state_file(job).unlink(missing_ok=True)
+    if job.folder.root.exists():
+        shutil.rmtree(job.folder.root)
+    tree.lay_out(job.folder.tree, fetched, job.project.patches)
+    store.save(_state_file(job), state := _State(inputs))
+    return state
+
+
+def _attempt(job: Job, plan: Plan, state: _State) -> _State:
+    folder, executor = job.folder, executor_for(job)
+    verb = "Resuming" if folder.calls.exists() else "Building"
+    say(f"{verb} {_title(job)}. The log is {folder.log}")
+    shutil.rmtree(folder.wheels, ignore_errors=True)
+    for path in (folder.wheels, folder.temp):
+        path.mkdir(exist_ok=True)
+    store.write_text(folder.script, executor.script(job, plan))
+    shims.write_shims(job, plan)
+
+    began, step = time.monotonic(), "preparing"
+
+    def spent() -> float:
+        return state.seconds + time.monotonic() - began
+
+    with folder.log.open("wb", buffering=0) as file, activity(_title(job)) as report:
+
+        def emit(output: bytes) -> None:
+            nonlocal step
+            file.write(output)
+            step = log.last_step(output) or step
+            minutes, seconds = divmod(int(spent()), 60)
+            report(f"{step}, {minutes}:{seconds:02}")
+
+        try:
+            status = executor.run(job, plan, emit)
+        finally:
+            store.save(_state_file(job), _State(state.inputs, spent()))
+    if status:
+        shutil.rmtree(folder.wheels)
+        raise log.failure(_title(job), folder.log)
+    if (count := len(list(folder.wheels.glob("*.whl")))) != 1:
+        raise BuildError(f"{_title(job)} made {count} wheels, not one. The log is {folder.log}")
+    store.save(_state_file(job), finished := _State(state.inputs, spent(), finished=True))
+    return finished
+
+
+def _ledger(job: Job, plan: Plan, wheel: Path, state: _State) -> Ledger:
+    found = account(job, plan, read_calls(job.folder.calls), objects.binaries_in(wheel))
+    return Ledger(
+        project=job.name,
+        variant=job.variant_name,
+        level=job.level.name,
+        wheel=wheel.name,
+        sha256=store.sha256(wheel),
+        inject=job.inject,
+        units=found.units,
+        strays=found.strays,
+        built=found.built,
+        prebuilt=found.prebuilt,
+        inputs=state.inputs,
+        seconds=round(state.seconds, 1),
+    )

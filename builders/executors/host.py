@@ -1,0 +1,38 @@
+"""Builds on this machine."""
+
+import os
+import select
+import subprocess
+from collections.abc import Mapping
+
+from simdwheel import envs, process
+from simdwheel.builders.executors import Emit
+from simdwheel.builders.plan import Job, Plan
+from simdwheel.builders.script import build_script
+
+
+def script(job: Job, plan: Plan) -> str:
+    """The plan, for the variant's Python."""
+    python = envs.find_python(job.variant.python).resolve()
+    return build_script(job, plan, str(python))
+
+
+def run(job: Job, plan: Plan, emit: Emit) -> int:
+    """Run the script."""
+    return stream(["sh", job.folder.script], emit)
+
+
+def stream(command: process.Command, emit: Emit, env: Mapping[str, str] | None = None) -> int:
+    """Run a program, handing on its output as it comes."""
+    with process.started(
+        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    ) as child:
+        assert child.stdout is not None
+        pipe = child.stdout.fileno()
+        # A server that the build started may hold the pipe open long after the build has ended.
+        while (ready := select.select([pipe], [], [], 0.5)[0]) or child.poll() is None:
+            if ready:
+                if not (chunk := os.read(pipe, 1 << 16)):
+                    break
+                emit(chunk)
+        return child.wait()

@@ -1,0 +1,106 @@
+"""The ledger: each compile unit of a build, and whether the level reached it."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["reached", "missed", "higher", "dispatched", "kept", "assembly", "host"]
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One source file, compiled once."""
+
+    source: str
+    subproject: str
+    status: Status
+    """reached: at the level. missed: below it, or unknown. higher: above it by its own flags.
+    dispatched, kept: above or below it, as declared. assembly: flags do not apply.
+    host: a tool for the builder, in a cross build."""
+    level: str | None
+    """The level that the compiler reported for the flags that it got."""
+    flags: tuple[str, ...] = ()
+    """The flags that the project gave it, less include folders and file names."""
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    optimised: bool = True
+    reached_by_env: bool | None = None
+    """Whether CFLAGS and CXXFLAGS alone would have brought it to the level. None: not known."""
+    compiler: str = ""
+    binaries: tuple[str, ...] = ()
+    """The wheel's binaries that it is linked into."""
+
+    @property
+    def had_native(self) -> bool:
+        """Whether the project asked for the builder's own CPU."""
+        return any("=native" in flag and not flag.startswith("-mtune") for flag in self.flags)
+
+
+@dataclass(frozen=True)
+class Stray:
+    """Code in the wheel that no shim saw compiled, so that its flags are not known."""
+
+    file: str
+    binary: str
+
+
+@dataclass(frozen=True)
+class Subproject:
+    """The units of one sub-build, counted."""
+
+    name: str
+    units: int
+    reached: int
+    missed: int
+    higher: int
+    lost_by_env: int
+    """Units that CFLAGS and CXXFLAGS alone would not have brought to the level."""
+    unknown_by_env: int
+    unoptimised: int
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The evidence that a build's flags arrived."""
+
+    project: str
+    variant: str
+    level: str
+    wheel: str
+    sha256: str
+    inject: str
+    units: tuple[Unit, ...]
+    strays: tuple[Stray, ...] = ()
+    built: tuple[str, ...] = ()
+    """The wheel's binaries that this build linked."""
+    prebuilt: tuple[str, ...] = ()
+    """Libraries from outside the project that went into the wheel as they were."""
+    inputs: str = ""
+    """A key for the source and settings, which tells whether a rebuild is due."""
+    seconds: float = 0.0
+    """Wall time, over all attempts that ran to an end."""
+    schema: int = 1
+
+    def having(self, *statuses: Status) -> list[Unit]:
+        """The units with one of these statuses."""
+        return [unit for unit in self.units if unit.status in statuses]
+
+    def subprojects(self) -> list[Subproject]:
+        """The counts for each sub-build, largest first."""
+        groups: dict[str, list[Unit]] = defaultdict(list)
+        for unit in self.having("reached", "missed", "higher", "dispatched", "kept"):
+            groups[unit.subproject].append(unit)
+        counted = [
+            Subproject(
+                name=name,
+                units=len(units),
+                reached=sum(unit.status != "missed" for unit in units),
+                missed=sum(unit.status == "missed" for unit in units),
+                higher=sum(unit.status in ("higher", "dispatched") for unit in units),
+                lost_by_env=sum(u.reached_by_env is False and u.status != "kept" for u in units),
+                unknown_by_env=sum(unit.reached_by_env is None for unit in units),
+                unoptimised=sum(not unit.optimised for unit in units),
+            )
+            for name, units in groups.items()
+        ]
+        return sorted(counted, key=lambda group: (-group.units, group.name))

@@ -1,0 +1,104 @@
+"""What is to be built, where, and by which commands. Nothing here runs anything."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from simdwheel import store
+from simdwheel.levels import Level
+from simdwheel.matrix.model import Project, Variant
+
+Inject = Literal["shim", "env"]
+
+
+@dataclass(frozen=True)
+class Job:
+    """One project at one variant."""
+
+    name: str
+    project: Project
+    variant_name: str
+    variant: Variant
+    inject: Inject = "shim"
+    """`shim` adds the flags to every compiler call. `env` sets CFLAGS and only observes."""
+
+    @property
+    def level(self) -> Level:
+        """The level asked for."""
+        return self.variant.target
+
+    @property
+    def folder(self) -> "BuildFolder":
+        """Its own build folder, the same from run to run so that it can resume."""
+        project = f"{self.name}-{store.fingerprint(str(self.project.source))[:8]}"
+        variant = self.variant_name + ("+env" if self.inject == "env" else "")
+        return BuildFolder(store.cache_dir("builds") / project / variant)
+
+
+@dataclass(frozen=True)
+class BuildFolder:
+    """The layout of a build folder. A container sees it at the same path."""
+
+    root: Path
+
+    @property
+    def tree(self) -> Path:
+        """A private copy of the source."""
+        return self.root / "src"
+
+    @property
+    def build(self) -> Path:
+        """For build systems that work outside the tree."""
+        return self.root / "build"
+
+    @property
+    def env(self) -> Path:
+        """A virtual environment with the build's requirements."""
+        return self.root / "env"
+
+    @property
+    def shims(self) -> Path:
+        """The shims and their settings."""
+        return self.root / "shims"
+
+    @property
+    def calls(self) -> Path:
+        """The shims' records, in one folder per attempt."""
+        return self.root / "calls"
+
+    @property
+    def temp(self) -> Path:
+        """The build's TMPDIR."""
+        return self.root / "tmp"
+
+    @property
+    def wheels(self) -> Path:
+        """Where the build must leave its wheel."""
+        return self.root / "out"
+
+    @property
+    def script(self) -> Path:
+        """The plan as a shell script."""
+        return self.root / "build.sh"
+
+    @property
+    def log(self) -> Path:
+        """The output of the latest attempt."""
+        return self.root / "build.log"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A recipe's answer: how to turn the tree into a wheel."""
+
+    commands: tuple[tuple[str, ...], ...]
+    """Run in the tree, with the shims active and the environment's `python` first on PATH."""
+    env: dict[str, str] = field(default_factory=dict)
+    """Defaults. The project's and the variant's `env` override them."""
+    requires: tuple[str, ...] = ()
+    """Python packages to install first."""
+    needs: tuple[str, ...] = ()
+    """Programs and headers that must be present. `NAME (PACKAGE)` says what provides one."""
+    dispatched: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    gigabytes_per_job: float = 1.0

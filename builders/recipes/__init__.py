@@ -1,0 +1,25 @@
+"""Recipes: each looks at a source tree and returns a plan, without running it."""
+
+from pathlib import Path
+from typing import Protocol
+
+from simdwheel.builders.plan import Job, Plan
+from simdwheel.builders.recipes import pep517, torch
+from simdwheel.errors import UsageError, suggest
+
+
+class Recipe(Protocol):
+    """Plans a build. `source` is the fetched tree, or None in a dry run that has not fetched it."""
+
+    def __call__(self, job: Job, source: Path | None) -> Plan: ...
+
+
+RECIPES: dict[str, Recipe] = {"pep517": pep517.plan, "torch": torch.plan}
+
+
+def plan_for(job: Job, source: Path | None) -> Plan:
+    """The plan of the project's recipe."""
+    name = job.project.recipe
+    if name not in RECIPES:
+        raise UsageError(f"'{name}' is not a recipe. {suggest(name, RECIPES)}")
+    return RECIPES[name](job, source)

@@ -1,0 +1,132 @@
+"""Writes a plan as the shell script that every executor runs, and that --dry-run prints."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from simdwheel.builders.flags import sibling_compilers
+from simdwheel.builders.plan import Job, Plan
+from simdwheel.builders.shims import flag_variables
+from simdwheel.errors import UsageError
+
+MISSING = "simdwheel: missing:"
+"""Starts each line in which the script names something absent."""
+
+_GIGABYTE = 2**30
+_CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def job_count(cores: int, memory_bytes: int, gigabytes_per_job: float) -> int:
+    """As many compilers as both the cores and the memory allow."""
+    return max(1, min(cores, int(memory_bytes / _GIGABYTE / gigabytes_per_job)))
+
+
+def _jobs(job: Job, plan: Plan) -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if _CGROUP_LIMIT.exists() and (limit := _CGROUP_LIMIT.read_text().strip()).isdigit():
+        memory = min(memory, int(limit))
+    cores = len(os.sched_getaffinity(0))
+    return job.project.execution.jobs or job_count(cores, memory, plan.gigabytes_per_job)
+
+
+def variables(job: Job, plan: Plan) -> dict[str, str]:
+    """Everything that the build's environment gains, the shims' own variables aside."""
+    jobs = str(_jobs(job, plan))
+    names = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS")
+    env = dict.fromkeys(names, jobs)
+    env["TMPDIR"] = str(job.folder.temp)
+    # Without this, git would take the tree for part of any repository that holds the cache.
+    env["GIT_CEILING_DIRECTORIES"] = str(job.folder.root)
+    env["CMAKE_POLICY_VERSION_MINIMUM"] = "3.5"  # CMake 4 refuses older projects otherwise.
+    if hosts := job.project.execution.distcc:
+        env["DISTCC_HOSTS"] = " ".join(hosts)
+    env |= plan.env
+    if job.variant.compiler:
+        env |= sibling_compilers(job.variant.compiler)
+    env |= job.project.env | job.variant.env
+    if bad := [name for name in env if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
+        raise UsageError(f"'{bad[0]}' cannot be the name of an environment variable.")
+    on_host = job.project.execution.executor == "host"
+    return env | flag_variables(job, {**os.environ, **env} if on_host else env)
+
+
+def _needs(job: Job, plan: Plan) -> list[str]:
+    execution = job.project.execution
+    needs = [*plan.needs, *job.project.needs]
+    if job.variant.compiler:
+        needs += [words.split()[0] for words in sibling_compilers(job.variant.compiler).values()]
+    if execution.cache not in ("auto", "none"):
+        needs.append(execution.cache)
+    if execution.distcc:
+        needs.append("distcc")
+    return list(dict.fromkeys(needs))
+
+
+def _check(need: str) -> str:
+    name = need.partition(" (")[0]
+    if name.endswith((".h", ".hpp")):
+        test = f"echo {shlex.quote(f'#if !__has_include(<{name}>)')}'\n#error\n#endif'"
+        test += " | ${CXX:-c++} -E -x c++ -"
+    elif name.startswith("/"):
+        test = f"test -e {shlex.quote(name)}"
+    else:
+        test = f"command -v {shlex.quote(name)}"
+    return f"{test} >/dev/null 2>&1 || {{ echo {shlex.quote(f'{MISSING} {need}')}; absent=1; }}"
+
+
+def exports(job: Job, plan: Plan) -> list[str]:
+    """Lines that set `variables`."""
+    return [f"export {name}={shlex.quote(value)}" for name, value in variables(job, plan).items()]
+
+
+def checks(job: Job, plan: Plan) -> list[str]:
+    """Lines that name every missing tool and header at once."""
+    lines = [_check(need) for need in _needs(job, plan)]
+    return ["absent=", *lines, '[ -z "$absent" ] || exit 1'] if lines else []
+
+
+def preparation(job: Job) -> list[str]:
+    """Lines that run the project's `prepare` commands, once per copy of the source."""
+    if not job.project.prepare:
+        return []
+    done = shlex.quote(str(job.folder.root / "prepared"))
+    commands = [f"    sh -ec {shlex.quote(command)}" for command in job.project.prepare]
+    return [f"if [ ! -e {done} ]; then", *commands, f"    touch {done}", "fi"]
+
+
+def activation(job: Job) -> list[str]:
+    """Lines that put the shims in front of the compilers."""
+    shims = job.folder.shims
+    return [
+        f"sh {shlex.quote(str(shims / 'install.sh'))}",
+        f". {shlex.quote(str(shims / 'activate.sh'))}",
+    ]
+
+
+def _environment(job: Job, plan: Plan, python: str) -> list[str]:
+    env = shlex.quote(str(job.folder.env))
+    install = ["python", "-m", "pip", "install", "--quiet", "--no-compile", *plan.requires]
+    return [
+        f"[ -e {env}/ready ] || {shlex.quote(python)} -m venv --clear {env}",
+        f'export VIRTUAL_ENV={env} PATH={env}/bin:"$PATH"',
+        f"if [ ! -e {env}/ready ]; then",
+        "    tools=$(for tool in cmake ninja; do $tool --version >/dev/null 2>&1 || echo $tool; done)",
+        f"    {shlex.join(install)} $tools",
+        f"    touch {env}/ready",
+        "fi",
+    ]
+
+
+def build_script(job: Job, plan: Plan, python: str) -> str:
+    """The whole build. Running it again resumes."""
+    sections = [
+        ["#!/bin/sh", "set -e", f"cd {shlex.quote(str(job.folder.tree))}"],
+        ["unset PYTHONPATH PYTHONHOME", *exports(job, plan)],
+        checks(job, plan),
+        _environment(job, plan, python),
+        preparation(job),
+        activation(job),
+        [shlex.join(command) for command in plan.commands],
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"

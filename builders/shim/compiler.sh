@@ -1,0 +1,41 @@
+# shellcheck shell=sh disable=SC1091,SC2034,SC2086,SC2154
+# Stands in for the compiler $_real: on PATH, as CC, and as CMake's launcher.
+[ -z "${SIMDWHEEL_INSIDE-}" ] || exec "$_real" "$@"
+. "$_home/common.sh"
+. "$_home/flags.sh"
+step_aside
+
+case "${_real##*/} $*" in clang-cl* | *--driver-mode=cl*) _dialect=msvc ;; *) _dialect=gnu ;; esac
+
+handle() {
+    scan "$@"
+    if [ -z "$_sources" ]; then
+        [ "$_stage" != link ] || record link "$@"
+        return
+    fi
+    decide
+    [ "$_stage" = other ] || record "$_stage" "$@"
+    if [ -n "$_removed" ]; then
+        for _word; do
+            shift
+            case "$_removed " in *" $_word "*) ;; *) set -- "$@" "$_word" ;; esac
+        done
+    fi
+    case " $* " in
+    *" -- "*) # CMake ends clang-cl's options with this, and only files may follow.
+        for _word; do
+            shift
+            [ "$_word" != -- ] || eval "set -- \"\$@\" \$_trail $_extra"
+            set -- "$@" "$_word"
+        done
+        ;;
+    *) eval "set -- \"\$@\" \$_trail $_extra" ;;
+    esac
+    # The cache comes after the shim, so that its key holds the flags really used.
+    [ "$_stage" = compile ] || _launcher=''
+    exec $_launcher "$_real" $_lead "$@"
+}
+
+with_responses_opened handle "$@"
+# A link or a version query. A link keeps its response files, as its words may not fit a command.
+exec "$_real" "$@"

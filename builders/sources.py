@@ -1,0 +1,143 @@
+"""Fetches a project's source: a folder, an archive, a git repository or an sdist."""
+
+import shutil
+import tarfile
+import tempfile
+import urllib.error
+import urllib.request
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.requirements import Requirement
+
+from simdwheel import process, store
+from simdwheel.errors import BuildError, UsageError, suggest
+from simdwheel.matrix.source import SourceSpec
+from simdwheel.progress import say
+from simdwheel.wheels import PIP
+
+_EMBEDDED = {"demo": Path(store.__file__).parent / "demo" / "project"}
+_SECONDS_TO_CONNECT = 180
+
+
+def fetch(source: SourceSpec) -> Path:
+    """A folder that holds the source. It may be the user's own: never write to it."""
+    if source.embedded:
+        if source.embedded not in _EMBEDDED:
+            advice = suggest(source.embedded, _EMBEDDED)
+            raise UsageError(f"'{source.embedded}' is not an embedded project. {advice}")
+        return _EMBEDDED[source.embedded]
+    if source.git:
+        return _clone(source.git, source.ref, submodules=source.submodules)
+    if source.path:
+        if not source.path.exists():
+            raise UsageError(f"The source {source.path} does not exist.")
+        return source.path if source.path.is_dir() else _unpacked(source.path, source.sha256)
+    key = (str(source), source.sha256)
+    downloads = _once("downloads", key, lambda folder: _download(source, folder))
+    return _unpacked(next(downloads.iterdir()), source.sha256)
+
+
+def at_hand(source: SourceSpec) -> Path | None:
+    """The source's folder, if it takes no fetching."""
+    is_local = source.embedded or (source.path and not source.path.is_file())
+    return fetch(source) if is_local else None
+
+
+def _once(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
+    """A cached folder, which exists only once `fill` has completed."""
+    folder = store.cache_dir("sources", kind) / store.fingerprint(key)
+    with store.locked(folder):
+        if not folder.exists():
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                (fresh := Path(scratch, "fresh")).mkdir()
+                fill(fresh)
+                fresh.rename(folder)
+    return folder
+
+
+def _download(source: SourceSpec, folder: Path) -> None:
+    say(f"Downloading {source}")
+    if source.requirement:
+        _download_sdist(source.requirement, folder)
+        return
+    url = source.url or f"{_debian_mirror().rstrip('/')}/{source.debian}"
+    file = folder / (Path(unquote(urlsplit(url).path)).name or "source")
+    try:
+        with (
+            urllib.request.urlopen(url, timeout=_SECONDS_TO_CONNECT) as reply,
+            file.open("wb") as f,
+        ):
+            shutil.copyfileobj(reply, f)
+    except (urllib.error.URLError, ValueError, TimeoutError) as error:
+        raise BuildError(f"Could not download {url}: {error}") from error
+    _check_digest(file, source.sha256)
+
+
+def _download_sdist(requirement: str, folder: Path) -> None:
+    options = ["--no-deps", "--no-binary", Requirement(requirement).name, "-d", str(folder)]
+    failure = f"Could not download the sdist of {requirement}"
+    process.check([*PIP, "download", *options, requirement], failure, error=BuildError)
+
+
+def _debian_mirror() -> str:
+    query = ["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]
+    failure = "A `debian` source needs apt, set up for Debian"
+    if mirrors := process.check(query, failure, error=UsageError).split():
+        return mirrors[0]
+    raise UsageError(f"{failure}. Run `apt-get update`, or give the file as a `url`.")
+
+
+def _check_digest(archive: Path, expected: str | None) -> str:
+    digest = store.sha256(archive)
+    if expected and digest != expected.lower():
+        raise BuildError(f"{archive.name} has sha256 {digest}, and {expected} was expected.")
+    return digest
+
+
+def _unpacked(archive: Path, expected: str | None) -> Path:
+    folder = _once("trees", _check_digest(archive, expected), lambda f: _extract(archive, f))
+    entries = [entry for entry in folder.iterdir() if entry.name != "__MACOSX"]
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+
+
+def _extract(archive: Path, folder: Path) -> None:
+    try:
+        if not zipfile.is_zipfile(archive) or tarfile.is_tarfile(archive):
+            with tarfile.open(archive) as tar:
+                tar.extractall(folder, filter="tar")
+            return
+        with zipfile.ZipFile(archive) as zipped:
+            for member in zipped.infolist():
+                path = Path(zipped.extract(member, folder))
+                if member.external_attr >> 16 & 0o100:
+                    path.chmod(0o755)
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, RuntimeError) as error:
+        cause = str(error).splitlines()[0]
+        raise UsageError(f"{archive} is not a usable tar or zip archive: {cause}") from error
+
+
+def _clone(url: str, ref: str | None, *, submodules: bool) -> Path:
+    process.require("git", "Install it to build from a repository.")
+    failure = f"Could not fetch {ref or 'HEAD'} of {url}"
+
+    def git(*args: str, cwd: Path | None = None) -> str:
+        return process.check(["git", *args], failure, error=BuildError, cwd=cwd)
+
+    def fill(folder: Path) -> None:
+        say(f"Cloning {url}")
+        git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", url, str(folder))
+        git("checkout", "--quiet", "--detach", commit or ref or "HEAD", "--", cwd=folder)
+        if submodules:
+            # git refuses local submodules by default. They are safe where the repository is local.
+            is_local = url.startswith(("file://", "/"))
+            allow = ["-c", "protocol.file.allow=always"] if is_local else []
+            git(*allow, "submodule", "update", "--quiet", "--init", "--recursive", cwd=folder)
+
+    if (ref or "").startswith("-"):
+        raise UsageError(f"'{ref}' is not a git ref.")
+    # A branch moves, so the cache goes by the commit. A ref that is a commit is not listed.
+    commit = next(iter(git("ls-remote", "--", url, ref or "HEAD").split()), None)
+    return _once("clones", (url, commit or ref, submodules), fill)

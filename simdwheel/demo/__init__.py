@@ -1,0 +1,1 @@
+"""The embedded default project, and its workload."""

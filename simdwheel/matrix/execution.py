@@ -1,0 +1,19 @@
+"""The `execution` section of a project."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from simdwheel.matrix.base import Names, Section, lower_case
+
+
+class Execution(Section):
+    """Where and how the compilers run."""
+
+    executor: Annotated[Literal["host", "docker", "cibuildwheel"], lower_case] = "host"
+    jobs: int | None = Field(default=None, ge=1)
+    """Compilers to run at once. The default fits the cores and the memory."""
+    cache: Annotated[Literal["auto", "ccache", "sccache", "none"], lower_case] = "auto"
+    """The compiler cache. `auto` takes ccache or sccache where present."""
+    distcc: Names = ()
+    """distcc hosts to compile C and C++ on."""

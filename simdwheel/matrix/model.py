@@ -1,0 +1,211 @@
+"""The sections of matrix.yaml."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from simdwheel.errors import UsageError, suggest
+from simdwheel.levels import LEVELS, Level, find_level
+from simdwheel.matrix.base import (
+    LevelName,
+    LocalPath,
+    Names,
+    Section,
+    KeyedError,
+    Variables,
+    Words,
+    folder_of,
+    lower_case,
+    one_or_more,
+)
+from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
+from simdwheel.matrix.execution import Execution
+from simdwheel.matrix.policy import Policy
+from simdwheel.matrix.source import SourceSpec
+
+
+def _safe_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*", name):
+        raise ValueError("a name is letters and digits, joined by '.', '_' or '-'")
+    return name.lower()
+
+
+Name = Annotated[str, AfterValidator(_safe_name)]
+
+
+class Variant(Section):
+    """One way to build a project. Plain text stands for `level`."""
+
+    level: LevelName
+    """The SIMD level. It may be left out where the variant's name is a level."""
+    flags: Words = ()
+    """More compiler flags, placed after the project's own."""
+    env: Variables = Field(default_factory=dict)
+    """Environment variables for the build."""
+    compiler: str | None = None
+    """The C compiler, such as clang or aarch64-linux-gnu-gcc. C++ and Fortran follow it."""
+    python: str | None = None
+    """The Python version to build for, or the path of an interpreter."""
+
+    @property
+    def target(self) -> Level:
+        """The level, as an object."""
+        return LEVELS[self.level]
+
+
+class Baseline(Section):
+    """What a speedup is measured against. Plain text is a variant, or else a wheel."""
+
+    variant: Name | None = None
+    wheel: str | None = None
+    """A wheel file, or a requirement whose published wheel is downloaded."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, data: Any) -> Any:
+        if not isinstance(data, str):
+            return data
+        return {"wheel" if re.search(r"[=<>~@/]|\.whl$", data) else "variant": data}
+
+    @field_validator("wheel")
+    @classmethod
+    def _anchor_file(cls, wheel: str, info: ValidationInfo) -> str:
+        is_file = wheel.endswith(".whl") and "://" not in wheel
+        return str(folder_of(info) / wheel.replace("\\", "/")) if is_file else wheel
+
+    @model_validator(mode="after")
+    def _one_of_two(self) -> Self:
+        if (self.variant is None) == (self.wheel is None):
+            raise ValueError("give either 'variant' or 'wheel'")
+        return self
+
+
+class Project(Section):
+    """Something to build."""
+
+    source: SourceSpec
+    recipe: Annotated[str, lower_case] = "pep517"
+    """How to build it: pep517, torch, tensorflow or tflite."""
+    patches: Annotated[tuple[LocalPath, ...], one_or_more] = ()
+    """Patch files, applied with -p1 to a copy of the source."""
+    prepare: Names = ()
+    """Shell commands to run in that copy before the build."""
+    options: Variables = Field(default_factory=dict)
+    """Settings for the recipe. For pep517 they go to the backend as config settings."""
+    env: Variables = Field(default_factory=dict)
+    """Environment variables for the build."""
+    needs: Names = ()
+    """Programs, and headers such as jpeglib.h, to look for before the build."""
+    keep: Names = ()
+    """Files that keep their own lower flags, such as a CPU check. Patterns may hold `*`."""
+    dispatched: Names = ()
+    """Files with higher flags of their own, whose code runs only behind a CPU check."""
+    requires: Names = ()
+    """Packages to install beside the wheel under emulation, to pin its dependencies."""
+    smoke_test: str | None = None
+    """Python code to run under emulation, in place of importing the wheel."""
+    execution: Execution = Execution()
+    baseline: Baseline | None = None
+    workload: WorkloadSpec | None = None
+    bench: BenchSettings = BenchSettings()
+
+
+class Matrix(Section):
+    """A whole matrix.yaml."""
+
+    version: int = Field(default=1, ge=1, le=1)
+    """The format of this file."""
+    variants: dict[Name, Variant] = Field(min_length=1)
+    projects: dict[Name, Project] = Field(min_length=1)
+    default: Name | None = None
+    """The project to build when none is named. Otherwise it is the first."""
+    baseline: Baseline | None = None
+    policy: Policy = Policy()
+
+    _path: Path = PrivateAttr(default=Path("matrix.yaml"))
+
+    @field_validator("variants", mode="before")
+    @classmethod
+    def _fill_in_levels(cls, data: Any) -> Any:
+        if isinstance(data, str):
+            data = re.split(r"[,\s]+", data.strip())
+        if isinstance(data, list) and all(isinstance(name, str) for name in data):
+            data = dict.fromkeys(data)
+        if not isinstance(data, dict):
+            return data
+        return {name: _with_level(name, settings) for name, settings in data.items()}
+
+    @model_validator(mode="after")
+    def _names_exist(self, info: ValidationInfo) -> Self:
+        self._path = (info.context or {}).get("path", self._path)
+        if self.default and self.default not in self.projects:
+            advice = suggest(self.default, self.projects)
+            raise KeyedError(("default",), f"'{self.default}' is not a project. {advice}")
+        for key, name in self._variant_references():
+            if name and self._variant_key(name) is None:
+                advice = suggest(name, self.variants)
+                raise KeyedError(key, f"'{name}' is not a variant. {advice}")
+        return self
+
+    def _variant_references(self) -> list[tuple[tuple[str, ...], str | None]]:
+        references: list[tuple[tuple[str, ...], str | None]] = []
+        if self.baseline:
+            references.append((("baseline",), self.baseline.variant))
+        for name, project in self.projects.items():
+            if project.baseline:
+                references.append((("projects", name, "baseline"), project.baseline.variant))
+        references += [(("policy", "variants"), name) for name in self.policy.variants]
+        return references + [(("policy", "waivers"), w.variant) for w in self.policy.waivers]
+
+    def _variant_key(self, name: str) -> str | None:
+        if name.lower() in self.variants:
+            return name.lower()
+        level = find_level(name)
+        return next((key for key in self.variants if level and find_level(key) is level), None)
+
+    @property
+    def path(self) -> Path:
+        """The file that it was read from."""
+        return self._path
+
+    def variant(self, name: str) -> tuple[str, Variant]:
+        """A variant with its proper name. Any level serves as one, listed or not."""
+        if key := self._variant_key(name):
+            return key, self.variants[key]
+        if level := find_level(name):
+            return level.name, Variant(level=level.name)
+        raise UsageError(
+            f"'{name}' is not a variant in {self.path}. {suggest(name, self.variants)}"
+        )
+
+    def project(self, name: str | None = None) -> tuple[str, Project]:
+        """A project with its proper name. None means the default."""
+        key = (name or self.default or next(iter(self.projects))).lower()
+        if key not in self.projects:
+            advice = suggest(key, self.projects)
+            raise UsageError(f"'{name}' is not a project in {self.path}. {advice}")
+        return key, self.projects[key]
+
+    def baseline_of(self, project: Project) -> Baseline:
+        """The project's baseline, or the matrix's, or else the lowest variant."""
+        lowest = min(self.variants, key=lambda name: self.variants[name].target.rank)
+        return project.baseline or self.baseline or Baseline(variant=lowest)
+
+
+def _with_level(name: str, settings: Any) -> Any:
+    if isinstance(settings, str):
+        return {"level": settings}
+    if settings is None or isinstance(settings, dict):
+        settings = settings or {}
+        if not any(key.lower() == "level" for key in settings):
+            return {**settings, "level": name}
+    return settings

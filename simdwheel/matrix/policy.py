@@ -1,0 +1,45 @@
+"""The `policy` section: what a release must satisfy."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints, ValidationInfo, field_validator
+
+from simdwheel.matrix.base import Names, Section, folder_of, lower_case
+
+CheckName = Literal["flags", "level", "unresolved", "emulation", "speedup", "ops", "history"]
+
+
+class Waiver(Section):
+    """Lets one check fail or stay unverified. The report shows it with its reason."""
+
+    check: Annotated[CheckName, lower_case]
+    reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    variant: str | None = None
+    """Left out, it covers every variant."""
+    project: str | None = None
+    """Left out, it covers every project."""
+
+
+class Policy(Section):
+    """What `release` and `gate` demand of each variant."""
+
+    variants: Names = ()
+    """The variants to release. Left out, it is all of them."""
+    min_speedup: float | None = Field(default=None, gt=0)
+    """The least speedup over the baseline. A project's `bench.min_speedup` comes first."""
+    max_op_slowdown: float | None = Field(default=None, ge=1)
+    """How many times slower any one op may get."""
+    previous: str | None = None
+    """The last release: a folder of evidence, or a wheel or requirement. No level may rise."""
+    require_emulation: bool = False
+    """Whether a wheel that was never run as a CPU of its own level stays unverified."""
+    import_guard: bool = False
+    """Make each wheel raise ImportError on a CPU that lacks its level."""
+    waivers: tuple[Waiver, ...] = ()
+
+    @field_validator("previous")
+    @classmethod
+    def _anchor_path(cls, previous: str, info: ValidationInfo) -> str:
+        is_requirement = re.search(r"[=<>~]=|[<>]|://", previous)
+        return previous if is_requirement else str(folder_of(info) / previous.replace("\\", "/"))
