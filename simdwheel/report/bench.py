@@ -96,7 +96,9 @@ def _details(each: Comparison, report: BenchReport) -> list[Block]:
 def _sides(sides: tuple[Measured, ...]) -> list[Block]:
     blocks: list[Block] = []
     if rates := [(each.label, f"{each.own_rate:.2f}") for each in sides if each.own_rate]:
-        blocks.append(Table(("Side", "The script's own images/sec (wall time)"), tuple(rates)))
+        blocks.append(
+            Table(("Side", "Images/sec that the script printed (one run, wall time)"), tuple(rates))
+        )
     if sampled := [each for each in sides if each.instruction_sets]:
         bars = tuple((each.label, each.instruction_sets) for each in sampled)
         blocks.append(Shares("What ran", bars))

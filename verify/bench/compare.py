@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from statistics import median
 from typing import TextIO
 
 from simdwheel import host, store
@@ -110,8 +109,7 @@ def _comparison(pair: _Pair, confidence: float) -> Comparison:
 
 
 def _measured(entrant: Entrant) -> Measured:
-    seen, is_command = entrant.seen, bool(entrant.workload.command)
-    rates = [each.reported for each in entrant.timings if each.reported and not is_command]
+    seen = entrant.seen
     return Measured(
         label=entrant.arm.label,
         sha256=entrant.sha256,
@@ -119,7 +117,7 @@ def _measured(entrant: Entrant) -> Measured:
         conditions=entrant.arm.conditions.described(),
         dispatch=seen.dispatch if seen else (),
         instruction_sets=shares(seen.spots, lambda spot: spot.instruction_set) if seen else {},
-        own_rate=median(rates) if rates else None,
+        own_rate=seen.record.own_rate if seen else None,
     )
 
 

@@ -50,7 +50,7 @@ def setup_of(arm: Arm, ready: Ready, record: Record) -> Setup:
     facts = {"Python": record.python, "compiler notes": compilers, **arm.side.facts}
     has_code = any(re.search(r"\.so(\.\d+)*$", name) for name in members)
     # A command's own process is not watched, and only Linux lists what a process loaded.
-    unknown = ready.job.workload.module == "command" or not record.binaries
+    unknown = ready.job.workload.is_command or not record.binaries
     used = bool(loaded) or unknown or not has_code
     return Setup(arm, ready.installed.project, ready.packages, facts, used)
 

@@ -68,7 +68,7 @@ class Entrant:
 
     def _reported(self, record: Record) -> float | None:
         if not self.workload.metric:
-            return record.own_rate
+            return None
         text = self._matches(self.workload.metric)[-1]
         if figure := figures.read_figure(text):
             return figure

@@ -26,7 +26,7 @@ class Timing:
     idle: float
     images: float | None = None
     reported: float | None = None
-    """The figure that the workload printed."""
+    """The figure that a command printed."""
 
 
 def read_figure(text: str) -> float | None:

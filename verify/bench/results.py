@@ -60,7 +60,7 @@ class Measured:
     instruction_sets: dict[str, float] = field(default_factory=dict)
     """The share of samples in each, where the run was sampled to confirm a cap."""
     own_rate: float | None = None
-    """The median of the images/sec that tf_cnn_benchmarks printed, which is by wall time."""
+    """The images/sec that tf_cnn_benchmarks printed in the first run, when it ran alone."""
 
 
 @dataclass(frozen=True)

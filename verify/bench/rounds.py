@@ -42,7 +42,7 @@ def schedule(group: Sequence[Entrant]) -> Schedule:
     free = host.memory("MemAvailable")
     together = (
         settings.interleave
-        and all(job.workload.has_steps and job.conditions.device == "cpu" for job in jobs)
+        and not any(job.workload.is_command or job.conditions.device != "cpu" for job in jobs)
         and (free is None or 2 * sum(record.memory for record in records) < free)
     )
     steps = max(1, round((min(seconds, _SECONDS_PER_TURN) if together else seconds) / step))
@@ -52,20 +52,18 @@ def schedule(group: Sequence[Entrant]) -> Schedule:
 
 def _take_turns(group: Sequence[Entrant], orders: Orders) -> Iterator[tuple[Entrant, Timing]]:
     runs: dict[Entrant, Run] = {}
+    unfinished = list(group)
     with ExitStack() as stack:
         # The first pass takes each process through its set-up, and each other pass is a turn.
-        for _ in range(1 + orders.turns):
-            for entrant in random.sample(group, len(group)):
-                if entrant.error:
-                    continue
+        while unfinished:
+            for entrant in random.sample(unfinished, len(unfinished)):
                 with entrant.or_drop():
-                    runs[entrant] = runs.get(entrant) or entrant.start(orders, stack)
-                    runs[entrant].proceed()
-                    runs[entrant].freeze()
-        for entrant, run in runs.items():
-            if not entrant.error:
-                with entrant.or_drop():
+                    run = runs[entrant] = runs.get(entrant) or entrant.start(orders, stack)
+                    if run.proceed():
+                        run.freeze()
+                        continue
                     yield entrant, entrant.add_sample(run.finish())
+                unfinished.remove(entrant)
 
 
 def play(group: Sequence[Entrant], plan: Schedule) -> Iterator[tuple[Entrant, Timing]]:

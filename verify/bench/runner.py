@@ -95,6 +95,7 @@ class Record:
     idle: float
     """Neither computing nor waiting for a CPU: asleep, or blocked on input."""
     started: float
+    ended: float
     startup: float
     """The CPU time before the timed part."""
     memory: int

@@ -47,7 +47,7 @@ class Observation:
     @property
     def spots(self) -> list[Spot]:
         """The samples of the steady loop, before any profiler was switched on."""
-        start, end = self.record.started, self.record.started + self.record.wall
+        start, end = self.record.started, self.record.ended
         return [spot for time, spot in self.timed_spots if start <= time <= end]
 
 
@@ -95,7 +95,7 @@ def observe(
 ) -> Observation:
     """Run under a sampler, and then with the framework's profiler too if `ops` is set."""
     # perf can only read the code of processes that are still alive at the end.
-    choice = "ptrace" if choice == "auto" and job.workload.module == "command" else choice
+    choice = "ptrace" if choice == "auto" and job.workload.is_command else choice
     orders = Orders(seconds=max(settings.seconds or 0, _SECONDS_TO_SAMPLE), sampled=True, ops=ops)
     with ExitStack() as stack:
         jit_names = stack.enter_context(closing(JitNames()))

@@ -36,9 +36,9 @@ class Workload:
     import_path: tuple[str, ...] = ()
 
     @property
-    def has_steps(self) -> bool:
-        """False for a whole program, which decides for itself how long it runs."""
-        return self.module not in ("command", "tf_script")
+    def is_command(self) -> bool:
+        """A command is a process of its own, which cannot be paused or asked anything."""
+        return self.module == "command"
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,7 @@ def main(request_path: str) -> None:
         _bound(hook.setup, options)()
     module = _load(request["workload"], "simdwheel_workload")
     if not request["workload"].endswith(".py") and hasattr(module, "measure"):
-        record = module.measure(options, window, request["ops"])
+        record = module.measure(options, window, request)
     else:
         record = _time_steps(module, options, window, request)
     if window.figures:

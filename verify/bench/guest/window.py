@@ -73,6 +73,7 @@ class Window:
         # A run that never slept can only have lost time to the hypervisor.
         slept = _sleeps() > self.sleeps
         idle = max(0.0, wall - cpu - max(0.0, _time_queued() - self.queued)) if slept else 0.0
+        self.figures["ended"] = self.started + wall
         self.figures.setdefault("started", self.started)
         self.figures.setdefault("startup", self.cpu)
         for name, amount in (("steps", steps), ("cpu", cpu), ("wall", wall), ("idle", idle)):

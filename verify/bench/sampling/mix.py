@@ -10,6 +10,7 @@ from typing import TypeVar
 from simdwheel.cpus import host_arch
 from simdwheel.levels import X86
 from simdwheel.verify.bench.sampling.sites import JitNames, Site
+from simdwheel.verify.decode import x86
 
 K = TypeVar("K")
 
@@ -53,11 +54,7 @@ def library_name(file: str) -> str:
 
 
 def _packed_x86(code: bytes) -> bool:
-    from iced_x86 import Decoder, Formatter, FormatterSyntax
-
-    mnemonic, _, operands = (
-        Formatter(FormatterSyntax.INTEL).format(Decoder(64, code).decode()).partition(" ")
-    )
+    mnemonic, _, operands = x86.text_of(code, 0).partition(" ")
     if re.search("[yzt]mm", operands):
         return True
     # Scalar code also copies and clears whole xmm registers.
@@ -75,17 +72,14 @@ def _packed_aarch64(code: bytes) -> bool:
 
 def spot(site: Site, jit_names: JitNames) -> Spot:
     """Decode and name one site."""
+    from simdwheel.verify.decode import aarch64
     from simdwheel.verify.symbols import function_at
 
     if not site.code:
         return Spot(UNKNOWN, None, UNKNOWN, False)
     if host_arch() == X86:
-        from simdwheel.verify.decode import x86
-
         instruction_set, packed = x86.instruction_set(site.code), _packed_x86(site.code)
     else:
-        from simdwheel.verify.decode import aarch64
-
         instruction_set, packed = aarch64.instruction_set(site.code), _packed_aarch64(site.code)
     if site.file is None:
         return Spot(JIT, jit_names.name(site), instruction_set, packed)

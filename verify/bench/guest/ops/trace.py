@@ -19,7 +19,7 @@ class Trace:
         totals["flops"] += flops
         self.spans.append((start, end, name))
 
-    def summary(self, steps: int) -> Dict[str, Any]:
+    def summary(self, steps: float) -> Dict[str, Any]:
         """As JSON data."""
         ops = list(self.ops.values())
         return {"steps": steps, "device": self.device, "ops": ops, "spans": self.spans}

@@ -10,7 +10,7 @@ from ..driver import Options
 from ..window import Window
 
 
-def measure(options: Options, window: Window, ops: bool) -> Dict[str, Any]:
+def measure(options: Options, window: Window, request: Dict[str, Any]) -> Dict[str, Any]:
     """Run the command with this side's Python first on PATH, and end as it ended."""
     program, *args = sys.argv[1:]
     if program in ("python", "python3"):
