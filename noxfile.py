@@ -1,0 +1,60 @@
+# /// script
+# requires-python = ">=3.11"
+# dependencies = [
+#   "archspec>=0.2.5",
+#   "docker>=7",
+#   "filelock>=3.13",
+#   "iced-x86>=1.21; platform_machine in 'x86_64 AMD64 i686 x86'",
+#   "isal>=1.6",
+#   "jinja2>=3.1",
+#   "lief>=0.16",
+#   "nox>=2025.2.9",
+#   "numpy>=1.26",
+#   "packaging>=24",
+#   "pip>=23.1",
+#   "py-cpuinfo>=9",
+#   "pycxxfilt>=1",
+#   "pydantic>=2.7",
+#   "rich>=13",
+#   "ruamel.yaml>=0.18",
+#   "tabulate>=0.9",
+# ]
+# ///
+"""Sessions for the shipped matrix, and for working on simdwheel. `nox -l` lists them."""
+
+import sys
+from pathlib import Path
+
+import nox
+
+# nox installs the dependencies above, but not this project.
+sys.path.insert(0, str(Path(__file__).parent))
+
+from simdwheel.sessions import register
+
+nox.needs_version = ">=2025.2.9"
+nox.options.reuse_venv = "yes"
+
+register("matrix.yaml")
+
+
+def _install(session: nox.Session, group: str) -> None:
+    project = nox.project.load_toml("pyproject.toml")
+    session.install("-e", ".", *nox.project.dependency_groups(project, group))
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests. Arguments for pytest go after --."""
+    _install(session, "test")
+    session.run("pytest", *(session.posargs or ["-n", "auto", "--dist", "loadfile"]))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Check the style, the types, and the direction of imports."""
+    _install(session, "lint")
+    session.run("ruff", "check", ".")
+    session.run("ruff", "format", "--check", ".")
+    session.run("mypy")
+    session.run("lint-imports")

@@ -76,7 +76,7 @@ def _state_file(job: Job) -> Path:
 def _inputs(job: Job, plan: Plan, fetched: dict[str, Path]) -> str:
     """A key for all that decides the wheel. A CMake cache ignores changed flags: start again."""
     project = job.project
-    named = sibling_compilers(job.variant.compiler or os.environ.get("CC") or "cc").values()
+    named = sibling_compilers(job.compiler or os.environ.get("CC") or "cc").values()
     programs = [shutil.which(words.split()[0]) for words in named if words.strip()]
     on_host = project.execution.executor == "host"
     return store.fingerprint(

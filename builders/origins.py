@@ -75,6 +75,8 @@ class Origins:
         """Whether its build system passes CFLAGS and the like on. None if there is no telling."""
         if _is_cmake(call):
             return TRACE in call.args
+        if call.output.startswith("bazel-out/"):
+            return False
         # The object folders of setuptools and Meson, which always pass them on.
         if call.kind == "rust" or re.search(r"(^|/)temp\.\w+-|\.p/", call.output):
             return True

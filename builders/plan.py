@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from simdwheel import store
+from simdwheel.cpus import host_arch
 from simdwheel.levels import Level
 from simdwheel.matrix.model import Project, Variant
 
@@ -26,6 +27,12 @@ class Job:
     def level(self) -> Level:
         """The level asked for."""
         return self.variant.target
+
+    @property
+    def compiler(self) -> str | None:
+        """The variant's C compiler, or the usual cross compiler for another architecture."""
+        is_cross = self.level.arch != host_arch()
+        return self.variant.compiler or (f"{self.level.arch}-linux-gnu-gcc" if is_cross else None)
 
     @property
     def folder(self) -> "BuildFolder":
@@ -91,14 +98,19 @@ class BuildFolder:
 class Plan:
     """A recipe's answer: how to turn the tree into a wheel."""
 
-    commands: tuple[tuple[str, ...], ...]
-    """Run in the tree, with the shims active and the environment's `python` first on PATH."""
+    commands: tuple[str, ...]
+    """Shell commands to run in the tree, with the environment's `python` first on PATH."""
     env: dict[str, str] = field(default_factory=dict)
     """Defaults. The project's and the variant's `env` override them."""
     requires: tuple[str, ...] = ()
     """Python packages to install first."""
     needs: tuple[str, ...] = ()
-    """Programs and headers that must be present. `NAME (PACKAGE)` says what provides one."""
+    """Programs and headers that must be present. `NAME (PACKAGE)` says what provides one,
+    and `A|B` takes either."""
     dispatched: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     gigabytes_per_job: float = 1.0
+    image: str = "manylinux"
+    """The file in dockerfiles/ that has what it needs."""
+    through_shims: bool = True
+    """False where the commands pass the flags themselves, and replay the calls afterwards."""

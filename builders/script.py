@@ -3,12 +3,15 @@
 import os
 import re
 import shlex
+import sys
 from pathlib import Path
 
 from simdwheel.builders.flags import sibling_compilers
 from simdwheel.builders.plan import Job, Plan
 from simdwheel.builders.shims import flag_variables
+from simdwheel.cpus import host_arch
 from simdwheel.errors import UsageError
+from simdwheel.text import printable
 
 MISSING = "simdwheel: missing:"
 """Starts each line in which the script names something absent."""
@@ -22,17 +25,30 @@ def job_count(cores: int, memory_bytes: int, gigabytes_per_job: float) -> int:
     return max(1, min(cores, int(memory_bytes / _GIGABYTE / gigabytes_per_job)))
 
 
-def _jobs(job: Job, plan: Plan) -> int:
+def _jobs(job: Job, gigabytes_per_job: float) -> int:
+    """The job count that the user gave, or the one that suits this machine."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if _CGROUP_LIMIT.exists() and (limit := _CGROUP_LIMIT.read_text().strip()).isdigit():
         memory = min(memory, int(limit))
     cores = len(os.sched_getaffinity(0))
-    return job.project.execution.jobs or job_count(cores, memory, plan.gigabytes_per_job)
+    return job.project.execution.jobs or job_count(cores, memory, gigabytes_per_job)
+
+
+def _cross_variables(job: Job) -> dict[str, str]:
+    """What makes setuptools and scikit-build-core name a wheel for another architecture."""
+    arch = job.level.arch
+    if arch == host_arch():
+        return {}
+    version = job.variant.python or "{}.{}".format(*sys.version_info)
+    env = {"_PYTHON_HOST_PLATFORM": f"linux-{arch}"}
+    if re.fullmatch(r"3\.\d+", version):
+        env["SETUPTOOLS_EXT_SUFFIX"] = f".cpython-{version.replace('.', '')}-{arch}-linux-gnu.so"
+    return env
 
 
 def variables(job: Job, plan: Plan) -> dict[str, str]:
     """Everything that the build's environment gains, the shims' own variables aside."""
-    jobs = str(_jobs(job, plan))
+    jobs = str(_jobs(job, plan.gigabytes_per_job))
     names = ("MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL", "CARGO_BUILD_JOBS", "NPY_NUM_BUILD_JOBS")
     env = dict.fromkeys(names, jobs)
     env["TMPDIR"] = str(job.folder.temp)
@@ -42,20 +58,23 @@ def variables(job: Job, plan: Plan) -> dict[str, str]:
     if hosts := job.project.execution.distcc:
         env["DISTCC_HOSTS"] = " ".join(hosts)
     env |= plan.env
-    if job.variant.compiler:
-        env |= sibling_compilers(job.variant.compiler)
+    if job.compiler:
+        env |= sibling_compilers(job.compiler)
+    env |= _cross_variables(job)
     env |= job.project.env | job.variant.env
     if bad := [name for name in env if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
         raise UsageError(f"'{bad[0]}' cannot be the name of an environment variable.")
     on_host = job.project.execution.executor == "host"
+    if not (plan.through_shims or job.inject == "env"):
+        return env
     return env | flag_variables(job, {**os.environ, **env} if on_host else env)
 
 
 def _needs(job: Job, plan: Plan) -> list[str]:
     execution = job.project.execution
     needs = [*plan.needs, *job.project.needs]
-    if job.variant.compiler:
-        needs += [words.split()[0] for words in sibling_compilers(job.variant.compiler).values()]
+    if job.compiler:
+        needs += [words.split()[0] for words in sibling_compilers(job.compiler).values()]
     if execution.cache not in ("auto", "none"):
         needs.append(execution.cache)
     if execution.distcc:
@@ -71,22 +90,22 @@ def _check(need: str) -> str:
     elif name.startswith("/"):
         test = f"test -e {shlex.quote(name)}"
     else:
-        test = f"command -v {shlex.quote(name)}"
+        test = "{ " + " || ".join(f"command -v {shlex.quote(n)}" for n in name.split("|")) + "; }"
     return f"{test} >/dev/null 2>&1 || {{ echo {shlex.quote(f'{MISSING} {need}')}; absent=1; }}"
 
 
-def exports(job: Job, plan: Plan) -> list[str]:
+def _exports(job: Job, plan: Plan) -> list[str]:
     """Lines that set `variables`."""
     return [f"export {name}={shlex.quote(value)}" for name, value in variables(job, plan).items()]
 
 
-def checks(job: Job, plan: Plan) -> list[str]:
+def _checks(job: Job, plan: Plan) -> list[str]:
     """Lines that name every missing tool and header at once."""
     lines = [_check(need) for need in _needs(job, plan)]
     return ["absent=", *lines, '[ -z "$absent" ] || exit 1'] if lines else []
 
 
-def preparation(job: Job) -> list[str]:
+def _preparation(job: Job) -> list[str]:
     """Lines that run the project's `prepare` commands, once per copy of the source."""
     if not job.project.prepare:
         return []
@@ -95,20 +114,17 @@ def preparation(job: Job) -> list[str]:
     return [f"if [ ! -e {done} ]; then", *commands, f"    touch {done}", "fi"]
 
 
-def activation(job: Job) -> list[str]:
+def _activation(job: Job, plan: Plan) -> list[str]:
     """Lines that put the shims in front of the compilers."""
-    shims = job.folder.shims
-    return [
-        f"sh {shlex.quote(str(shims / 'install.sh'))}",
-        f". {shlex.quote(str(shims / 'activate.sh'))}",
-    ]
+    shims = shlex.quote(str(job.folder.shims))
+    return [f"sh {shims}/install.sh", *([f". {shims}/activate.sh"] if plan.through_shims else [])]
 
 
 def _environment(job: Job, plan: Plan, python: str) -> list[str]:
     env = shlex.quote(str(job.folder.env))
     install = ["python", "-m", "pip", "install", "--quiet", "--no-compile", *plan.requires]
     return [
-        f"[ -e {env}/ready ] || {shlex.quote(python)} -m venv --clear {env}",
+        f"[ -e {env}/ready ] || {python} -m venv --clear {env}",
         f'export VIRTUAL_ENV={env} PATH={env}/bin:"$PATH"',
         f"if [ ! -e {env}/ready ]; then",
         "    tools=$(for tool in cmake ninja; do $tool --version >/dev/null 2>&1 || echo $tool; done)",
@@ -118,15 +134,15 @@ def _environment(job: Job, plan: Plan, python: str) -> list[str]:
     ]
 
 
-def build_script(job: Job, plan: Plan, python: str) -> str:
-    """The whole build. Running it again resumes."""
+def build_script(job: Job, plan: Plan, python: str, note: str = "Runs on the host") -> str:
+    """The whole build. Running it again resumes. `python` is a shell word."""
     sections = [
-        ["#!/bin/sh", "set -e", f"cd {shlex.quote(str(job.folder.tree))}"],
-        ["unset PYTHONPATH PYTHONHOME", *exports(job, plan)],
-        checks(job, plan),
+        ["#!/bin/sh", f"# {printable(note)}", "set -e", f"cd {shlex.quote(str(job.folder.tree))}"],
+        ["unset PYTHONPATH PYTHONHOME", *_exports(job, plan)],
+        _checks(job, plan),
         _environment(job, plan, python),
-        preparation(job),
-        activation(job),
-        [shlex.join(command) for command in plan.commands],
+        _preparation(job),
+        _activation(job, plan),
+        list(plan.commands),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"

@@ -104,6 +104,9 @@ def _unpacked(archive: Path, expected: str | None) -> Path:
 
 
 def _extract(archive: Path, folder: Path) -> None:
+    if archive.suffix == ".deb":
+        process.check(["dpkg-deb", "-x", archive, folder], f"Could not unpack {archive}")
+        return
     try:
         if not zipfile.is_zipfile(archive) or tarfile.is_tarfile(archive):
             with tarfile.open(archive) as tar:

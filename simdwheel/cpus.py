@@ -1,10 +1,15 @@
 """CPUs and their features, under the feature names of `levels`."""
 
 import platform
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 
-from simdwheel.levels import ARM, LADDERS, X86, Level, level_offered
+from simdwheel.errors import UsageError, suggest
+from simdwheel.levels import ARM, LADDERS, LEVELS, X86, Level, find_level, level_offered
+from simdwheel.text import read_text
 
 _ARCHES = {"amd64": X86, "arm64": ARM}
 _KERNEL_NAMES = {
@@ -15,6 +20,59 @@ _KERNEL_NAMES = {
     "asimdhp": "fp16",
     "asimddp": "dotprod",
     "lrcpc": "rcpc",
+    "ilrcpc": "rcpc2",
+    "asimdfhm": "fhm",
+    "paca": "pauth",
+    # py-cpuinfo's spellings on systems without /proc/cpuinfo.
+    "sse4.1": "sse4_1",
+    "sse4.2": "sse4_2",
+    "avx1.0": "avx",
+    "sha": "sha_ni",
+    "rdrnd": "rdrand",
+}
+
+# What archspec leaves out: a model passes these on to its descendants.
+_ALSO_HAS = {
+    "nocona": "cx16",
+    "k10": "sse3 popcnt",
+    "excavator": "rdrand",
+    "zen": "adx rdrand sha_ni",
+    "sapphirerapids": "avx512_fp16 avx_vnni",
+    "armv8.1a": "lse rdm crc32",
+    "armv8.3a": "rcpc fcma jscvt pauth",
+    "armv8.4a": "fp16 dotprod rcpc2 flagm",
+    "armv8.5a": "frint",
+    "armv8.6a": "i8mm bf16",
+    "armv9.0a": "sve sve2",
+}
+# Models that archspec lacks, as one that it has and the features to add.
+_MORE_MODELS = {
+    "k8": ("x86_64", "3dnow"),
+    "penryn": ("core2", "sse4_1"),
+    "silvermont": ("westmere", "movbe rdrand"),
+    "goldmont": ("westmere", "movbe rdrand rdseed sha_ni"),
+    "tremont": ("westmere", "movbe rdrand rdseed sha_ni gfni"),
+    "qemu64": ("nocona", ""),
+    "kvm64": ("nocona", ""),
+    "cortex_a53": ("aarch64", "crc32"),
+    "cortex_a76": ("neoverse_n1", ""),
+    "graviton2": ("neoverse_n1", ""),
+    "graviton3": ("neoverse_v1", ""),
+    "graviton4": ("neoverse_v2", ""),
+}
+# Oldest first, so that the first match is the oldest CPU of its maker that will do.
+_HISTORY = {
+    "Intel": "nocona:2004 core2:2006 penryn:2007 nehalem:2008 westmere:2010 sandybridge:2011 "
+    "ivybridge:2012 haswell:2013 broadwell:2014 skylake_avx512:2017 cascadelake:2019 "
+    "icelake:2019 alderlake:2021 sapphirerapids:2023 arrowlake_s:2024",
+    "AMD": "k8:2003 k10:2007 bulldozer:2011 piledriver:2012 excavator:2015 zen:2017 zen3:2020 "
+    "zen4:2022 zen5:2024",
+    "Arm": "cortex_a53:2012 cortex_a76:2018 neoverse_v1:2020 neoverse_n2:2020",
+    "Apple": "m1:2020 m2:2022 m4:2024",
+}
+REFERENCE_CPUS = {
+    X86: ("core2", "nehalem", "sandybridge", "haswell", "skylake_avx512", "zen2", "zen4"),
+    ARM: ("cortex_a53", "cortex_a72", "neoverse_n1", "neoverse_v1", "neoverse_v2", "m1"),
 }
 
 
@@ -48,5 +106,86 @@ def host_cpu() -> Cpu:
     import cpuinfo
 
     info = cpuinfo.get_cpu_info()
-    features = frozenset(_KERNEL_NAMES.get(flag, flag) for flag in info.get("flags", ()))
-    return Cpu(info.get("brand_raw", "this CPU"), host_arch(), features)
+    return Cpu(info.get("brand_raw", "this CPU"), host_arch(), _features(info.get("flags", ())))
+
+
+def _features(flags: Iterable[str]) -> frozenset[str]:
+    return frozenset(_KERNEL_NAMES.get(flag, flag) for flag in flags)
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"[\s._-]", "", name.lower()).replace("znver", "zen")
+
+
+@cache
+def _models() -> dict[str, Cpu]:
+    from archspec.cpu import TARGETS
+
+    models = {}
+    for name, model in TARGETS.items():
+        if model.family.name in LADDERS:
+            line = [name, *(parent.name for parent in model.ancestors)]
+            more = " ".join(_ALSO_HAS.get(member, "") for member in line).split()
+            models[name] = Cpu(name, model.family.name, _features([*model.features, *more]))
+    for name, (like, added) in _MORE_MODELS.items():
+        base = models[like]
+        models[name] = replace(base, name=name, features=base.features | set(added.split()))
+    return {_spelling(name): cpu for name, cpu in models.items()}
+
+
+def find_cpu(name: str) -> Cpu | None:
+    """The CPU that a model's name or a level means. A level has its own features and no others."""
+    if level := find_level(name):
+        return Cpu(level.name, level.arch, level.features)
+    return _models().get(_spelling(name))
+
+
+def reference_cpus(arch: str) -> list[Cpu]:
+    """A few well-known CPUs of an architecture."""
+    return [_models()[_spelling(name)] for name in REFERENCE_CPUS.get(arch, ())]
+
+
+def oldest_cpus(arch: str, features: Iterable[str]) -> list[str]:
+    """For each maker, its oldest design that has all of `features`: `Intel haswell (2013)`."""
+    needed, found = set(features), []
+    for maker, history in _HISTORY.items():
+        for name, year in (entry.split(":") for entry in history.split()):
+            cpu = _models().get(_spelling(name))
+            if cpu and cpu.arch == arch and needed <= cpu.features:
+                found.append(f"{maker} {name} ({year})")
+                break
+    return found
+
+
+def cpu_from_text(text: str, source: str) -> Cpu:
+    """The CPU that pasted `lscpu` or `/proc/cpuinfo` output describes.
+
+    The flags are known by their content, as labels are translated and pastes wrap or quote lines.
+    """
+    lists: list[set[str]] = []
+    fields = re.split(r"(?m)^(?=[^:\n]*[:\uff1a])", re.sub(r"(?m)^[>#|\s]+", "", text))
+    for field in fields:
+        words = set(re.findall(r"[a-z0-9_.]+", field.lower()))
+        if {"sse2", "fpu"} <= words or {"fp", "asimd"} <= words:
+            lists.append(words)
+    if not lists:
+        raise UsageError(
+            f"{source} has no list of CPU flags. Paste the whole output of lscpu or /proc/cpuinfo."
+        )
+    # A process may move between cores, so it can count only on what they all have.
+    flags = set.intersection(*lists)
+    name = re.search(r"(?im)^\W*model name\s*:[ \t]*(\S.*?)\s*$", text)
+    return Cpu(name[1] if name else source, X86 if "sse2" in flags else ARM, _features(flags))
+
+
+def parse_cpu(text: str) -> Cpu:
+    """A CPU from a model's name, a level, `host`, or a file of `lscpu` or `/proc/cpuinfo` text."""
+    if text.lower() in ("host", "native"):
+        return host_cpu()
+    if cpu := find_cpu(text):
+        return cpu
+    path = Path(text)
+    if path.exists() or path.suffix.lower() == ".txt" or path.name != text:
+        return cpu_from_text(read_text(path), text)
+    names = ["host", *LEVELS, *(cpu.name for cpu in _models().values())]
+    raise UsageError(f"'{text}' is not a CPU, a level or a file. {suggest(text, names)}")

@@ -57,8 +57,27 @@ LADDERS = {
 }
 LEVELS = {level.name: level for ladder in LADDERS.values() for level in ladder}
 
-# Nearly every x86-64 CPU has these, so needing one does not raise a wheel's level.
-_NEARLY_UNIVERSAL = frozenset({"sse3", "cx16"})
+# Nearly every CPU of its architecture has these, so needing one does not raise a wheel's level.
+_NEARLY_UNIVERSAL = frozenset({"sse3", "cx16", "crc32"})
+
+# Features that no level guarantees, under the lowest level of the CPUs that have them.
+_BESIDE_THE_LADDER = {
+    X86: {
+        "sse2": "sse4a 3dnow",
+        "sse4": "aes pclmulqdq sha_ni gfni rdrand rdseed",
+        "avx": "fma4 xop tbm",
+        "avx2": "adx rtm vaes vpclmulqdq avx_vnni avx_ifma avx_ne_convert avx_vnni_int8 "
+        "avx_vnni_int16 sha512 sm3 sm4",
+        "avx512": "avx512ifma avx512vbmi avx512_vbmi2 avx512_vnni avx512_bitalg avx512_vpopcntdq "
+        "avx512_bf16 avx512_fp16 avx512_vp2intersect avx512er avx512pf avx512_4fmaps "
+        "avx512_4vnniw amx_tile amx_int8 amx_bf16 amx_fp16",
+    },
+    ARM: {
+        "armv8": "aes sha2",
+        "armv8.2": "sha3 sha512 sm3 sm4 fhm fcma jscvt rcpc2 pauth flagm frint i8mm bf16 sme",
+        "sve2": "mops",
+    },
+}
 
 
 def _spelling(name: str) -> str:
@@ -93,3 +112,17 @@ def level_offered(arch: str, features: Iterable[str]) -> Level:
     """The highest level whose features are all present."""
     present = set(features) | _NEARLY_UNIVERSAL
     return next(level for level in reversed(LADDERS[arch]) if level.features <= present)
+
+
+def known_features(arch: str) -> list[str]:
+    """Every feature that an audit can name: those of the ladder from the bottom, then the rest."""
+    on_ladder = [name for level in LADDERS[arch] for name in sorted(level.features)]
+    return list(dict.fromkeys([*on_ladder, *" ".join(_BESIDE_THE_LADDER[arch].values()).split()]))
+
+
+def first_level_with(arch: str, feature: str) -> Level:
+    """The lowest level at which some CPU has `feature`."""
+    for name, features in _BESIDE_THE_LADDER[arch].items():
+        if feature in features.split():
+            return LEVELS[name]
+    return level_needed(arch, [feature])

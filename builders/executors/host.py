@@ -2,8 +2,8 @@
 
 import os
 import select
+import shlex
 import subprocess
-from collections.abc import Mapping
 
 from simdwheel import envs, process
 from simdwheel.builders.executors import Emit
@@ -14,7 +14,7 @@ from simdwheel.builders.script import build_script
 def script(job: Job, plan: Plan) -> str:
     """The plan, for the variant's Python."""
     python = envs.find_python(job.variant.python).resolve()
-    return build_script(job, plan, str(python))
+    return build_script(job, plan, shlex.quote(str(python)))
 
 
 def run(job: Job, plan: Plan, emit: Emit) -> int:
@@ -22,10 +22,10 @@ def run(job: Job, plan: Plan, emit: Emit) -> int:
     return stream(["sh", job.folder.script], emit)
 
 
-def stream(command: process.Command, emit: Emit, env: Mapping[str, str] | None = None) -> int:
+def stream(command: process.Command, emit: Emit, **options: object) -> int:
     """Run a program, handing on its output as it comes."""
     with process.started(
-        command, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command, **options, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     ) as child:
         assert child.stdout is not None
         pipe = child.stdout.fileno()

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Protocol
 
 from simdwheel.builders.plan import Job, Plan
-from simdwheel.builders.recipes import pep517, torch
+from simdwheel.builders.recipes import pep517, tensorflow, tflite, torch
 from simdwheel.errors import UsageError, suggest
 
 
@@ -14,7 +14,12 @@ class Recipe(Protocol):
     def __call__(self, job: Job, source: Path | None) -> Plan: ...
 
 
-RECIPES: dict[str, Recipe] = {"pep517": pep517.plan, "torch": torch.plan}
+RECIPES: dict[str, Recipe] = {
+    "pep517": pep517.plan,
+    "torch": torch.plan,
+    "tensorflow": tensorflow.plan,
+    "tflite": tflite.plan,
+}
 
 
 def plan_for(job: Job, source: Path | None) -> Plan:

@@ -1,5 +1,6 @@
 """Any project that pip can build."""
 
+import shlex
 import tomllib
 from pathlib import Path
 
@@ -20,14 +21,14 @@ def _backend(source: Path) -> str:
         raise UsageError(f"{file}: {error}") from error
 
 
-def frontend(job: Job, source: Path | None, settings: dict[str, str]) -> tuple[str, ...]:
+def frontend(job: Job, source: Path | None, settings: dict[str, str]) -> str:
     """The command that calls the project's own backend. It needs the `build` package."""
     folder = job.folder
     # These backends build in a temporary folder unless told otherwise, and could not resume.
     if source and _backend(source) in ("mesonpy", "scikit_build_core.build"):
         settings = {"build-dir": str(folder.build), **settings}
     words = [f"{key}={value}" for key, value in settings.items()]
-    return ("python", str(folder.shims / "frontend.py"), str(folder.wheels), *words)
+    return shlex.join(["python", str(folder.shims / "frontend.py"), str(folder.wheels), *words])
 
 
 def plan(job: Job, source: Path | None) -> Plan:

@@ -1,6 +1,7 @@
 """PyTorch, for the CPU."""
 
 import re
+import shlex
 from pathlib import Path
 
 from simdwheel.builders.plan import Job, Plan
@@ -41,11 +42,10 @@ def plan(job: Job, source: Path | None) -> Plan:
     if profile not in _PROFILES:
         raise UsageError(f"'{profile}' is not a torch profile. {suggest(profile, _PROFILES)}")
 
-    command: tuple[str, ...]
     version = _version(source) if source else None
     if version and version < _FIRST_WITH_PEP_517:
         # These trees ask for the newest setuptools and CMake, and build with neither.
-        command = ("python", "setup.py", "bdist_wheel", "--dist-dir", str(job.folder.wheels))
+        command = f"python setup.py bdist_wheel --dist-dir {shlex.quote(str(job.folder.wheels))}"
         numpy = "numpy<2" if version < (2, 3) else "numpy"
         requires: tuple[str, ...] = ("setuptools<70", "wheel", numpy, "pyyaml", "typing_extensions")
     else:
@@ -56,5 +56,6 @@ def plan(job: Job, source: Path | None) -> Plan:
         requires=requires,
         needs=("c++ (g++ or clang)",),
         dispatched=_DISPATCHED,
+        image="torch",
         gigabytes_per_job=2.0,  # The largest generated files take about this much.
     )

@@ -7,6 +7,9 @@ step_aside
 
 case "${_real##*/} $*" in clang-cl* | *--driver-mode=cl*) _dialect=msvc ;; *) _dialect=gnu ;; esac
 
+# A replay records a call that has been made already, with the flags that it had.
+[ -z "${SIMDWHEEL_REPLAY-}" ] || _inject=observe
+
 handle() {
     scan "$@"
     if [ -z "$_sources" ]; then
@@ -15,6 +18,7 @@ handle() {
     fi
     decide
     [ "$_stage" = other ] || record "$_stage" "$@"
+    [ "$_inject" != observe ] || return 0
     if [ -n "$_removed" ]; then
         for _word; do
             shift
@@ -37,5 +41,6 @@ handle() {
 }
 
 with_responses_opened handle "$@"
+[ "$_inject" != observe ] || exit 0
 # A link or a version query. A link keeps its response files, as its words may not fit a command.
 exec "$_real" "$@"

@@ -4,6 +4,7 @@ It runs in the build's own environment, under whichever Python the variant names
 `python -m build` it keeps that environment, so paths stay the same and a build can resume.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -26,7 +27,8 @@ def install(requirements: Iterable[str]) -> None:
 
 def main() -> None:
     """Install what the backend asks for, and call it."""
-    settings = dict(word.split("=", 1) for word in sys.argv[2:])
+    settings = json.loads(os.environ.get("SIMDWHEEL_CONFIG_SETTINGS", "{}"))  # From cibuildwheel.
+    settings.update(word.split("=", 1) for word in sys.argv[2:])
     installed = Path(sys.prefix, "requirements-installed")
     try:
         builder = ProjectBuilder(".")

@@ -26,3 +26,15 @@ def add_matrix_option(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="the matrix file (default: ./matrix.yaml, or else the one shipped with simdwheel)",
     )
+
+
+def add_output_option(parser: ArgumentParser) -> None:
+    """Add `-o`."""
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("dist"),
+        metavar="DIR",
+        help="wheels and their evidence are in DIR/<project>/<variant>/ (default: dist)",
+    )

@@ -11,6 +11,12 @@ class Execution(Section):
     """Where and how the compilers run."""
 
     executor: Annotated[Literal["host", "docker", "cibuildwheel"], lower_case] = "host"
+    image: str | None = None
+    """A container image to build in, used as it is."""
+    base_image: str | None = None
+    """Without `image`, simdwheel builds one of its own on this base."""
+    network: str | None = None
+    """The container's network, such as `host` or `none`."""
     jobs: int | None = Field(default=None, ge=1)
     """Compilers to run at once. The default fits the cores and the memory."""
     cache: Annotated[Literal["auto", "ccache", "sccache", "none"], lower_case] = "auto"

@@ -37,11 +37,14 @@ def shipped_matrix() -> Path:
     return installed if installed.exists() else package.parent / "matrix.yaml"
 
 
+def local_matrix() -> Path | None:
+    """The matrix file of the current folder, if it has one."""
+    return next((name for name in map(Path, ("matrix.yaml", "matrix.yml")) if name.exists()), None)
+
+
 def load_matrix(path: Path | None = None) -> Matrix:
     """Read a matrix file. None means ./matrix.yaml, or else the shipped one."""
-    if path is None:
-        local = [name for name in map(Path, ("matrix.yaml", "matrix.yml")) if name.exists()]
-        path = local[0] if local else shipped_matrix()
+    path = path or local_matrix() or shipped_matrix()
     root = _compose(path)
     data = _Reader(path).plain(root)
     try:

@@ -9,14 +9,14 @@ from simdwheel.report.document import Block, Bullets, Code, Document, Heading, S
 from simdwheel.text import printable, printable_lines
 
 _COLOURS = {"good": "32", "bad": "1;31", "doubt": "33"}
-_FIGURE = re.compile(r"-|-?[\d,.]+ ?(%|x|[mun]?s|[kMG]B)?")
+_FIGURE = re.compile(r"-?|-?[\d,.]+ ?(%|x|[mun]?s|[kMG]B)?")
 _MARKUP = re.compile(r"[\\`*\[\]|~$!#@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 
 
 def figure_columns(table: Table) -> list[bool]:
     """For each column, whether it holds only figures."""
     return [
-        all(isinstance(cell, str) and (not cell or _FIGURE.fullmatch(cell)) for cell in column)
+        all(_FIGURE.fullmatch(cell if isinstance(cell, str) else cell.text) for cell in column)
         for column in zip(*table.rows, strict=True)
     ]
 

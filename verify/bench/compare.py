@@ -1,9 +1,6 @@
 """Runs the sides in fresh processes, in rounds of random order, and reports on each pairing."""
 
 import json
-import re
-import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,6 +12,7 @@ from simdwheel.progress import activity, say
 from simdwheel.verify.bench import differences, figures, machine_state, plan, rounds, stats, trial
 from simdwheel.verify.bench.entrant import Entrant
 from simdwheel.verify.bench.results import BenchReport, Comparison, Measured
+from simdwheel.verify.bench.runner import log_path, new_folder
 from simdwheel.verify.bench.sampling.mix import shares
 from simdwheel.verify.bench.sides import Side
 from simdwheel.verify.bench.workloads import title
@@ -22,21 +20,14 @@ from simdwheel.verify.bench.workloads import title
 _Pair = tuple[Entrant, Entrant]
 
 
-def new_folder() -> Path:
-    """A fresh folder in the cache, for the samples and logs of one run."""
-    return Path(
-        tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=store.cache_dir("runs"))
-    )
-
-
 def _enter(
     pairings: Sequence[plan.Pairing], workload: WorkloadSpec, settings: BenchSettings, folder: Path
 ) -> list[_Pair]:
     arms = dict.fromkeys(arm for each in pairings for arm in (each.base, each.candidate))
-    entrants = {}
-    for number, arm in enumerate(arms, 1):
-        name = re.sub(r"[^\w.+]+", "-", arm.label, flags=re.ASCII)[-80:].strip("-")
-        entrants[arm] = Entrant(arm, workload, settings, folder / f"{number}-{name}.log")
+    entrants = {
+        arm: Entrant(arm, workload, settings, log_path(folder, f"{number}-{arm.label}"))
+        for number, arm in enumerate(arms, 1)
+    }
     return [(entrants[each.base], entrants[each.candidate]) for each in pairings]
 
 
@@ -142,7 +133,6 @@ def compare(
     folder = (folder or new_folder()).absolute()
     pairs = _enter(pairings, workload, settings, folder)
     samples, machine = folder / "samples.jsonl", host.machine()
-    folder.mkdir(parents=True, exist_ok=True)
     with store.locked(samples), samples.open("w", encoding="utf-8") as file:
         header = {"schema": 1, "workload": title(workload), "machine": asdict(machine)}
         print(

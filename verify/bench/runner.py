@@ -67,19 +67,18 @@ class Job:
 
 @dataclass(frozen=True)
 class TracedOp:
-    """The totals of one op. `seconds` leaves out the ops that it called."""
+    """One op's figures for one step. `seconds` leaves out the ops that it called."""
 
     name: str
     seconds: float
-    calls: int
+    calls: float
     flops: float
 
 
 @dataclass(frozen=True)
 class Trace:
-    """What a framework's profiler saw in `steps` steps."""
+    """What a framework's profiler saw."""
 
-    steps: int
     device: str
     ops: tuple[TracedOp, ...]
     spans: tuple[tuple[float, float, str], ...]
@@ -108,6 +107,19 @@ class Record:
     answers: dict[str, str] = field(default_factory=dict)
     binaries: tuple[str, ...] = ()
     trace: Trace | None = None
+
+
+def new_folder() -> Path:
+    """A fresh folder in the cache, for samples and logs."""
+    prefix = time.strftime("%Y%m%d-%H%M%S-")
+    return Path(tempfile.mkdtemp(prefix=prefix, dir=store.cache_dir("runs")))
+
+
+def log_path(folder: Path, label: str) -> Path:
+    """Where a run's output goes. A label may be any text."""
+    folder.mkdir(parents=True, exist_ok=True)
+    name = re.sub(r"[^\w.+]+", "-", label, flags=re.ASCII).strip("-")
+    return folder / f"{name[:100]}.log"
 
 
 def read_log(log: Path) -> str:

@@ -2,20 +2,21 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from simdwheel.cpus import host_arch
-from simdwheel.levels import X86
+from simdwheel.levels import LEVELS, X86
 from simdwheel.verify.bench.sampling.sites import JitNames, Site
-from simdwheel.verify.decode import x86
+from simdwheel.verify.decode import aarch64, x86
 
 K = TypeVar("K")
 
 JIT = "JIT code"
 UNKNOWN = "unknown"
+_REAL_PART = 0.05
 # Libraries that are linked into a framework's one big binary, known by their functions' names.
 _OWNERS = {
     "oneDNN": re.compile(r"dnnl|^jit[_:]|brgemm|^_?jit"),
@@ -72,7 +73,6 @@ def _packed_aarch64(code: bytes) -> bool:
 
 def spot(site: Site, jit_names: JitNames) -> Spot:
     """Decode and name one site."""
-    from simdwheel.verify.decode import aarch64
     from simdwheel.verify.symbols import function_at
 
     if not site.code:
@@ -85,6 +85,13 @@ def spot(site: Site, jit_names: JitNames) -> Spot:
         return Spot(JIT, jit_names.name(site), instruction_set, packed)
     function = function_at(Path(site.file), site.offset) if Path(site.file).is_file() else None
     return Spot(library_name(site.file), function, instruction_set, packed)
+
+
+def level_run(instruction_sets: Mapping[str, float]) -> str:
+    """The highest level with a real part of these samples, or `scalar`."""
+    least = _REAL_PART * sum(instruction_sets.values())
+    names = [name for name, share in instruction_sets.items() if name in LEVELS and share >= least]
+    return max(names, key=lambda name: LEVELS[name].rank, default="scalar")
 
 
 def shares(spots: Iterable[Spot], key: Callable[[Spot], K]) -> dict[K, float]:

@@ -105,7 +105,7 @@ def measure(options: Options, window: Window, request: Dict[str, Any]) -> Dict[s
     if not (watcher.rate is not None and watcher.batch_size and window.figures):
         print("The script timed no step, or printed no 'total images/sec:' line.")
         sys.exit(0)
-    steps = window.figures["steps"]
+    steps = int(window.figures["steps"])
     return {
         "first": {"leaves": flatten(watcher.result)},
         "images": watcher.batch_size * steps,

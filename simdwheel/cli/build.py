@@ -1,0 +1,26 @@
+"""Build variants, audit them, and compare each with the baseline."""
+
+from argparse import ArgumentParser, Namespace
+
+from simdwheel.cli import requests, verdicts
+from simdwheel.cli.outcome import Outcome
+from simdwheel.pipeline.run import build_and_judge
+from simdwheel.report.evidence import build_document
+
+EXTRA_FORMATS = verdicts.EXTRA_FORMATS
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    parser.add_argument("variants", nargs="+", metavar="VARIANT", help="a variant, or any level")
+    requests.add_build_options(parser)
+    parser.add_argument("--no-bench", action="store_true", help="skip the comparison")
+
+
+def run(args: Namespace) -> Outcome:
+    """Run the command."""
+    request = requests.request_from(args, bench=not args.no_bench)
+    if args.dry_run:
+        return requests.plans(request.jobs(args.variants))
+    report, found = build_and_judge(request, args.variants)
+    return verdicts.conclude(report, found, build_document(report, found), args.format)

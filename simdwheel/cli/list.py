@@ -1,0 +1,73 @@
+"""List the variants and projects of the matrix."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping, Sequence
+
+from simdwheel.builders.flags import gnu_flags
+from simdwheel.cli.outcome import Outcome, add_matrix_option
+from simdwheel.matrix.load import load_matrix
+from simdwheel.pipeline.terms import terms_for
+from simdwheel.report.document import Document, Heading, Table
+
+
+def _github(outcome: Outcome) -> str:
+    """One line for `strategy.matrix`, with a job for each variant."""
+    project = outcome.data["project"]
+    jobs = [
+        {"project": project, "variant": each["name"], "level": each["level"], "arch": each["arch"]}
+        for each in outcome.data["variants"]
+    ]
+    return json.dumps({"include": jobs}) + "\n"
+
+
+EXTRA_FORMATS = {"github": _github}
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    add_matrix_option(parser)
+    parser.add_argument("--project", metavar="NAME", help="a project (default: the matrix's default)")
+    parser.add_argument("--release", action="store_true", help="only what a release builds")
+
+
+def run(args: Namespace) -> Outcome:
+    """Run the command."""
+    matrix = load_matrix(args.matrix)
+    chosen, project = matrix.project(args.project)
+    terms = terms_for(matrix, chosen, project)
+    variants = [
+        {
+            "name": name,
+            "level": variant.level,
+            "arch": variant.target.arch,
+            "flags": " ".join([gnu_flags(variant.target), *variant.flags]),
+            "baseline": name == terms.baseline,
+            "released": name in terms.variants,
+        }
+        for name, variant in matrix.variants.items()
+        if not args.release or name in (*terms.variants, terms.baseline)
+    ]
+    projects = [
+        {
+            "name": name,
+            "recipe": each.recipe,
+            "executor": each.execution.executor,
+            "source": str(each.source),
+        }
+        for name, each in matrix.projects.items()
+    ]
+
+    def table(records: Sequence[Mapping[str, object]], *keys: str) -> Table:
+        words: dict[object, str] = {True: "yes", False: ""}
+        rows = [tuple(words.get(each[key], str(each[key])) for key in keys) for each in records]
+        return Table(tuple(key.capitalize() for key in keys), tuple(rows))
+
+    blocks = (
+        Heading("Variants", 2),
+        table(variants, "name", "level", "flags", "baseline", "released"),
+        Heading(f"Projects ({matrix.project()[0]} is the default)", 2),
+        table(projects, "name", "recipe", "executor", "source"),
+    )
+    data = {"schema": 1, "project": chosen, "variants": variants, "projects": projects}
+    return Outcome(data, Document(str(matrix.path), blocks))

@@ -1,0 +1,1 @@
+"""Takes a project through build, audit, emulation and comparison, and judges the evidence."""

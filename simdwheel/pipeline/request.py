@@ -1,0 +1,66 @@
+"""What a user asked to have built, and the builds that this takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from simdwheel.builders.plan import Inject, Job
+from simdwheel.cpus import host_cpu
+from simdwheel.matrix.load import revised, shipped_matrix, validated
+from simdwheel.matrix.model import Matrix, Project
+from simdwheel.matrix.source import SourceSpec
+from simdwheel.pipeline.evidence import Folder
+
+
+def choose_project(matrix: Matrix, name: str | None, source: str | None) -> tuple[str, Project]:
+    """A project of the matrix, perhaps with another source; or one made from a source alone."""
+    if source is None:
+        return matrix.project(name)
+    spec = validated(SourceSpec, source)
+    is_own_matrix = matrix.path.resolve() != shipped_matrix().resolve()
+    if name is None and is_own_matrix and spec.project_name in matrix.projects:
+        name = spec.project_name
+    if name is None:
+        return spec.project_name, Project(source=spec)
+    name, project = matrix.project(name)
+    return name, revised(project, source=revised(spec, extra=project.source.extra))
+
+
+@dataclass(frozen=True)
+class Request:
+    """A project to take through the stages."""
+
+    matrix: Matrix
+    name: str
+    project: Project
+    out: Path = Path("dist")
+    inject: Inject = "shim"
+    bench: bool = True
+    thorough: bool = False
+    """Whether to emulate and profile too, as a release does."""
+    import_guard: bool = False
+    clean: bool = False
+
+    def job(self, variant: str) -> Job:
+        """The build of one variant."""
+        return Job(self.name, self.project, *self.matrix.variant(variant), self.inject)
+
+    def folder(self, job: Job) -> Folder:
+        """Where its wheel and evidence go."""
+        return Folder(self.out / job.name / job.variant_name)
+
+    def is_compared(self, job: Job) -> bool:
+        """Whether this run measures the variant against the baseline."""
+        baseline = self.matrix.baseline_of(self.project).variant
+        is_baseline = baseline and self.matrix.variant(baseline)[0] == job.variant_name
+        wanted = self.bench and self.project.workload is not None and not is_baseline
+        return wanted and host_cpu().runs(job.level)
+
+    def jobs(self, variants: Sequence[str]) -> list[Job]:
+        """The builds that `variants` take: theirs, after the baseline's if any is compared."""
+        baseline = self.matrix.baseline_of(self.project).variant
+        if baseline and any(self.is_compared(self.job(variant)) for variant in variants):
+            variants = [baseline, *variants]
+        return list({job.variant_name: job for job in map(self.job, variants)}.values())
+
+

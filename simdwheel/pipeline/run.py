@@ -1,0 +1,77 @@
+"""Runs the stages for a set of variants. One variant's failure does not stop the others."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from simdwheel import store
+from simdwheel.builders.plan import Inject, Job
+from simdwheel.cpus import host_cpu
+from simdwheel.errors import BuildError, UnverifiableError
+from simdwheel.matrix.model import Matrix, Project
+from simdwheel.pipeline import stages
+from simdwheel.pipeline.built import Built, find_built
+from simdwheel.pipeline.comparison import comparison_stage
+from simdwheel.pipeline.dossier import Collection, collect
+from simdwheel.pipeline.evidence import Folder, mark_output
+from simdwheel.pipeline.request import Request
+from simdwheel.pipeline.terms import terms_for
+from simdwheel.pipeline.gate import CODE_CHECKS, judge
+from simdwheel.pipeline.verdict import GateReport
+from simdwheel.progress import say
+from simdwheel.verify.bench.sides import Side, parse_side
+
+
+def _build(request: Request, job: Job) -> Built | None:
+    folder, terms = request.folder(job), terms_for(request.matrix, job.name, job.project)
+    guard = request.import_guard or request.matrix.policy.import_guard
+    with store.locked(folder.path):
+        try:
+            built = stages.build_stage(job, folder, terms, guard=guard, clean=request.clean)
+        except (BuildError, UnverifiableError) as error:
+            stages.record_failure(job, folder, terms, error)
+            return None
+        stages.audit_stage(built)
+        if request.thorough:
+            stages.emulation_stage(built, job.project)
+    return built
+
+
+def _baseline(request: Request, built: dict[str, Built | None]) -> Side | None:
+    baseline = request.matrix.baseline_of(request.project)
+    if baseline.variant is None:
+        return parse_side(baseline.wheel or "")
+    found = built[request.matrix.variant(baseline.variant)[0]]
+    return found.side if found else None
+
+
+def run(request: Request, variants: Sequence[str]) -> Collection:
+    """Build, audit and compare, and return the evidence of the variants concerned."""
+    jobs = request.jobs(variants)
+    mark_output(request.out)
+    built = {job.variant_name: _build(request, job) for job in jobs}
+    for job in jobs:
+        candidate = built[job.variant_name]
+        if candidate and request.is_compared(job) and (base := _baseline(request, built)):
+            minimum = candidate.manifest.terms.min_speedup
+            with store.locked(candidate.folder.path):
+                comparison_stage(base, candidate, job.project, minimum, profile=request.thorough)
+    return collect([request.folder(job).path for job in jobs])
+
+
+def verify(matrix: Matrix, project: str | None, variants: Sequence[str], out: Path) -> Collection:
+    """Audit and emulate wheels that are already built."""
+    found = [find_built(matrix, project, variant, out) for variant in variants]
+    for built in found:
+        with store.locked(built.folder.path):
+            stages.audit_stage(built)
+            stages.emulation_stage(built, matrix.projects.get(built.manifest.project))
+    return collect([built.folder.path for built in found])
+
+
+def build_and_judge(request: Request, variants: Sequence[str]) -> tuple[GateReport, Collection]:
+    """The main job: the checks that need no emulator and no earlier release."""
+    found = run(request, variants)
+    checks = (*CODE_CHECKS, "speedup") if request.bench else CODE_CHECKS
+    return judge(found, checks=checks, complete=False), found

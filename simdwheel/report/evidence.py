@@ -1,0 +1,134 @@
+"""Whole reports: a verdict with the evidence behind it."""
+
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from simdwheel.cpus import reference_cpus
+from simdwheel.errors import Exit
+from simdwheel.levels import LADDERS, LEVELS
+from simdwheel.pipeline.dossier import Collection, Dossier
+from simdwheel.pipeline.verdict import GateReport, WheelVerdict
+from simdwheel.report.bench import bench_blocks
+from simdwheel.report.document import (
+    Block,
+    Document,
+    Heading,
+    Interval,
+    Intervals,
+    Shares,
+    Table,
+    Text,
+)
+from simdwheel.report.gate import check_blocks, result_text, verdict_blocks
+from simdwheel.report.ledger import ledger_blocks
+from simdwheel.verify.findings import Target
+from simdwheel.verify.questions import runs_on
+
+_LIBRARIES_SHOWN = 12
+_FUNCTIONS_SHOWN = 5
+_NAME_WIDTH = 70
+
+
+def _title(dossier: Dossier) -> str:
+    return f"{dossier.manifest.project} {dossier.manifest.variant}"
+
+
+def _counts(instructions: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in instructions.items() if count) or "-"
+
+
+def _code_blocks(target: Target, *, charts: bool) -> list[Block]:
+    binaries = sorted(target.binaries, key=lambda binary: -sum(binary.instructions.values()))
+    shown = {PurePosixPath(binary.path).name: binary for binary in binaries[:_LIBRARIES_SHOWN]}
+    rows = tuple(
+        (
+            name,
+            binary.requires.level or "-",
+            ", ".join(binary.dispatched) or "-",
+            ", ".join(binary.unresolved) or "-",
+            _counts(binary.instructions),
+        )
+        for name, binary in shown.items()
+    )
+    headers = ("Binary", "Needs", "Dispatched", "Unresolved", "Vector instructions")
+    blocks: list[Block] = [Heading("The instruction sets in the wheel", 2), Table(headers, rows)]
+    if len(binaries) > len(shown):
+        blocks.append(Text(f"audit.json lists {len(binaries) - len(shown)} more binaries."))
+    bars = [(name, dict[str, float](b.instructions)) for name, b in shown.items()]
+    if charts and (bars := [bar for bar in bars if any(bar[1].values())]):
+        blocks.append(Shares("Instruction sets per library", tuple(bars)))
+    functions = [function for binary in binaries for function in binary.functions]
+    functions.sort(key=lambda function: -sum(function.instructions.values()))
+    if top := [(f.name[:_NAME_WIDTH], _counts(f.instructions)) for f in functions[:_FUNCTIONS_SHOWN]]:
+        blocks.append(Table(("Function", "Vector instructions"), tuple(top)))
+    return blocks
+
+
+def _wheel_blocks(dossier: Dossier, verdict: WheelVerdict, *, charts: bool) -> list[Block]:
+    blocks: list[Block] = [Heading(_title(dossier))]
+    if dossier.wheel:
+        blocks.append(Text(f"Wheel: {dossier.wheel}"))
+    if not dossier.problems:
+        blocks += ledger_blocks(dossier.ledger) if dossier.ledger else []
+        blocks += _code_blocks(dossier.target, charts=charts) if dossier.target else []
+        for report in dossier.benches:
+            heading, *rest = (b for b in bench_blocks(report) if not isinstance(b, Intervals))
+            blocks += [Heading(heading.text, 2) if isinstance(heading, Heading) else heading, *rest]
+    return blocks + check_blocks(verdict)
+
+
+def _overview(report: GateReport, dossiers: Sequence[Dossier]) -> list[Block]:
+    blocks: list[Block] = []
+    if speedups := [
+        Interval(f"{w.project} {w.variant}", w.speedup, *w.interval, result_text(w.verdict).tone)
+        for w in report.wheels
+        if w.speedup and w.interval
+    ]:
+        blocks += [Heading("Speedup over the baseline"), Intervals(tuple(speedups))]
+    mixes = {}
+    for dossier in dossiers:
+        for old, new in dossier.profiles:
+            mixes[f"{dossier.manifest.project} {old.label}"] = old.instruction_sets
+            mixes[_title(dossier)] = new.instruction_sets
+    if mixes:
+        blocks += [Heading("What really ran"), Shares("Share of time", tuple(mixes.items()))]
+    return blocks + _cpu_blocks(dossiers)
+
+
+def _cpu_blocks(dossiers: Sequence[Dossier]) -> list[Block]:
+    words = {Exit.PASSED: Text("runs", "good"), Exit.FAILED: Text("does not run", "bad")}
+    blocks: list[Block] = []
+    for arch in LADDERS:
+        targets = [
+            (_title(each), each.target)
+            for each in dossiers
+            if each.target and LEVELS[each.manifest.level].arch == arch
+        ]
+        rows = tuple(
+            (cpu.name, *(words.get(runs_on(t, cpu).exit_code, Text("unsure", "doubt")) for _, t in targets))
+            for cpu in reference_cpus(arch)
+        )
+        if targets:
+            headers = ("CPU", *(title for title, _ in targets))
+            blocks += [Heading("Which CPUs run which wheel"), Table(headers, rows)]
+    return blocks
+
+
+def _details(report: GateReport, found: Collection, *, charts: bool) -> list[Block]:
+    dossiers = {(d.manifest.project, d.manifest.variant, d.manifest.sha256): d for d in found.dossiers}
+    pairs = [(dossiers.get((w.project, w.variant, w.sha256 or "")), w) for w in report.wheels]
+    return [b for d, w in pairs if d and not d.manifest.error for b in _wheel_blocks(d, w, charts=charts)]
+
+
+def build_document(report: GateReport, found: Collection) -> Document:
+    """For a terminal: the evidence first, so that the verdict is what stays on the screen."""
+    blocks = _details(report, found, charts=False) + verdict_blocks(report)
+    return Document("simdwheel", tuple(blocks))
+
+
+def full_document(report: GateReport, found: Collection) -> Document:
+    """For a page: the verdict first, then the overview, then each wheel."""
+    sound = [dossier for dossier in found.dossiers if not dossier.problems]
+    sound.sort(key=lambda each: (each.manifest.project, LEVELS[each.manifest.level].rank))
+    blocks = verdict_blocks(report) + _overview(report, sound) + _details(report, found, charts=True)
+    return Document(f"simdwheel: {result_text(report.verdict).text}", tuple(blocks))

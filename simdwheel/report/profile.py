@@ -1,0 +1,144 @@
+"""A profile, and a comparison of two, as blocks."""
+
+from itertools import accumulate
+
+from simdwheel.report.bench import duration
+from simdwheel.report.document import Block, Bullets, Heading, Shares, Table, Text
+from simdwheel.text import plural
+from simdwheel.verify.bench.sampling.mix import level_run
+from simdwheel.verify.profile.compare import LEAST_RATIO, LEAST_SHARE, Change, ProfileComparison
+from simdwheel.verify.profile.results import Profile
+
+_ROWS = 12
+_SMALLEST_SHARE = 0.005
+_LONGEST_NAME = 70
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
+
+
+def _count(calls: float) -> str:
+    return f"{round(calls, 1):,}".removesuffix(".0")
+
+
+def _libraries(profile: Profile) -> Table:
+    sets = list(profile.instruction_sets)
+    rows = tuple(
+        (
+            each.name + (" (in the wheel)" if each.in_wheel else ""),
+            f"{each.share:.1%}",
+            *(f"{each.instruction_sets.get(name, 0):.1%}" for name in sets),
+        )
+        for each in profile.libraries[:_ROWS]
+        if each.share >= _SMALLEST_SHARE
+    )
+    return Table(("Library", "Time", *sets), rows)
+
+
+def _functions(profile: Profile) -> Table:
+    rows = tuple(
+        (
+            _short(each.name or "(no name)"),
+            each.owner.rpartition("/")[2],
+            f"{each.share:.1%}",
+            level_run(each.instruction_sets),
+            f"{each.packed / each.share:.0%}",
+        )
+        for each in profile.functions[:_ROWS]
+        if each.share >= _SMALLEST_SHARE
+    )
+    return Table(("Function", "Of", "Time", "Level", "Vectorised"), rows)
+
+
+def _ops(profile: Profile) -> Table:
+    total, ops = profile.ops_seconds or 1, profile.ops[:_ROWS]
+    rows = tuple(
+        (
+            op.name,
+            f"{op.seconds / total:.1%}",
+            f"{so_far / total:.1%}",
+            duration(op.seconds),
+            _count(op.calls),
+            f"{op.flops / op.seconds / 1e9:.1f}" if op.flops and op.seconds else "-",
+            _short(op.kernel or "-"),
+        )
+        for op, so_far in zip(ops, accumulate(op.seconds for op in ops), strict=True)
+    )
+    time = "Time per step" if profile.per_step else "Time"
+    return Table(("Op", "Share", "Cumulative", time, "Calls", "GFLOPS", "Kernel"), rows)
+
+
+def _warnings(warnings: tuple[str, ...]) -> list[Block]:
+    return [Heading("Warnings", 2), Bullets(warnings)] if warnings else []
+
+
+def profile_blocks(profile: Profile) -> list[Block]:
+    """Time per instruction set, library, function and op."""
+    blocks: list[Block] = [Heading(f"What ran in {profile.label}")]
+    if profile.samples:
+        conditions = [
+            f"{axis} {value}" for axis, value in profile.conditions.items() if value != "none"
+        ]
+        blocks += [
+            Text(
+                f"{profile.workload}, {', '.join(conditions)}. "
+                f"{plural(profile.samples, 'sample')} by {profile.sampler}."
+            ),
+            Shares("Instruction sets", ((profile.label, profile.instruction_sets),)),
+            _libraries(profile),
+            _functions(profile),
+        ]
+    if profile.dispatch:
+        rows = tuple(
+            (each.library, each.level or "?", _short(each.answer)) for each in profile.dispatch
+        )
+        blocks.append(Table(("Library", "Chose", "In its own words"), rows))
+    if profile.ops:
+        blocks.append(_ops(profile))
+    if profile.cap_breach:
+        blocks.append(Text(profile.cap_breach, "doubt"))
+    return blocks + _warnings(profile.warnings)
+
+
+def _changes(title: str, changes: tuple[Change, ...]) -> list[Block]:
+    rows = tuple(
+        (
+            each.name,
+            duration(each.old),
+            duration(each.new),
+            f"{each.ratio:.2f}x" if each.old else "-",
+            _count(each.old_calls),
+            _count(each.new_calls),
+        )
+        for each in changes
+    )
+    headers = (title, "Before", "After", "Ratio", "Calls before", "Calls after")
+    return [Table(headers, rows)] if rows else []
+
+
+def comparison_blocks(comparison: ProfileComparison) -> list[Block]:
+    """The total, then the ops that got slower, got faster, or are new."""
+    old, new, slower = comparison.old_seconds, comparison.new_seconds, comparison.regressions
+    change = f"{old / new:.2f}x faster" if new <= old else f"{new / old:.2f}x slower"
+    total = f"All ops together went from {duration(old)} to {duration(new)}, {change}."
+    finding = (
+        Text(
+            f"{plural(len(slower), 'op')} got slower{' all the same' if new < old else ''}.", "bad"
+        )
+        if slower
+        else Text(
+            f"No op got {LEAST_RATIO:g}x slower at a cost of {LEAST_SHARE:.0%} of the total.",
+            "good",
+        )
+    )
+    added = tuple((op.name, duration(op.seconds), _count(op.calls)) for op in comparison.new_ops)
+    return [
+        Heading(f"Ops of {comparison.new} against {comparison.old}"),
+        Text(total),
+        finding,
+        *_changes("Slower", slower),
+        *_changes("Faster", comparison.improvements),
+        *([Table(("New", "After", "Calls after"), added)] if added else []),
+        *_warnings(comparison.warnings),
+    ]

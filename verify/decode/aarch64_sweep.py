@@ -1,0 +1,120 @@
+"""Sweeps all the AArch64 code of a binary."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from simdwheel.verify.decode import aarch64
+from simdwheel.verify.decode import sweep as found
+from simdwheel.verify.decode.sweep import Collector, Sweep
+from simdwheel.verify.formats.image import Image, Ints, ints, joined
+from simdwheel.verify.formats.reader import release
+
+_BATCH = 4 << 20
+# How far back, in instructions, the adrp that begins an address may lie.
+_REACH = 1 << 12
+# Branches make the nearest adrp of a register only the likeliest, so earlier ones are tried too.
+_EARLIER_PAGES = 3
+
+
+def _signed(words: Ints, low: int, width: int) -> Ints:
+    sign = 1 << (width - 1)
+    return ((words >> low & (2 * sign - 1)) ^ sign) - sign
+
+
+def _matching(words: Ints, mask: int, value: int) -> Ints:
+    return np.flatnonzero(words & mask == value)
+
+
+def _wide_offset(words: Ints) -> Ints:
+    """The offset of adr or adrp."""
+    return _signed(words, 5, 19) << 2 | words >> 29 & 3
+
+
+def _paired(image: Image, words: Ints, start: int, first: int, into: Collector) -> None:
+    """References made of an adrp and a later add, load or store, from index `first` on."""
+    pages = _matching(words, 0x9F000000, 0x90000000)
+    if not len(pages):
+        return
+    keys = np.sort((words[pages] & 31) << 32 | pages)
+    pages = keys & 0xFFFFFFFF
+    bases = (start + 4 * pages & ~0xFFF) + (_wide_offset(words[pages]) << 12)
+    is_add = words & 0xFFC00000 == 0x91000000
+    users = np.flatnonzero(is_add | (words & 0x3B000000 == 0x39000000))
+    users = users[users >= first]
+    wanted = (words[users] >> 5 & 31) << 32 | users
+    at = np.searchsorted(keys, wanted) - 1
+    # Once an instruction has written the register, it no longer holds the page.
+    writers = np.flatnonzero(
+        (words & 0x1C000000 == 0x10000000)
+        | (words & 0x0E000000 == 0x0A000000)
+        | (words & 0x0E400000 == 0x08400000)
+    )
+    written = np.sort((words[writers] & 31) << 32 | writers)
+    fresh = written[np.searchsorted(written, wanted) - 1] == keys[at]
+    for back in range(_EARLIER_PAGES + 1):
+        index = np.maximum(at - back, 0)
+        distance = wanted - keys[index]
+        near = np.flatnonzero((at >= back) & (distance > 0) & (distance < _REACH))
+        user, word, page = users[near], words[users[near]], pages[index[near]]
+        scale = np.where(word & 0x04800000 == 0x04800000, 4, word >> 30) * ~is_add[user]
+        sites, targets = start + 4 * user, bases[index[near]] + ((word >> 10 & 0xFFF) << scale)
+        function = np.searchsorted(image.starts, sites, "right")
+        keep = function == np.searchsorted(image.starts, start + 4 * page, "right")
+        sure = fresh[near] & (back == 0)
+        # An unsure pair counts only if it hits exactly something that the tables know.
+        unsure = np.flatnonzero(keep & ~sure)
+        keep[unsure] = found.is_landmark(image, targets[unsure], is_add[user[unsure]])
+        jump = 0xD61F0000 | (word & 31) << 5
+        after = (words.take(user + step, mode="clip") for step in (1, 2))
+        through = ~is_add[user] & ((next(after) == jump) | (next(after) == jump))
+        for kind, chosen in (
+            (found.ADDRESS, is_add[user]),
+            (found.THROUGH, through),
+            (found.ACCESS, ~is_add[user] & ~through),
+        ):
+            into.refer(kind, sites[keep & chosen], targets[keep & chosen])
+
+
+def _sweep_batch(image: Image, words: Ints, start: int, into: Collector) -> None:
+    def relative(mask: int, value: int, low: int, width: int) -> tuple[Ints, Ints]:
+        at = _matching(words, mask, value)
+        return start + 4 * at, start + 4 * (at + _signed(words[at], low, width))
+
+    into.refer(found.CALL, *relative(0xFC000000, 0x94000000, 0, 26))
+    jumps = relative(0xFC000000, 0x14000000, 0, 26)
+    into.jump(*jumps, image)
+    into.jump(*relative(0xFF000000, 0x54000000, 5, 19), image)
+    into.jump(*relative(0x7E000000, 0x34000000, 5, 19), image)
+    into.jump(*relative(0x7E000000, 0x36000000, 5, 14), image)
+    into.refer(found.ACCESS, *relative(0x3B000000, 0x18000000, 5, 19))
+    at = _matching(words, 0x9F000000, 0x10000000)
+    into.refer(found.ADDRESS, start + 4 * at, start + 4 * at + _wide_offset(words[at]))
+
+    classes = aarch64.classify(words)
+    above = ints(row.needs for row in aarch64.rows())[classes] != 0
+    into.add("extended", start + 4 * np.flatnonzero(above))
+    into.add("classes", classes[above])
+    into.add("vector", start + 4 * np.flatnonzero(aarch64.is_vector(words) & ~above))
+    into.add("probes", start + 4 * _matching(words, 0xFFFFF000, 0xD5380000))
+    into.add("junk", start + 4 * np.flatnonzero(aarch64.unallocated(words)))
+    into.add("stops", joined([jumps[0], start + 4 * _matching(words, 0xFEBF0000, 0xD61F0000)]))
+
+
+def sweep(image: Image, progress: Callable[[float], None] = lambda share: None) -> Sweep:
+    """Everything of interest in the code of `image`."""
+    into = Collector()
+    code = [section for section in image.sections if section.code and section.stored]
+    done, total = 0, sum(section.stored for section in code)
+    for section in code:
+        for offset in range(0, section.stored, _BATCH):
+            before = min(offset, 4 * _REACH)
+            size = min(_BATCH, section.stored - offset)
+            raw = image.blob.array("<u4", section.offset + offset - before, (before + size) // 4)
+            words, start = raw.astype(np.int64), section.address + offset
+            _sweep_batch(image, words[before // 4 :], start, into)
+            _paired(image, words, start - before, before // 4, into)
+            release(image.blob)
+            done += size
+            progress(done / total)
+    return into.finish([row.needs for row in aarch64.rows()])

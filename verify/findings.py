@@ -1,0 +1,94 @@
+"""What an audit finds. The field names are those of its JSON."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from simdwheel.levels import X86
+
+I686 = "i686"
+
+When = Literal["import", "use"]
+Status = Literal["required", "dispatched", "unresolved", "unused"]
+
+
+def ladder_of(arch: str) -> str:
+    """The architecture whose levels apply: 32-bit x86 shares those of x86-64."""
+    return X86 if arch == I686 else arch
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What a CPU must have. `level` is None where no machine code was read."""
+
+    level: str | None = None
+    features: tuple[str, ...] = ()
+    when: When | None = None
+    """Whether a CPU that lacks it fails on loading the code, or only on calling some of it."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One instruction that stands for a finding."""
+
+    function: str
+    address: int
+    instruction: str
+    level: str = ""
+    features: tuple[str, ...] = ()
+    status: Status = "required"
+    path: tuple[str, ...] = ()
+    """The functions and tables that lead to it, from an initialiser, an export or a CPU check."""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function that holds instructions above the baseline, counted by level."""
+
+    name: str
+    address: int
+    instructions: dict[str, int]
+    status: Status = "required"
+
+
+@dataclass(frozen=True)
+class Binary:
+    """One library or program, or one architecture of a universal one."""
+
+    path: str
+    format: str
+    requires: Requirement
+    dispatched: tuple[str, ...] = ()
+    unresolved: tuple[str, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
+    instructions: dict[str, int] = field(default_factory=dict)
+    """Vector and extension instructions by level, reachable or not. `sse2` counts legacy-encoded
+    SSE and SSE2, `armv8` counts NEON and floating point, and `other` what lies on no level."""
+    functions: tuple[Function, ...] = ()
+    """The functions with most instructions of each level. `function_count` counts them all."""
+    function_count: int = 0
+    unresolved_features: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """The verdict on one wheel or binary, for one architecture."""
+
+    name: str
+    sha256: str
+    arch: str | None
+    requires: Requirement
+    dispatched: tuple[str, ...] = ()
+    unresolved: tuple[str, ...] = ()
+    binaries: tuple[Binary, ...] = ()
+    errors: tuple[str, ...] = ()
+    """What could not be read. With any of these, `requires` is only a lower bound."""
+    unresolved_features: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    """The verdicts of one run."""
+
+    targets: tuple[Target, ...]
+    schema: int = 1

@@ -1,0 +1,1 @@
+"""Readers that turn ELF, PE and Mach-O files into one kind of `Image`."""

@@ -1,0 +1,1 @@
+"""Finds what there is to audit: in archives, folders, environments and package indexes."""

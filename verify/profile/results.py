@@ -1,0 +1,67 @@
+"""A profile, as it is saved. Every `share` is of all the samples."""
+
+from dataclasses import dataclass, field
+
+from simdwheel.host import Machine
+from simdwheel.verify.bench.results import Dispatch
+
+
+@dataclass(frozen=True)
+class Library:
+    """A binary, or all the code that was generated at run time."""
+
+    name: str
+    share: float
+    in_wheel: bool
+    instruction_sets: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function. A library's functions that have no name count as one."""
+
+    name: str | None
+    library: str
+    owner: str
+    """The library that a user knows it by, such as oneDNN within libtorch_cpu.so."""
+    share: float
+    packed: float
+    """The share in instructions that work on whole vectors."""
+    instruction_sets: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Op:
+    """One op of a framework. `seconds` leaves out the ops that it called."""
+
+    name: str
+    seconds: float
+    calls: float
+    flops: float = 0
+    kernel: str | None = None
+    """The function that most of its samples hit, and that function's level."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """One side's run. One read from a profiler's table has only ops."""
+
+    label: str
+    sha256: str | None = None
+    workload: str = ""
+    conditions: dict[str, str] = field(default_factory=dict)
+    sampler: str = ""
+    samples: int = 0
+    instruction_sets: dict[str, float] = field(default_factory=dict)
+    libraries: tuple[Library, ...] = ()
+    functions: tuple[Function, ...] = ()
+    dispatch: tuple[Dispatch, ...] = ()
+    ops: tuple[Op, ...] = ()
+    ops_seconds: float = 0
+    ops_device: str = "cpu"
+    per_step: bool = True
+    """Whether the ops' figures are for one step. A profiler's table covers its whole run."""
+    cap_breach: str | None = None
+    warnings: tuple[str, ...] = ()
+    machine: Machine | None = None
+    schema: int = 1
