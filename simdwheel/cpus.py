@@ -23,7 +23,9 @@ _KERNEL_NAMES = {
     "ilrcpc": "rcpc2",
     "asimdfhm": "fhm",
     "paca": "pauth",
-    # py-cpuinfo's spellings on systems without /proc/cpuinfo.
+}
+# py-cpuinfo's spellings on systems without /proc/cpuinfo.
+_OUR_NAMES = _KERNEL_NAMES | {
     "sse4.1": "sse4_1",
     "sse4.2": "sse4_2",
     "avx1.0": "avx",
@@ -110,7 +112,13 @@ def host_cpu() -> Cpu:
 
 
 def _features(flags: Iterable[str]) -> frozenset[str]:
-    return frozenset(_KERNEL_NAMES.get(flag, flag) for flag in flags)
+    return frozenset(_OUR_NAMES.get(flag, flag) for flag in flags)
+
+
+def kernel_flags(features: Iterable[str]) -> list[str]:
+    """Features as /proc/cpuinfo spells them."""
+    names = {ours: theirs for theirs, ours in _KERNEL_NAMES.items()}
+    return sorted(names.get(feature, feature) for feature in features)
 
 
 def _spelling(name: str) -> str:

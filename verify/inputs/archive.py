@@ -126,6 +126,28 @@ def _take(name: str, chunks: Iterator[bytes], place: Path, contents: Contents) -
         contents.check_not_a_library(name, head[:HEAD])
 
 
+def _open(file: BinaryIO) -> tuple[ZipFile, list[ZipInfo]]:
+    _check_directory(file)
+    try:
+        archive = ZipFile(file)
+    except (*_DAMAGE, NotImplementedError, OSError) as error:
+        raise UnverifiableError(f"it is a corrupt zip archive: {error}") from error
+    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
+    _check_members(archive.infolist(), file.seek(0, 2))
+    if any(member.header_offset < 0 for member in members):
+        raise UnverifiableError("it is truncated or corrupt: its first members are missing")
+    return archive, members
+
+
+def member_names(path: Path) -> list[str]:
+    """The files in an archive that is within the limits."""
+    with path.open("rb") as file:
+        try:
+            return [member.filename for member in _open(file)[1]]
+        except UnverifiableError as error:
+            raise UnverifiableError(f"{path.name}: {error}") from error
+
+
 def unpack(path: Path, scratch: Path, progress: Callable[[str], None]) -> Contents:
     """Write the binaries of an archive to `scratch`, under numbers and never their own names."""
     contents, cancelled = Contents(), Event()
@@ -143,15 +165,7 @@ def unpack(path: Path, scratch: Path, progress: Callable[[str], None]) -> Conten
                     contents.errors.append(f"{member.filename}: the member is corrupt: {error}")
 
     with path.open("rb") as file:
-        _check_directory(file)
-        try:
-            archive = ZipFile(file)
-        except (*_DAMAGE, NotImplementedError, OSError) as error:
-            raise UnverifiableError(f"it is a corrupt zip archive: {error}") from error
-        members = [member for member in archive.infolist() if not member.filename.endswith("/")]
-        _check_members(archive.infolist(), path.stat().st_size)
-        if any(member.header_offset < 0 for member in members):
-            raise UnverifiableError("it is truncated or corrupt: its first members are missing")
+        archive, members = _open(file)
         numbered = list(enumerate(members))
         with ThreadPoolExecutor(1) as pool:
             try:

@@ -1,0 +1,42 @@
+"""The wheel tags that a platform accepts."""
+
+import re
+
+from simdwheel.errors import UsageError
+
+_NEWEST_GLIBC, _NEWEST_MUSL, _NEWEST_MACOS = 50, 2, 30
+_LEGACY = {"manylinux2014": 17, "manylinux2010": 12, "manylinux1": 5}
+_SPELLINGS = {"win64": "win_amd64", "windows": "win_amd64", "linux": "linux_x86_64"}
+
+
+def platform_tags(platform: str) -> list[str]:
+    """A tag, then the older ones that the same machine installs. pip adds only some of them."""
+    tag = re.sub(r"[-.]", "_", platform.strip().lower())
+    tag = _SPELLINGS.get(tag, tag)
+    if match := re.fullmatch(r"musllinux_(?:1_(\d+)_)?(\D\w+)", tag):
+        newest = int(match[1] or _NEWEST_MUSL)
+        return [f"musllinux_1_{minor}_{match[2]}" for minor in range(newest, -1, -1)]
+    if match := re.fullmatch(r"(linux|manylinux(?:_2_(\d+)|\d*))_(\D\w+)", tag):
+        newest, arch = int(match[2] or _LEGACY.get(match[1], _NEWEST_GLIBC)), match[3]
+        tags = []
+        for minor in range(newest, 4, -1):
+            tags.append(f"manylinux_2_{minor}_{arch}")
+            tags += [f"{name}_{arch}" for name, glibc in _LEGACY.items() if glibc == minor]
+        return [*tags, f"linux_{arch}"]
+    if match := re.fullmatch(r"macos(?:x)?_(\D\w+)", tag):
+        return [f"macosx_{_NEWEST_MACOS}_0_{match[1]}"]
+    if not re.fullmatch(r"any|win32|[a-z]+\d*_\w+", tag):
+        raise UsageError(
+            f"'{platform}' is not a platform tag, such as manylinux_2_28_x86_64 or win_amd64."
+        )
+    return [tag]
+
+
+def pip_options(platform: str | None, python_version: str | None) -> list[str]:
+    """The options with which pip picks the wheel for another machine."""
+    options = [f"--platform={tag}" for tag in (platform_tags(platform) if platform else ())]
+    if python_version:
+        if not re.fullmatch(r"\d\.?\d{1,2}(\.\d+)?", python_version):
+            raise UsageError(f"'{python_version}' is not a Python version, such as 3.12.")
+        options.append(f"--python-version={python_version}")
+    return options

@@ -1,0 +1,1 @@
+"""Runs Python under qemu-user as a chosen CPU."""
