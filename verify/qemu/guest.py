@@ -34,7 +34,7 @@ _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn
 
 
 def _watch_for_faults(record: Path) -> mmap.mmap:
-    descriptor = os.open(str(record), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    descriptor = os.open(str(record), os.O_WRONLY | os.O_CREAT)
     page = mmap.mmap(-1, mmap.PAGESIZE, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
     page.write(bytes.fromhex(_HANDLERS[os.uname().machine]))
     page.write(struct.pack("<i", descriptor) + b"/proc/self/maps\0")
