@@ -1,6 +1,7 @@
 """The `workload` and `bench` sections of a project."""
 
 import re
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -26,6 +27,8 @@ from simdwheel.matrix.base import (
 )
 
 _DEVICE = re.compile(r"(cpu|gpu|cuda|xpu|mps)(:\d+)?")
+# A file's path may hold spaces, so it runs up to `.py`.
+_NAME_AND_ARGS = re.compile(r"((?:(?!\s-).)*?\.py|\S+)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
 
 
 def _as_list(value: Any) -> Any:
@@ -55,8 +58,20 @@ def _pattern(text: str) -> str:
     return text
 
 
+def _variables(variables: dict[str, str]) -> dict[str, str]:
+    for name, value in variables.items():
+        if not re.fullmatch(r"[^=\0]+", name) or "\0" in value:
+            raise ValueError(f"'{name}={value}' cannot be an environment variable")
+    return variables
+
+
+def is_file(name: str) -> bool:
+    """Whether a workload's or an extension's name is that of a Python file."""
+    return name.lower().endswith(".py")
+
+
 def _anchored_if_file(name: str, info: ValidationInfo) -> str:
-    if not name.endswith(".py"):
+    if not is_file(name):
         return name
     return str(folder_of(info) / Path(name.replace("\\", "/")).expanduser())
 
@@ -72,7 +87,7 @@ Threads = Annotated[int, Field(ge=1)]
 
 
 class WorkloadSpec(Section):
-    """What to run. Plain text stands for `name`."""
+    """What to run. Plain text stands for `name`, and may go on with `args`."""
 
     name: NameOrFile = ""
     """A built-in workload, or a Python file that defines `run()`."""
@@ -96,7 +111,11 @@ class WorkloadSpec(Section):
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, data: Any) -> Any:
-        return {"name": data} if isinstance(data, str) else data
+        data = {"name": data} if isinstance(data, str) else data
+        name = data.get("name") if isinstance(data, dict) and not data.get("args") else None
+        if isinstance(name, str) and (match := _NAME_AND_ARGS.fullmatch(name.strip())):
+            return {**data, "name": match[1], "args": shlex.split(match[2] or "")}
+        return data
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -135,7 +154,7 @@ class Axes(Section):
     """Thread counts, in place of the section's one count."""
     device: Annotated[tuple[Annotated[str, lower_case, AfterValidator(_device)], ...], _axis] = ()
     """Where the model runs."""
-    env: tuple[Variables, ...] = ()
+    env: tuple[Annotated[Variables, AfterValidator(_variables)], ...] = ()
     """Sets of environment variables. `{}` is the set with none."""
     extension: Annotated[tuple[Annotated[Extension | None, _optional], ...], _axis] = ()
     """Extra packages with a set-up hook, or `none`."""
@@ -171,3 +190,14 @@ class BenchSettings(Section):
     """The memory that one run may hold, such as `4GB`. By default, what the machine has free."""
     axes: Axes = Axes()
     """Run-time conditions to measure under."""
+
+    def overlaid(self, other: "BenchSettings | None") -> Self:
+        """These settings, with the fields and the axes that `other` was given in their place."""
+
+        def given(section: Section) -> dict[str, Any]:
+            return {name: getattr(section, name) for name in section.model_fields_set}
+
+        if other is None:
+            return self
+        axes = self.axes.model_copy(update=given(other.axes))
+        return self.model_copy(update=given(other) | {"axes": axes})

@@ -14,7 +14,7 @@ from simdwheel.report.document import (
     Tone,
 )
 from simdwheel.text import plural
-from simdwheel.verify.bench.results import BenchReport, Comparison, Measured, judge
+from simdwheel.verify.bench.results import BenchReport, Change, Comparison, Measured, judge
 
 _CLOCKS = {"cpu": "CPU time", "wall": "wall time", "reported": "the command's own figure"}
 _TONES: dict[Exit, Tone] = {Exit.PASSED: "good", Exit.FAILED: "bad", Exit.UNVERIFIED: "doubt"}
@@ -30,6 +30,28 @@ def duration(seconds: float) -> str:
                 else f"{seconds / size:#.3g} {unit}"
             )
     return f"{seconds * 1e9:.0f} ns"
+
+
+def calls(count: float) -> str:
+    """A count of calls, which for one step may be a fraction."""
+    return f"{round(count, 1):,}".removesuffix(".0")
+
+
+def change_blocks(title: str, changes: tuple[Change, ...]) -> list[Block]:
+    """A table of ops before and after, or nothing."""
+    rows = tuple(
+        (
+            each.name,
+            duration(each.old),
+            duration(each.new),
+            f"{each.ratio:.2f}x" if each.old else "-",
+            calls(each.old_calls),
+            calls(each.new_calls),
+        )
+        for each in changes
+    )
+    headers = (title, "Before", "After", "Ratio", "Calls before", "Calls after")
+    return [Table(headers, rows)] if rows else []
 
 
 def _value(value: float | None, comparison: Comparison) -> str:
@@ -90,6 +112,9 @@ def _details(each: Comparison, report: BenchReport) -> list[Block]:
     if each.causes:
         blocks.append(Heading(f"Why {each.candidate} is not faster", 2))
         blocks.append(Bullets(tuple(cause.text for cause in each.causes)))
+    if each.regressions:
+        blocks.append(Heading(f"Ops that got slower in {each.candidate}", 2))
+        blocks += change_blocks("Op, for one step", each.regressions)
     return blocks
 
 
@@ -114,6 +139,8 @@ def _sides(sides: tuple[Measured, ...]) -> list[Block]:
 
 def bench_blocks(report: BenchReport) -> list[Block]:
     """The table of verdicts, then the reasons, the evidence for caps, and the warnings."""
+    if report.skipped:
+        return [Heading("Speed"), Text(report.skipped, "doubt" if report.exit_code else "plain")]
     comparisons = report.comparisons
     headers = ("Base", "Candidate", "Before", "After", "Speedup", "Interval", "Results", "Verdict")
     blocks: list[Block] = [

@@ -2,11 +2,11 @@
 
 from itertools import accumulate
 
-from simdwheel.report.bench import duration
+from simdwheel.report.bench import calls, change_blocks, duration
 from simdwheel.report.document import Block, Bullets, Heading, Shares, Table, Text
 from simdwheel.text import plural
 from simdwheel.verify.bench.sampling.mix import level_run
-from simdwheel.verify.profile.compare import LEAST_RATIO, LEAST_SHARE, Change, ProfileComparison
+from simdwheel.verify.profile.compare import LEAST_RATIO, LEAST_SHARE, ProfileComparison
 from simdwheel.verify.profile.results import Profile
 
 _ROWS = 12
@@ -16,10 +16,6 @@ _LONGEST_NAME = 70
 
 def _short(name: str) -> str:
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
-
-
-def _count(calls: float) -> str:
-    return f"{round(calls, 1):,}".removesuffix(".0")
 
 
 def _libraries(profile: Profile) -> Table:
@@ -59,7 +55,7 @@ def _ops(profile: Profile) -> Table:
             f"{op.seconds / total:.1%}",
             f"{so_far / total:.1%}",
             duration(op.seconds),
-            _count(op.calls),
+            calls(op.calls),
             f"{op.flops / op.seconds / 1e9:.1f}" if op.flops and op.seconds else "-",
             _short(op.kernel or "-"),
         )
@@ -101,22 +97,6 @@ def profile_blocks(profile: Profile) -> list[Block]:
     return blocks + _warnings(profile.warnings)
 
 
-def _changes(title: str, changes: tuple[Change, ...]) -> list[Block]:
-    rows = tuple(
-        (
-            each.name,
-            duration(each.old),
-            duration(each.new),
-            f"{each.ratio:.2f}x" if each.old else "-",
-            _count(each.old_calls),
-            _count(each.new_calls),
-        )
-        for each in changes
-    )
-    headers = (title, "Before", "After", "Ratio", "Calls before", "Calls after")
-    return [Table(headers, rows)] if rows else []
-
-
 def comparison_blocks(comparison: ProfileComparison) -> list[Block]:
     """The total, then the ops that got slower, got faster, or are new."""
     old, new, slower = comparison.old_seconds, comparison.new_seconds, comparison.regressions
@@ -132,13 +112,13 @@ def comparison_blocks(comparison: ProfileComparison) -> list[Block]:
             "good",
         )
     )
-    added = tuple((op.name, duration(op.seconds), _count(op.calls)) for op in comparison.new_ops)
+    added = tuple((op.name, duration(op.seconds), calls(op.calls)) for op in comparison.new_ops)
     return [
         Heading(f"Ops of {comparison.new} against {comparison.old}"),
         Text(total),
         finding,
-        *_changes("Slower", slower),
-        *_changes("Faster", comparison.improvements),
+        *change_blocks("Slower", slower),
+        *change_blocks("Faster", comparison.improvements),
         *([Table(("New", "After", "Calls after"), added)] if added else []),
         *_warnings(comparison.warnings),
     ]

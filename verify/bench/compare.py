@@ -109,6 +109,7 @@ def _measured(entrant: Entrant) -> Measured:
         dispatch=seen.dispatch if seen else (),
         instruction_sets=shares(seen.spots, lambda spot: spot.instruction_set) if seen else {},
         own_rate=seen.record.own_rate if seen else None,
+        framework=seen.record.framework if seen else None,
     )
 
 
@@ -143,10 +144,9 @@ def compare(
         for entrant in _everyone(pairs):
             with entrant.or_drop():
                 trial.check_runnable(entrant.arm)
-        wheels: dict[int, Path | None] = {}
         for entrant in _live(pairs):
             with entrant.or_drop():
-                entrant.install(wheels, cpus)
+                entrant.install(cpus)
         for entrant in _live(pairs):
             say(f"Trying {entrant.arm.label}")
             with entrant.or_drop():

@@ -27,6 +27,7 @@ class Setup:
     packages: Mapping[str, str]
     facts: Mapping[str, str]
     loaded_wheel: bool
+    busy_threads: int
 
 
 def _compilers(binary: str) -> set[str]:
@@ -52,7 +53,7 @@ def setup_of(arm: Arm, ready: Ready, record: Record) -> Setup:
     # A command's own process is not watched, and only Linux lists what a process loaded.
     unknown = ready.job.workload.is_command or not record.binaries
     used = bool(loaded) or unknown or not has_code
-    return Setup(arm, ready.installed.project, ready.packages, facts, used)
+    return Setup(arm, ready.installed.project, ready.packages, facts, used, record.busy_threads)
 
 
 def _release(version: str) -> str:
@@ -83,6 +84,9 @@ def warnings(base: Setup, candidate: Setup) -> list[str]:
     old, new = base.arm.conditions.described(), candidate.arm.conditions.described()
     if len(axes := [axis for axis in old if old[axis] != new[axis]]) > 1:
         found.append(f"The sides differ in more than one axis: {', '.join(axes)}.")
+    counts = (candidate.busy_threads, base.busy_threads)
+    if "threads" not in axes and all(counts) and counts[0] != counts[1]:
+        found.append("The sides differ in threads: {} did work, against {}.".format(*counts))
     found += [
         f"The workload loaded no binary of {each.arm.label}, so it did not measure that wheel."
         for each in (base, candidate)

@@ -15,7 +15,6 @@ from simdwheel.verify.bench.figures import Timing
 from simdwheel.verify.bench.outputs import Output
 from simdwheel.verify.bench.plan import Arm
 from simdwheel.verify.bench.runner import Orders, Record, Run, RunError
-from simdwheel.verify.bench.sides import wheel_of
 
 
 @dataclass(eq=False)
@@ -38,8 +37,8 @@ class Entrant:
 
     @property
     def sha256(self) -> str | None:
-        """Of the wheel that was installed."""
-        return self.ready.installed.sha256 if self.ready else None
+        """Of its wheel, even if that never ran. Nothing is downloaded to learn it."""
+        return self.arm.side.sha256 if self.ready or self.arm.side.wheel else None
 
     @contextmanager
     def or_drop(self) -> Iterator[None]:
@@ -49,13 +48,10 @@ class Entrant:
         except RunError as error:
             self.error = error
 
-    def install(self, wheels: dict[int, Path | None], cpus: tuple[int, ...]) -> None:
-        """`wheels` remembers each side's download, which its other arms share."""
-        side = self.arm.side
+    def install(self, cpus: tuple[int, ...]) -> None:
+        """Make its environment, or find it in the cache."""
         try:
-            if id(side) not in wheels:
-                wheels[id(side)] = wheel_of(side)
-            self.ready = trial.get_ready(self.arm, wheels[id(side)], self.workload, cpus)
+            self.ready = trial.get_ready(self.arm, self.workload, cpus)
         except UnverifiableError as error:
             self.log.write_text(f"{error}\n", "utf-8")
             headline = str(error).partition("\n")[0].rstrip(":.")

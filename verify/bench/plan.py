@@ -85,22 +85,27 @@ def _numbered(arms: list[Arm]) -> list[Arm]:
     return arms
 
 
-def pairings(base: Side, candidates: Sequence[Side], settings: BenchSettings) -> list[Pairing]:
-    """Candidates meet the base under equal conditions. A lone side meets itself under others."""
-    points, sides = combinations(settings), [base, *candidates]
-    arms = _numbered(
+def arms(sides: Sequence[Side], settings: BenchSettings) -> list[Arm]:
+    """Every side under the first conditions, then under the second, and so on."""
+    points = combinations(settings)
+    return _numbered(
         [
             Arm(side.label + suffix, side, point)
             for point, suffix in zip(points, _suffixes(points), strict=True)
             for side in sides
         ]
     )
-    if len(arms) == 1:
+
+
+def pairings(base: Side, candidates: Sequence[Side], settings: BenchSettings) -> list[Pairing]:
+    """Candidates meet the base under equal conditions. A lone side meets itself under others."""
+    found = arms([base, *candidates], settings)
+    if len(found) == 1:
         raise UsageError(
             "There is nothing to compare. Name a second side, or give an axis two values, "
             "as in --cap sse4,avx2."
         )
-    size = len(sides) if candidates else len(arms)
+    size = 1 + len(candidates) if candidates else len(found)
     return [
-        Pairing(arms[index - index % size], arm) for index, arm in enumerate(arms) if index % size
+        Pairing(found[index - index % size], arm) for index, arm in enumerate(found) if index % size
     ]

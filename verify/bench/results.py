@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from simdwheel.errors import Exit
+from simdwheel.errors import Exit, worst
 from simdwheel.host import Machine
 
 Verdict = Literal["faster", "slower", "same", "inconclusive", "invalid"]
@@ -39,6 +39,18 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Change:
+    """One op in two profiles. Times are in seconds, and `ratio` is new over old."""
+
+    name: str
+    old: float
+    new: float
+    ratio: float
+    old_calls: float
+    new_calls: float
+
+
+@dataclass(frozen=True)
 class Dispatch:
     """The level that a library chose, asked of it inside the run."""
 
@@ -61,6 +73,8 @@ class Measured:
     """The share of samples in each, where the run was sampled to confirm a cap."""
     own_rate: float | None = None
     """The images/sec that tf_cnn_benchmarks printed in the first run, when it ran alone."""
+    framework: str | None = None
+    """torch or tensorflow, where the workload loaded one. They can give times per op."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +101,8 @@ class Comparison:
     candidate_value: float | None = None
     unit: str = ""
     causes: tuple[Cause, ...] = ()
+    regressions: tuple[Change, ...] = ()
+    """The ops that got slower, whatever the verdict on the whole."""
 
     @property
     def results_differ(self) -> bool:
@@ -108,7 +124,16 @@ class BenchReport:
     machine: Machine | None = None
     samples: str | None = None
     """The file of raw samples."""
+    skipped: str | None = None
+    """Why nothing was compared."""
     schema: int = 1
+
+    @property
+    def exit_code(self) -> Exit:
+        """That of its worst comparison. Skipping cannot meet a minimum."""
+        if self.skipped:
+            return Exit.UNVERIFIED if self.min_speedup else Exit.PASSED
+        return worst(judge(each, self.min_speedup) for each in self.comparisons)
 
 
 def judge(comparison: Comparison, min_speedup: float | None) -> Exit:

@@ -17,7 +17,8 @@ from pydantic import ValidationError
 
 from simdwheel import envs, host, process, store
 from simdwheel.errors import UnverifiableError
-from simdwheel.matrix.bench import BenchSettings
+from simdwheel.matrix.bench import BenchSettings, is_file
+from simdwheel.text import read_text
 from simdwheel.verify.bench import caps, machine_state
 from simdwheel.verify.bench.outputs import Output
 from simdwheel.verify.bench.plan import Conditions
@@ -106,6 +107,9 @@ class Record:
     own_rate: float | None = None
     answers: dict[str, str] = field(default_factory=dict)
     binaries: tuple[str, ...] = ()
+    framework: str | None = None
+    busy_threads: int = 0
+    """How many threads did a real part of the work. 0 where that is not known."""
     trace: Trace | None = None
 
 
@@ -150,6 +154,9 @@ def _failure(status: int, log: Path) -> RunError:
         return RunError("out-of-memory", "ran out of memory.", log)
     if status == -signal.SIGKILL:
         return RunError("out-of-memory", "was killed, most likely for lack of memory.", log)
+    if status == -signal.SIGILL:
+        advice = "It may need more than this CPU has: `simdwheel audit --cpu host` tells."
+        return RunError("crash", f"crashed on an illegal instruction. {advice}", log)
     if status < 0:
         return RunError("crash", f"crashed: {signal.strsignal(-status)}.", log)
     if status:
@@ -170,6 +177,7 @@ class Orders:
 
 def _request(job: Job, orders: Orders, pipes: Sequence[int], record: Path) -> str:
     conditions = job.conditions
+    files = [name for name in (job.workload.module, job.hook) if name and is_file(name)]
     return json.dumps(
         {
             **asdict(orders),
@@ -177,6 +185,7 @@ def _request(job: Job, orders: Orders, pipes: Sequence[int], record: Path) -> st
             "args": job.workload.args,
             "import_path": job.workload.import_path,
             "hook": job.hook,
+            "decoded": {name: read_text(Path(name)) for name in files},
             "precision": conditions.precision,
             "device": conditions.device,
             "threads": conditions.threads,

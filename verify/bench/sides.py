@@ -5,11 +5,14 @@ import shutil
 import sys
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from simdwheel import envs, store, wheels
 from simdwheel.errors import UnverifiableError, UsageError
@@ -43,6 +46,22 @@ class Side:
         if sum(map(bool, (self.wheel, self.requirement, self.interpreter))) != 1:
             raise UsageError(f"{self.label}: a side is one wheel, requirement or interpreter.")
 
+    @cached_property
+    def file(self) -> Path | None:
+        """Its wheel. A requirement is downloaded once, so that every run has the same one."""
+        if not self.requirement:
+            return self.wheel
+        version = envs.python_version(envs.find_python(self.python))
+        other = version != sys.version_info[:2]
+        say(f"Fetching {self.requirement}")
+        options = ["--python-version={}.{}".format(*version)] if other else []
+        return wheels.download(self.requirement, options)
+
+    @cached_property
+    def sha256(self) -> str | None:
+        """Of its wheel."""
+        return self.file and store.sha256(self.file)
+
 
 @dataclass(frozen=True)
 class Installed:
@@ -53,6 +72,7 @@ class Installed:
     project: str | None = None
     members: frozenset[str] = frozenset()
     """The wheel's files, by their paths under site-packages."""
+    import_path: tuple[str, ...] = ()
 
 
 def parse_side(text: str, python: str | None = None) -> Side:
@@ -65,14 +85,13 @@ def parse_side(text: str, python: str | None = None) -> Side:
         return Side(text, wheel=path.absolute(), python=python)
     if text.rstrip("0123456789.") in ("python", "pypy") and (found := shutil.which(text)):
         return Side(text, interpreter=Path(found))
-    try:
-        return Side(text, requirement=str(Requirement(text)), python=python)
-    except InvalidRequirement:
-        pass
     # Not resolved: a virtual environment's python is a link to one that lacks its packages.
     interpreter = (path / "bin" / "python" if path.is_dir() else path).absolute()
     if interpreter.is_file() and os.access(interpreter, os.X_OK):
         return Side(text, interpreter=interpreter)
+    with suppress(InvalidRequirement):
+        if not text.endswith((".py", ".zip", ".tar.gz")):
+            return Side(text, requirement=str(Requirement(text)), python=python)
     raise UsageError(f"'{text}' is not a variant, a wheel, a requirement or a Python interpreter.")
 
 
@@ -88,23 +107,22 @@ def _members(wheel: Path) -> frozenset[str]:
     )
 
 
-def wheel_of(side: Side) -> Path | None:
-    """The side's wheel, downloaded if it is a requirement, so that evidence can name its hash."""
-    if not side.requirement:
-        return side.wheel
-    version = envs.python_version(envs.find_python(side.python))
-    other = [] if version == sys.version_info[:2] else ["--python-version={}.{}".format(*version)]
-    say(f"Fetching {side.requirement}")
-    return wheels.download(side.requirement, other)
+def _beside(interpreter: Path, requirements: Sequence[str]) -> tuple[str, ...]:
+    """Folders with those of the packages that an interpreter lacks."""
+    present = envs.packages(interpreter) if requirements else {}
+    return tuple(
+        str(envs.overlay(interpreter, each))
+        for each in requirements
+        if canonicalize_name(Requirement(each).name) not in present
+    )
 
 
-def install(
-    side: Side, wheel: Path | None, requires: Sequence[str], without_deps: Sequence[str] = ()
-) -> Installed:
+def install(side: Side, requires: Sequence[str], without_deps: Sequence[str] = ()) -> Installed:
     """Install the side's wheel beside `requires`. An existing interpreter is never changed."""
-    if wheel is None:
+    if (wheel := side.file) is None:
         assert side.interpreter
-        return Installed(side.interpreter)
+        folders = _beside(side.interpreter, [*requires, *without_deps])
+        return Installed(side.interpreter, import_path=folders)
     name, members = wheels.parse_name(wheel), _members(wheel)
     python = envs.find_python(side.python or name.python)
     extras = Requirement(side.requirement).extras if side.requirement else set()
@@ -119,4 +137,4 @@ def install(
         installs.insert(0, ["--upgrade", "pip"])
     if without_deps:
         installs.append(["--no-deps", *without_deps])
-    return Installed(envs.environment(python, installs), store.sha256(wheel), name.project, members)
+    return Installed(envs.environment(python, installs), side.sha256, name.project, members)

@@ -1,5 +1,6 @@
 """Gets an arm ready, and gives it a first run that is watched but not timed."""
 
+import os
 from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -53,6 +54,8 @@ class Observation:
 
 def check_possible(arm: Arm, workload: WorkloadSpec, cpus: tuple[int, ...]) -> None:
     """Raise the user's mistakes, before anything is installed."""
+    if os.name != "posix":
+        raise UnverifiableError("Benchmarks need Linux or macOS.")
     workloads.check_supported(workload, arm.conditions)
     if arm.conditions.threads > len(cpus):
         raise UsageError(
@@ -69,15 +72,15 @@ def check_runnable(arm: Arm) -> None:
             raise RunError("cpu-lacks-level", f"was not run, as {host_cpu().name} lacks {level}.")
 
 
-def get_ready(arm: Arm, wheel: Path | None, workload: WorkloadSpec, cpus: tuple[int, ...]) -> Ready:
+def get_ready(arm: Arm, workload: WorkloadSpec, cpus: tuple[int, ...]) -> Ready:
     """Install the arm's wheel with what its workload and its extension need."""
     conditions = arm.conditions
     hook = workloads.find_hook(conditions.extension) if conditions.extension else None
     requires = [*workload.requires, *(hook.requires if hook else ())]
-    installed = sides.install(arm.side, wheel, requires, hook.without_deps if hook else ())
+    installed = sides.install(arm.side, requires, hook.without_deps if hook else ())
     if envs.python_version(installed.interpreter) < (3, 6):
         raise UnverifiableError("Workloads need Python 3.6 or later.")
-    prepared = workloads.prepare(workload, installed.interpreter)
+    prepared = workloads.prepare(workload, installed.interpreter, installed.import_path)
     pinned = cpus[: conditions.threads]
     job = Job(installed.interpreter, prepared, conditions, pinned, hook.module if hook else None)
     return Ready(job, installed, envs.packages(installed.interpreter))

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from packaging.requirements import InvalidRequirement, Requirement
+
 import simdwheel
 from simdwheel import envs, process, store
 from simdwheel.errors import UsageError, suggest
-from simdwheel.matrix.bench import Extension, Precision, WorkloadSpec
+from simdwheel.matrix.bench import Extension, Precision, WorkloadSpec, is_file
 from simdwheel.progress import say
 from simdwheel.verify.bench.plan import Conditions
 
@@ -67,7 +69,9 @@ WORKLOADS = {
     "torch-conv": Workload("torch_op", ("conv",), _FLOATS),
 }
 EXTENSIONS = {
-    "ipex": Hook("ipex", ("intel-extension-for-pytorch==2.8.*", "setuptools")),
+    "ipex": Hook(
+        "ipex", ("intel-extension-for-pytorch==2.8.*", "packaging", "psutil", "setuptools")
+    ),
     # Its own requirements would bring a second TensorFlow and the GPU libraries.
     "itex": Hook(
         "itex",
@@ -95,7 +99,7 @@ def find_workload(spec: WorkloadSpec) -> Workload:
     """The workload that a spec names."""
     if spec.command:
         return Workload("command", spec.command)
-    if spec.name.endswith(".py"):
+    if is_file(spec.name):
         return Workload(_existing(spec.name))
     by_spelling = {name.replace("_", "-"): each for name, each in WORKLOADS.items()}
     if found := by_spelling.get(spec.name.lower().replace("_", "-")):
@@ -105,7 +109,7 @@ def find_workload(spec: WorkloadSpec) -> Workload:
 
 def find_hook(extension: Extension) -> Hook:
     """The hook that an extension names. Its own `requires` replace a built-in one's."""
-    if extension.name.endswith(".py"):
+    if is_file(extension.name):
         return Hook(_existing(extension.name), extension.requires)
     if not (hook := EXTENSIONS.get(extension.name.lower())):
         raise UsageError(
@@ -125,8 +129,12 @@ def check_supported(spec: WorkloadSpec, conditions: Conditions) -> None:
         )
     if conditions.device != "cpu" and not workload.gpu:
         raise UsageError(f"{spec.name} runs only on the CPU.")
-    if conditions.extension:
-        find_hook(conditions.extension)
+    hook = find_hook(conditions.extension) if conditions.extension else None
+    for text in (*spec.requires, *(hook.requires if hook else ())):
+        try:
+            Requirement(text)
+        except InvalidRequirement as error:
+            raise UsageError(f"'{text}' is not a requirement, such as numpy<2.") from error
     if spec.checkout:
         _script_in(spec.checkout)
 
@@ -164,16 +172,15 @@ def _tensorflow_version(packages: Mapping[str, str]) -> tuple[int, int]:
     raise UsageError(f"{_TF_CNN} needs TensorFlow, and this side does not have it.")
 
 
-def prepare(spec: WorkloadSpec, interpreter: Path) -> Workload:
+def prepare(spec: WorkloadSpec, interpreter: Path, import_path: tuple[str, ...]) -> Workload:
     """The workload with its arguments, and all that it needs on this interpreter."""
     workload = find_workload(spec)
     if workload is not WORKLOADS[_TF_CNN]:
-        return Workload(workload.module, (*workload.args, *spec.args))
+        return Workload(workload.module, (*workload.args, *spec.args), import_path=import_path)
     packages = envs.packages(interpreter)
     major, minor = _tensorflow_version(packages)
     script = _script_in(spec.checkout or _pinned_checkout(_TF_CNN_COMMITS[min(major, 2)]))
-    import_path = []
     if (major, minor) >= (2, 16) and "tf-keras" not in packages:
         # The script uses tf.layers, which Keras 3 dropped.
-        import_path.append(str(envs.overlay(interpreter, f"tf-keras=={major}.{minor}.*")))
-    return Workload(workload.module, (str(script), *spec.args), import_path=tuple(import_path))
+        import_path += (str(envs.overlay(interpreter, f"tf-keras=={major}.{minor}.*")),)
+    return Workload(workload.module, (str(script), *spec.args), import_path=import_path)

@@ -15,6 +15,9 @@ _HOT = 0.25
 _MOSTLY = 0.5
 # A vectorised loop spends most of its samples on packed instructions, and a scalar one none.
 _BARELY_PACKED = 0.1
+# Loops built with -O0 have about half of their samples on local variables, and -O2 ones next to
+# none. The lower share only checks that the ledger's unoptimised files are the hot ones.
+_SOME_ON_STACK, _MUCH_ON_STACK = 0.05, 0.3
 _LONGEST_NAME = 60
 
 
@@ -66,20 +69,29 @@ def _first_visible(level: Level) -> Level:
     return LEVELS["avx"] if level.covers(LEVELS["avx"]) else level
 
 
+def _is_sse(function: Function) -> bool:
+    level = LEVELS.get(level_run(function.instruction_sets))
+    return level is not None and level.arch == X86 and not level.covers(LEVELS["avx"])
+
+
 def _flags_missed(candidate: Profile, facts: BuildFacts) -> list[Cause]:
     level, causes = LEVELS[facts.level], []
     visible = _first_visible(level)
+    shows = visible.name == "avx"
     for part in facts.subprojects:
         low = [each for each in _own(candidate, part) if _rank(each) < visible.rank]
         if part.missed and _share(low) >= _HOT:
+            # Code with no vector register looks the same with and without the flags.
+            proven = shows and _share(filter(_is_sse, low)) >= _HOT
             text = (
-                f"The hot code never got the flags: {plural(len(part.missed), 'file')} of the "
-                f"sub-build {part.name} missed them ({some(part.missed, 3)}), and {_share(low):.0%} "
-                f"of the time is in {_named(low)}, with no {level} instruction."
+                f"The hot code {'never got' if proven else 'may never have got'} the flags: "
+                f"{plural(len(part.missed), 'file')} of the sub-build {part.name} missed them "
+                f"({some(part.missed, 3)}), and {_share(low):.0%} of the time is in "
+                f"{_named(low)}, with no {level} instruction."
             )
             causes.append(Cause("flags-missed", text))
-    legacy = [each for each in _own(candidate) if 0 <= _rank(each) < visible.rank]
-    if not causes and level.arch == X86 and visible.name == "avx" and _share(legacy) >= _HOT:
+    legacy = list(filter(_is_sse, _own(candidate)))
+    if not causes and shows and _share(legacy) >= _HOT:
         text = (
             f"The hot code never got the flags: {_share(legacy):.0%} of the time is in "
             f"{_named(legacy)}, which is still SSE code. It may be prebuilt, or assembly."
@@ -88,7 +100,32 @@ def _flags_missed(candidate: Profile, facts: BuildFacts) -> list[Cause]:
     return causes
 
 
-def _unoptimised(candidate: Profile, facts: BuildFacts) -> list[Cause]:
+def _still_sse(base: Profile, candidate: Profile) -> list[Cause]:
+    """For a wheel with no ledger, whose intended level is not known."""
+    before, after = (list(filter(_is_sse, _own(each))) for each in (base, candidate))
+    if min(_share(before), _share(after)) < _MOSTLY:
+        return []
+    text = (
+        f"{_share(after):.0%} of the time is in {_named(after)}, which is SSE code, as in the "
+        "base. If this wheel was built for avx or above, its hot code never got the flags."
+    )
+    return [Cause("flags-missed", text)]
+
+
+def _on_stack(functions: list[Function], least: float) -> bool:
+    return sum(each.on_stack for each in functions) >= least * _share(functions)
+
+
+def _unoptimised(candidate: Profile, facts: BuildFacts | None) -> list[Cause]:
+    if facts is None:
+        hot = _own(candidate)
+        if _share(hot) < _MOSTLY or not _on_stack(hot, _MUCH_ON_STACK):
+            return []
+        text = (
+            f"The build looks unoptimised: {_share(hot):.0%} of the time is in {_named(hot)}, "
+            "which keeps its variables on the stack as code built with -O0 does."
+        )
+        return [Cause("unoptimised", text)]
     return [
         Cause(
             "unoptimised",
@@ -97,30 +134,38 @@ def _unoptimised(candidate: Profile, facts: BuildFacts) -> list[Cause]:
             f"{_share(hot):.0%} of the time is in {_named(hot)}.",
         )
         for part in facts.subprojects
-        if part.unoptimised and _share(hot := _own(candidate, part)) >= _HOT
+        if part.unoptimised
+        and _share(hot := _own(candidate, part)) >= _HOT
+        and _on_stack(hot, _SOME_ON_STACK)
     ]
 
 
-def _time_by_kernels(profile: Profile) -> Counter[tuple[str, str]]:
-    """In samples per million, for each owner and each level above the baseline."""
-    time: Counter[tuple[str, str]] = Counter()
+def _time_by_kernel(profile: Profile) -> Counter[tuple[str, str, str | None]]:
+    """In samples per million, for each function that is above the lowest level."""
+    time: Counter[tuple[str, str, str | None]] = Counter()
     for each in profile.functions:
-        if _rank(each) > 0:
+        if _rank(each) > 0 or each.library == JIT:
             jit = " (JIT code)" if each.library == JIT != each.owner else ""
-            time[each.owner + jit, level_run(each.instruction_sets)] += round(each.share * 1e6)
+            key = (each.owner + jit, level_run(each.instruction_sets), each.name)
+            time[key] += round(each.share * 1e6)
     return time
 
 
 def _same_kernels(base: Profile, candidate: Profile) -> list[Cause]:
-    shared = _time_by_kernels(base) & _time_by_kernels(candidate)
+    shared: Counter[tuple[str, str]] = Counter()
+    for (owner, level, _), time in (_time_by_kernel(base) & _time_by_kernel(candidate)).items():
+        shared[owner, level] += time
     if shared.total() / 1e6 < _MOSTLY:
         return []
     listed = ", ".join(
         f"{owner} at {level} ({time / 1e6:.0%})"
-        for (owner, level), time in shared.most_common(3)
-        if time > 0.05e6
+        for rank, ((owner, level), time) in enumerate(shared.most_common(3))
+        if time > 0.05e6 or not rank
     )
-    text = f"Both sides run the same kernels, which are chosen or generated at run time: {listed}."
+    text = (
+        f"Both sides run the same kernels at the same level: {listed}. "
+        "A build's flags do not change code that is dispatched or generated at run time."
+    )
     return [Cause("same-kernels", text)]
 
 
@@ -154,18 +199,24 @@ def _not_vectorised(candidate: Profile) -> list[Cause]:
     return [Cause("not-vectorised", text)]
 
 
+def _build_faults(base: Profile, candidate: Profile, facts: BuildFacts | None) -> list[Cause]:
+    unoptimised = _unoptimised(candidate, facts)
+    if facts is None:
+        return [*(unoptimised or _not_vectorised(candidate)), *_still_sse(base, candidate)]
+    # Code that missed its flags or -O says nothing about what the compiler could have done.
+    return [*_flags_missed(candidate, facts), *unoptimised] or _not_vectorised(candidate)
+
+
 def explain(
     base: Profile, candidate: Profile, facts: BuildFacts | None = None
 ) -> tuple[Cause, ...]:
     """Every known cause that fits, or else one that says that none does."""
-    same_wheel = candidate.sha256 is not None and candidate.sha256 == base.sha256
-    causes = [*_flags_missed(candidate, facts), *_unoptimised(candidate, facts)] if facts else []
+    causes = _lower_level(base, candidate) or _same_kernels(base, candidate)
+    # Along an axis both sides are one build, so its faults cannot tell them apart.
     if candidate.sha256 and base.conditions == candidate.conditions:
-        # Code that missed its flags or -O says nothing about what the compiler could have done.
-        causes = [*(causes or _not_vectorised(candidate)), *_outside_wheel(candidate)]
-        if same_wheel:
-            causes.insert(0, Cause("same-kernels", "Both sides are the same wheel."))
-    causes += _lower_level(base, candidate) or _same_kernels(base, candidate)
+        if candidate.sha256 == base.sha256:
+            return (Cause("same-kernels", "Both sides are the same wheel."),)
+        causes = [*_build_faults(base, candidate, facts), *_outside_wheel(candidate), *causes]
     levels = (level_run(each.instruction_sets) for each in (base, candidate))
     nothing = (
         "None of the known causes fits. The base runs {} code and the candidate {} code. "

@@ -6,29 +6,19 @@ from dataclasses import dataclass
 from statistics import median
 
 from simdwheel.errors import UnverifiableError, UsageError
+from simdwheel.verify.bench.results import Change
 from simdwheel.verify.profile.results import Op, Profile
 
 # Two profiles are single runs, so a smaller ratio may be only the machine's drift.
 LEAST_RATIO = 1.25
 LEAST_SHARE = 0.01
+_WHOLE = 1 - LEAST_SHARE
 # Builds give one op other names: `_MklNativeFusedConv2D` and `_ITEXFusedConv2D` are `Conv2D`.
 _BUILD_PREFIX = re.compile(r"^_(Mkl(Native)?|ITEX|OneDnn)?(Fused(?=Conv|MatMul|Depthwise))?")
 _CONVOLUTION = re.compile(
     r"aten::(mkldnn_convolution|_slow_conv2d_forward|thnn_conv2d_forward|cudnn_convolution)"
     r"|ipex_prepack::convolution_\w+|torch_ipex::convolution_forward\w*"
 )
-
-
-@dataclass(frozen=True)
-class Change:
-    """One op in both profiles. Times are in seconds, and `ratio` is new over old."""
-
-    name: str
-    old: float
-    new: float
-    ratio: float
-    old_calls: float
-    new_calls: float
 
 
 @dataclass(frozen=True)
@@ -100,6 +90,12 @@ def _warnings(old: Profile, new: Profile, changes: list[Change]) -> list[str]:
         found.append(f"The workloads differ: {old.workload} and {new.workload}.")
     if old.machine and new.machine and old.machine.cpu != new.machine.cpu:
         found.append(f"The CPUs differ: {old.machine.cpu} and {new.machine.cpu}.")
+    for profile in (old, new):
+        if (listed := sum(op.seconds for op in profile.ops) / profile.ops_seconds) < _WHOLE:
+            found.append(
+                f"The rows of {profile.label} hold only {listed:.0%} of its total. "
+                "An op that it leaves out cannot be compared."
+            )
     calls = median([each.new_calls / each.old_calls for each in changes if each.old_calls] or [1])
     if not 1 / LEAST_RATIO < calls < LEAST_RATIO:
         found.append(

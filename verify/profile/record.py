@@ -15,7 +15,7 @@ from simdwheel.verify.bench import caps, machine_state, plan, runner, trial, wor
 from simdwheel.verify.bench.runner import RunError, Trace
 from simdwheel.verify.bench.sampling.mix import Spot, level_run, shares
 from simdwheel.verify.bench.sampling.samplers import SamplerName
-from simdwheel.verify.bench.sides import Side, wheel_of
+from simdwheel.verify.bench.sides import Side
 from simdwheel.verify.profile.results import Function, Library, Op, Profile
 
 K = TypeVar("K")
@@ -50,6 +50,7 @@ def _functions(spots: Sequence[Spot]) -> tuple[Function, ...]:
             owner=group[0].owner,
             share=len(group) / len(spots),
             packed=sum(spot.packed for spot in group) / len(spots),
+            on_stack=sum(spot.on_stack for spot in group) / len(spots),
             instruction_sets=_sets(group, len(spots)),
         )
         for (library, name), group in _grouped(spots, lambda spot: (spot.library, spot.function))
@@ -83,41 +84,39 @@ def _ops(seen: trial.Observation) -> tuple[Op, ...]:
     return tuple(sorted(ops, key=lambda op: -op.seconds))
 
 
-def profile_side(
-    side: Side,
+def profile_arm(
+    arm: plan.Arm,
     workload: WorkloadSpec,
     settings: BenchSettings,
     *,
-    conditions: plan.Conditions | None = None,
     sampler: SamplerName = "auto",
     folder: Path | None = None,
 ) -> Profile:
     """Sample the workload's steady loop, and then time its ops.
 
-    `conditions` defaults to the first value of each axis. The log goes to `folder`. A run that
-    fails, or a machine on which nothing can sample, raises `UnverifiableError`.
+    The log goes to `folder`. A run that fails, or a machine on which nothing can sample, raises
+    `UnverifiableError`.
     """
-    arm = plan.Arm(side.label, side, conditions or plan.combinations(settings)[0])
     cap, cpus = arm.conditions.cap, machine_state.cpus_by_preference()
     trial.check_possible(arm, workload, cpus)
-    log = runner.log_path(folder or runner.new_folder(), f"profile-{side.label}")
+    log = runner.log_path(folder or runner.new_folder(), f"profile-{arm.label}")
     try:
         trial.check_runnable(arm)
-        ready = trial.get_ready(arm, wheel_of(side), workload, cpus)
-        say(f"Profiling {side.label}")
+        ready = trial.get_ready(arm, workload, cpus)
+        say(f"Profiling {arm.label}")
         seen = trial.observe(ready.job, settings, log, sampler, ops=True)
     except RunError as error:
-        raise UnverifiableError(f"{side.label} {error}") from error
+        raise UnverifiableError(f"{arm.label} {error}") from error
     spots, ops, trace = seen.spots, _ops(seen), seen.record.trace
     if not spots:
-        raise UnverifiableError(f"{side.label} gave no sample: it was too short, or only waited.")
+        raise UnverifiableError(f"{arm.label} gave no sample: it was too short, or only waited.")
     environ = runner.environ(arm.conditions)
     warnings = caps.remarks(cap, environ, host_cpu().level, spots, seen.dispatch)
     if len(spots) < caps.FEWEST_SAMPLES:
         warnings.append(f"There are only {len(spots)} samples, so the shares are rough.")
     breach = caps.breach(cap, spots, seen.dispatch) if cap else None
     return Profile(
-        label=side.label,
+        label=arm.label,
         sha256=ready.installed.sha256,
         workload=workloads.title(workload),
         conditions=arm.conditions.described(),
@@ -130,7 +129,14 @@ def profile_side(
         ops=ops,
         ops_seconds=sum(op.seconds for op in ops),
         ops_device=trace.device if trace else "cpu",
-        cap_breach=breach and f"{side.label} {breach}",
+        cap_breach=breach and f"{arm.label} {breach}",
         warnings=tuple(warnings),
         machine=host.machine(),
     )
+
+
+def profile_side(
+    side: Side, workload: WorkloadSpec, settings: BenchSettings, *, folder: Path | None = None
+) -> Profile:
+    """Like `profile_arm`, under the first value of each axis."""
+    return profile_arm(plan.arms([side], settings)[0], workload, settings, folder=folder)

@@ -27,6 +27,8 @@ class Function:
     share: float
     packed: float
     """The share in instructions that work on whole vectors."""
+    on_stack: float
+    """The share in instructions that read or write local variables."""
     instruction_sets: dict[str, float]
 
 

@@ -145,4 +145,4 @@ def read_profile(path: Path) -> Profile:
     text = read_text(path)
     if _HEADER.search(text) or not text.lstrip().startswith("{"):
         return parse_table(text, str(path))
-    return replace(store.parse(text, path, Profile), label=str(path))
+    return replace(store.load(path, Profile), label=str(path))

@@ -2,20 +2,20 @@
 
 import faulthandler
 import importlib
-import importlib.util
 import inspect
 import json
 import os
 import platform
 import sys
 import time
+import traceback
 from contextlib import suppress
 from types import ModuleType
 from typing import Any, Callable, Dict, Optional
 
 from . import probes
 from .flatten import NotComparableError, flatten
-from .ops import tracer
+from .ops import framework, tracer
 from .window import Window, cpu_time, peak_memory, synchronise
 
 # A profiler keeps every event in memory, so it sees a bounded number of steps.
@@ -37,15 +37,21 @@ class Options:
         return optimize(model, self) if optimize else model
 
 
-def _load(name: str, alias: str) -> ModuleType:
-    if not name.endswith(".py"):
+def _load(name: str, alias: str, decoded: Dict[str, str]) -> ModuleType:
+    if name not in decoded:
         return importlib.import_module(f".workloads.{name}", __package__)
     # Last on the path, so that a source tree beside the file cannot stand in for the wheel.
     sys.path.append(os.path.dirname(name))
-    spec = importlib.util.spec_from_file_location(alias, name)
-    assert spec and spec.loader
-    module = sys.modules[alias] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    with open(name, "rb") as file:
+        data = file.read()
+    try:
+        code = compile(data, name, "exec")
+    except (SyntaxError, ValueError):
+        # Editors and web pages leave UTF-16, Windows-1252 and no-break spaces.
+        code = compile(decoded[name], name, "exec")
+    module = sys.modules[alias] = ModuleType(alias)
+    module.__file__ = name
+    exec(code, vars(module))
     return module
 
 
@@ -126,20 +132,32 @@ def _confine(request: Dict[str, Any]) -> None:
         file.write("1000")
 
 
+def _show_error(kind: Any, error: BaseException, trace: Any) -> None:
+    """Only the workload's own frames matter to its author."""
+    ours = os.path.dirname(__file__)
+    frames = [each for each in traceback.extract_tb(trace) if not each.filename.startswith(ours)]
+    sys.stderr.writelines(traceback.format_list(frames))
+    sys.stderr.writelines(traceback.format_exception_only(kind, error))
+    if error.__cause__:
+        print(f"Caused by: {error.__cause__!r}", file=sys.stderr)
+
+
 def main(request_path: str) -> None:
     """Carry out the request, and write the record where it says."""
     with open(request_path) as file:
         request = json.load(file)
     faulthandler.enable()
+    sys.excepthook = _show_error
     _confine(request)
     sys.path.extend(request["import_path"])
     sys.argv = [request["workload"], *request["args"]]
-    hook = _load(request["hook"], "simdwheel_hook") if request["hook"] else None
+    decoded = request["decoded"]
+    hook = _load(request["hook"], "simdwheel_hook", decoded) if request["hook"] else None
     options, window = Options(request, hook), Window(request["device"], request["pipes"])
     if hook and hasattr(hook, "setup"):
         _bound(hook.setup, options)()
-    module = _load(request["workload"], "simdwheel_workload")
-    if not request["workload"].endswith(".py") and hasattr(module, "measure"):
+    module = _load(request["workload"], "simdwheel_workload", decoded)
+    if request["workload"] not in decoded and hasattr(module, "measure"):
         record = module.measure(options, window, request)
     else:
         record = _time_steps(module, options, window, request)
@@ -147,5 +165,6 @@ def main(request_path: str) -> None:
         record.update(window.figures, python=platform.python_version(), memory=peak_memory())
         if not request["turns"]:
             record.update(answers=probes.answers(), binaries=probes.loaded_binaries())
+            record.update(framework=framework(), busy_threads=window.busy_threads())
         with open(request["record"], "w") as file:
             json.dump(record, file)

@@ -4,8 +4,11 @@ import os
 import resource
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
-from typing import Dict, List
+from typing import Dict, List, Tuple
+
+_BUSY_SHARE = 0.25  # of the busiest thread's time
 
 
 def cpu_time() -> float:
@@ -14,14 +17,16 @@ def cpu_time() -> float:
     return time.process_time() + children.ru_utime + children.ru_stime
 
 
-def _time_queued() -> float:
-    """How long the threads were ready to run while another program had the CPU."""
-    total = 0
+def _thread_times() -> "Tuple[Counter[str], float]":
+    """How long each thread has run, and how long all were ready while others had the CPU."""
+    running: Counter[str] = Counter()
+    queued = 0
     with suppress(OSError):
         for thread in os.listdir("/proc/self/task"):
             with suppress(OSError), open(f"/proc/self/task/{thread}/schedstat") as file:
-                total += int(file.read().split()[1])
-    return total / 1e9
+                running[thread], waited = map(int, file.read().split()[:2])
+                queued += waited
+    return running, queued / 1e9
 
 
 def peak_memory() -> int:
@@ -53,6 +58,12 @@ class Window:
         self.device = device
         self.pipes = pipes
         self.figures: Dict[str, float] = {}
+        self._work: Counter[str] = Counter()
+
+    def busy_threads(self) -> int:
+        """How many threads did a real part of the timed work."""
+        most = max(self._work.values(), default=0)
+        return sum(each > _BUSY_SHARE * most for each in self._work.values())
 
     def pause(self) -> None:
         """Stand still while a sampler starts or reads code, or while another side has its turn."""
@@ -63,7 +74,7 @@ class Window:
     def begin(self) -> None:
         """Start the clocks."""
         synchronise(self.device)
-        self.queued, self.sleeps = _time_queued(), _sleeps()
+        (self.running, self.queued), self.sleeps = _thread_times(), _sleeps()
         self.started, self.cpu = time.monotonic(), cpu_time()
 
     def end(self, steps: int) -> None:
@@ -72,7 +83,9 @@ class Window:
         cpu, wall = cpu_time() - self.cpu, time.monotonic() - self.started
         # A run that never slept can only have lost time to the hypervisor.
         slept = _sleeps() > self.sleeps
-        idle = max(0.0, wall - cpu - max(0.0, _time_queued() - self.queued)) if slept else 0.0
+        running, queued = _thread_times()
+        self._work += running - self.running
+        idle = max(0.0, wall - cpu - max(0.0, queued - self.queued)) if slept else 0.0
         self.figures["ended"] = self.started + wall
         self.figures.setdefault("started", self.started)
         self.figures.setdefault("startup", self.cpu)

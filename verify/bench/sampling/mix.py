@@ -11,6 +11,7 @@ from simdwheel.cpus import host_arch
 from simdwheel.levels import LEVELS, X86
 from simdwheel.verify.bench.sampling.sites import JitNames, Site
 from simdwheel.verify.decode import aarch64, x86
+from simdwheel.verify.symbols import function_at
 
 K = TypeVar("K")
 
@@ -39,6 +40,8 @@ class Spot:
     instruction_set: str
     packed: bool
     """Whether the instruction works on a whole vector, not on one number in a vector register."""
+    on_stack: bool = False
+    """Whether it reads or writes a local variable, as nearly all unoptimised code does."""
 
     @property
     def owner(self) -> str:
@@ -54,8 +57,9 @@ def library_name(file: str) -> str:
     return match[1] if match else Path(file).name
 
 
-def _packed_x86(code: bytes) -> bool:
-    mnemonic, _, operands = x86.text_of(code, 0).partition(" ")
+def packed_x86(text: str) -> bool:
+    """Whether an instruction, in Intel's syntax, works on a whole vector."""
+    mnemonic, _, operands = text.partition(" ")
     if re.search("[yzt]mm", operands):
         return True
     # Scalar code also copies and clears whole xmm registers.
@@ -64,8 +68,7 @@ def _packed_x86(code: bytes) -> bool:
     return "xmm" in operands and not scalar and not copy
 
 
-def _packed_aarch64(code: bytes) -> bool:
-    word = int.from_bytes(code[:4], "little")
+def _packed_aarch64(word: int) -> bool:
     sve, vector = (word >> 25) & 0xF == 0b0010, (word >> 25) & 0x4F == 0b0111
     structure_load, q_load = word & 0xBE000000 == 0x0C000000, word & 0xFE800000 == 0x3C800000
     return sve or vector or structure_load or q_load
@@ -73,18 +76,19 @@ def _packed_aarch64(code: bytes) -> bool:
 
 def spot(site: Site, jit_names: JitNames) -> Spot:
     """Decode and name one site."""
-    from simdwheel.verify.symbols import function_at
-
     if not site.code:
         return Spot(UNKNOWN, None, UNKNOWN, False)
     if host_arch() == X86:
-        instruction_set, packed = x86.instruction_set(site.code), _packed_x86(site.code)
+        text = x86.text_of(site.code, 0)
+        kind = (x86.instruction_set(site.code), packed_x86(text), "[rbp-" in text)
     else:
-        instruction_set, packed = aarch64.instruction_set(site.code), _packed_aarch64(site.code)
+        word = int.from_bytes(site.code[:4], "little")
+        through_sp = word & 0x0A0003E0 == 0x080003E0
+        kind = (aarch64.instruction_set(site.code), _packed_aarch64(word), through_sp)
     if site.file is None:
-        return Spot(JIT, jit_names.name(site), instruction_set, packed)
+        return Spot(JIT, jit_names.name(site), *kind)
     function = function_at(Path(site.file), site.offset) if Path(site.file).is_file() else None
-    return Spot(library_name(site.file), function, instruction_set, packed)
+    return Spot(library_name(site.file), function, *kind)
 
 
 def level_run(instruction_sets: Mapping[str, float]) -> str:

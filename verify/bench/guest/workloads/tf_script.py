@@ -91,6 +91,9 @@ def measure(options: Options, window: Window, request: Dict[str, Any]) -> Dict[s
         os.environ["TF_USE_LEGACY_KERAS"] = "1"
     from tensorflow.python.client.session import BaseSession
 
+    # The script would fall back to the CPU without a word.
+    if options.device != "cpu" and not sys.modules["tensorflow"].test.is_gpu_available():
+        sys.exit("TensorFlow sees no GPU.")
     sys.argv = [script, *_flags(options), *flags]
     sys.path.insert(0, os.path.dirname(script))
     sys.dont_write_bytecode = True  # The checkout is the user's.
