@@ -21,6 +21,37 @@ projects:
     workload: demo
     bench: {min_speedup: 1.2}
 
+  # Its build script overwrites CMAKE_CXX_FLAGS, so CXXFLAGS reach only the Python binding.
+  sentencepiece:
+    source: sentencepiece==0.2.2
+    patches: builders/patches/sentencepiece-0.2.2-offline.patch
+
+  # It appends -march=native.
+  hnswlib:
+    source: hnswlib==0.8.0
+    requires: [numpy==1.26.4]  # Newer ones need sse4.
+    workload: {name: verify/examples/nearest_neighbours.py, requires: [numpy==1.26.4]}
+
+  # Setting CFLAGS takes away its -O3. It adds -msse4, so its lowest variant is sse4.
+  pillow-simd:
+    source: pillow-simd==12.1.1.post0
+    needs: [jpeglib.h (libjpeg-dev), zlib.h (zlib1g-dev)]
+    baseline: sse4
+    smoke_test: from PIL import Image; Image.new("RGB", (64, 64)).resize((16, 16))
+    workload: verify/examples/resize.py
+
+  # ggml adds -march=native, or else -mavx2 and the like. With those off, the variant decides.
+  pywhispercpp:
+    source: pywhispercpp==1.5.1
+    env:
+      CMAKE_ARGS: >-
+        -DGGML_NATIVE=OFF -DGGML_SSE42=OFF -DGGML_AVX=OFF -DGGML_AVX2=OFF -DGGML_BMI2=OFF
+        -DGGML_FMA=OFF -DGGML_F16C=OFF -DCMAKE_BUILD_RPATH_USE_ORIGIN=ON
+    requires: [numpy==1.26.4]
+    smoke_test: import _pywhispercpp
+    workload: verify/examples/detect_language.py
+    bench: {tolerance: 0.02}  # Its weights and some sums have 16 bits.
+
   torch:
     recipe: torch
     source: {git: "https://github.com/pytorch/pytorch.git", ref: v2.13.0}
@@ -41,6 +72,7 @@ projects:
     patches:
       - builders/patches/torch-1.13-system-libraries.patch
       - builders/patches/torch-1.13-precompiled-headers.patch
+      - builders/patches/torch-1.13-optimisation.patch
     prepare:
       - cp debian/pocketfft/pocketfft_hdronly.h third_party/pocketfft/
       - mkdir -p third_party/kineto/libkineto third_party/flatbuffers/include
@@ -53,6 +85,8 @@ projects:
       USE_SYSTEM_LIBS: ON
       USE_PRECOMPILED_HEADERS: ON
       USE_OPENMP: OFF
+      # Only the kernels are optimised, which suits a trial on a few cores. Make it -O2 for real use.
+      CMAKE_CXX_FLAGS_RELEASE: -O0 -DNDEBUG
       ONNX_NAMESPACE: onnx
       BLAS: Generic
       GENERIC_BLAS_LIBRARIES: blas
@@ -111,7 +145,7 @@ projects:
     source:
       debian: pool/main/t/tensorflow/tensorflow_2.14.1+dfsg.orig.tar.xz
       sha256: 9dfff0627def4e999f66a80d0fb57fd0651d12d525dcd67d6c24f1e9bca72b93
-      # Debian's patches, and three libraries that Debian 12 lacks at these versions.
+      # Debian's patches, and four libraries that Debian 12 lacks at these versions.
       extra:
         debian:
           debian: pool/main/t/tensorflow/tensorflow_2.14.1+dfsg-3.1.debian.tar.xz
@@ -122,11 +156,15 @@ projects:
         deps/fft2d:
           debian: pool/main/o/oourafft/oourafft_1.0.orig.tar.gz
           sha256: 5f4dabc2ae21e1f537425d58a49cdca1c49ea11db0d6271e2a4b27e9697548eb
+        deps/cpuinfo:
+          debian: pool/main/c/cpuinfo/cpuinfo_0.0~git20250905.877328f.orig.tar.xz
+          sha256: 557ca404a3836b9f335a3a06b65ff9fe9dbaaefab7fb5c0185f53d9f33615a10
         deps/ruy:
           debian: pool/main/r/ruy/libruy-dev_0.0.0~git20230215.21a85fe-2_amd64.deb
           sha256: 8ae5a08f2ae32d497dbd3dce143505da62e1d4ea667e9358cf7ddfd95868c6b8
     prepare:
       - patch -p1 < debian/patches/disable-ml_dtypes.patch
+      - echo 'set(cpuinfo_FOUND TRUE)' >> tensorflow/lite/tools/cmake/modules/Findcpuinfo.cmake
       # ruy was compiled for a newer glibc, which has another name for this one function.
       - for file in deps/ruy/lib/*/*.a; do objcopy --redefine-sym __isoc23_strtol=strtol "$file"; done
     keep: [deps/ruy]
@@ -136,13 +174,14 @@ projects:
       CMAKE_FIND_PACKAGE_PREFER_CONFIG: ON
       CMAKE_PREFIX_PATH: "{source}/deps/ruy"
       FETCHCONTENT_SOURCE_DIR_FLATBUFFERS: "{source}/deps/flatbuffers"
+      CMAKE_IGNORE_PATH: /usr/lib/cmake/cpuinfo;/lib/cmake/cpuinfo  # Older than ruy expects.
+      FETCHCONTENT_SOURCE_DIR_CPUINFO: "{source}/deps/cpuinfo"
       FETCHCONTENT_SOURCE_DIR_FFT2D: "{source}/deps/fft2d"
       SYSTEM_FARMHASH: ON
       SYSTEM_PTHREADPOOL: ON
       CMAKE_CXX_STANDARD_INCLUDE_DIRECTORIES: /usr/include/gemmlowp
     needs:
       - absl/strings/str_cat.h (libabsl-dev)
-      - cpuinfo.h (libcpuinfo-dev)
       - /usr/include/eigen3 (libeigen3-dev)
       - farmhash.h (libfarmhash-dev)
       - fp16.h (libfp16-dev)

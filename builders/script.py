@@ -127,7 +127,7 @@ def _environment(job: Job, plan: Plan, python: str) -> list[str]:
         f"[ -e {env}/ready ] || {python} -m venv --clear {env}",
         f'export VIRTUAL_ENV={env} PATH={env}/bin:"$PATH"',
         f"if [ ! -e {env}/ready ]; then",
-        "    tools=$(for tool in cmake ninja; do $tool --version >/dev/null 2>&1 || echo $tool; done)",
+        "    tools=$(for t in cmake ninja; do $t --version >/dev/null 2>&1 || echo $t; done)",
         f"    {shlex.join(install)} $tools",
         f"    touch {env}/ready",
         "fi",

@@ -30,7 +30,7 @@ def _add(name: str, summary: str, words: Sequence[str], *, takes_project: bool =
         session.run(*command, env=_environment(), external=True, log=False, stderr=None)
 
     session.__doc__ = summary
-    nox.session(session, name=name, python=False, default=False)
+    nox.session(name=name, python=False, default=False)(session)
 
 
 def register(matrix: str | os.PathLike[str] = "matrix.yaml") -> None:

@@ -70,9 +70,10 @@ def run(job: Job, plan: Plan, emit: Emit) -> int:
         options = [f"--volume={path}:{path}" for path in engine.mounts(job)]
         options.append(f"--label={engine.LABEL}={docker.label}")
         options += [f"--network={docker.network}"] if docker.network else []
+        container = f"docker; disable_host_mount: true; create_args: {shlex.join(options)}"
         env = {
             **os.environ,
-            "CIBW_CONTAINER_ENGINE": f"docker; disable_host_mount: true; create_args: {shlex.join(options)}",
+            "CIBW_CONTAINER_ENGINE": container,
             "CIBW_BUILD_FRONTEND": "build; args: --no-isolation --skip-dependency-check",
         }
         env.pop("GITHUB_STEP_SUMMARY", None)

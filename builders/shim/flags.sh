@@ -109,7 +109,7 @@ raise() {
     fi
     case $_staying in *-mcpu=*) _lead='' ;; esac # GCC lets -march beat a later -mcpu.
     [ -n "$_staying" ] || return 0
-    # A named CPU may have features that the level lacks, such as AES: keep it, and top it up.
+    # A named CPU may have features that the level lacks, such as PCLMUL: keep it, and top it up.
     probe $_target $_lead $_staying
     at_level && return
     _trail=$_feature_flags

@@ -27,7 +27,9 @@ EXTRA_FORMATS = {"github": _github}
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
     add_matrix_option(parser)
-    parser.add_argument("--project", metavar="NAME", help="a project (default: the matrix's default)")
+    parser.add_argument(
+        "--project", metavar="NAME", help="a project (default: the matrix's default)"
+    )
     parser.add_argument("--release", action="store_true", help="only what a release builds")
 
 

@@ -1,16 +1,16 @@
 """The options that `build` and `release` share, and the request that they make."""
 
 from argparse import ArgumentParser, Namespace
-
 from collections.abc import Sequence
+
 from simdwheel.builders.build import dry_run
 from simdwheel.builders.flags import gnu_flags
 from simdwheel.builders.plan import Job
-from simdwheel.report.document import Block, Code, Document, Heading
 from simdwheel.cli.outcome import Outcome, add_matrix_option, add_output_option
 from simdwheel.errors import UsageError
 from simdwheel.matrix.load import load_matrix, revised
 from simdwheel.pipeline.request import Request, choose_project
+from simdwheel.report.document import Block, Code, Document, Heading
 
 
 def add_build_options(parser: ArgumentParser) -> None:

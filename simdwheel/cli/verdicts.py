@@ -2,24 +2,23 @@
 
 import os
 from argparse import ArgumentParser
-from collections.abc import Sequence
 from pathlib import Path
 
 from simdwheel import store
-from simdwheel.builders.build import dry_run
-from simdwheel.builders.plan import Job
 from simdwheel.cli.outcome import Outcome
 from simdwheel.matrix.load import load_matrix, local_matrix
 from simdwheel.matrix.model import Matrix
 from simdwheel.pipeline.dossier import Collection
 from simdwheel.pipeline.verdict import GateReport
-from simdwheel.report.document import Block, Code, Document, Heading
+from simdwheel.report.document import Document
 from simdwheel.report.evidence import full_document
 from simdwheel.report.gate import verdict_blocks
 from simdwheel.report.junit import junit
 from simdwheel.report.plain import markdown
 
-EXTRA_FORMATS = {"junit": lambda outcome: junit(store.adapter(GateReport).validate_python(outcome.data))}
+EXTRA_FORMATS = {
+    "junit": lambda outcome: junit(store.adapter(GateReport).validate_python(outcome.data))
+}
 
 
 def add_folders(parser: ArgumentParser) -> None:
@@ -41,7 +40,7 @@ def add_evidence_options(parser: ArgumentParser) -> None:
         "--matrix",
         type=Path,
         metavar="FILE",
-        help="where the policy is (default: ./matrix.yaml, or else the one saved with the evidence)",
+        help="the policy's file (default: ./matrix.yaml, or else the policy in the evidence)",
     )
 
 
@@ -63,5 +62,3 @@ def conclude(report: GateReport, found: Collection, document: Document, form: st
             file.write(markdown(summary(report)) + "\n")
     shown = full_document(report, found) if form == "html" else document
     return Outcome(store.to_json(report), shown, report.exit_code)
-
-

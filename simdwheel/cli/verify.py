@@ -15,7 +15,9 @@ EXTRA_FORMATS = verdicts.EXTRA_FORMATS
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
     parser.add_argument("variants", nargs="+", metavar="VARIANT")
-    parser.add_argument("--project", metavar="NAME", help="a project (default: the matrix's default)")
+    parser.add_argument(
+        "--project", metavar="NAME", help="a project (default: the matrix's default)"
+    )
     add_matrix_option(parser)
     add_output_option(parser)
 

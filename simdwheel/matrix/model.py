@@ -16,11 +16,11 @@ from pydantic import (
 from simdwheel.errors import UsageError, suggest
 from simdwheel.levels import LEVELS, Level, find_level
 from simdwheel.matrix.base import (
+    KeyedError,
     LevelName,
     LocalPath,
     Names,
     Section,
-    KeyedError,
     Variables,
     Words,
     folder_of,

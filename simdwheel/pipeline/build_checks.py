@@ -40,7 +40,9 @@ def flags_check(ledger: Ledger) -> Check:
         return Check("flags", "failed", message, advice)
     if strays := list(dict.fromkeys(stray.file for stray in ledger.strays)):
         message = f"The flags missed code that no shim saw compiled: {some(strays)}."
-        advice = "Make the build use $CC, or list the file under `keep` if it is meant to be prebuilt."
+        advice = (
+            "Make the build use $CC, or list the file under `keep` if it is meant to be prebuilt."
+        )
         return Check("flags", "failed", message, advice)
     if leaks := [unit for unit in ledger.units if _leaks_native(unit)]:
         message = f"-march=native tied {by_subproject(leaks)} to the CPU that built it."
@@ -111,7 +113,9 @@ def level_check(ledger: Ledger, target: Target) -> Check:
     if target.requires.level != level.name:
         message += f" The compiler found no unguarded use for {level} in this code."
     if higher:
-        message += f" No code above {level} is unguarded, though {by_subproject(higher)} may hold some."
+        message += (
+            f" No code above {level} is unguarded, though {by_subproject(higher)} may hold some."
+        )
     return Check("level", "passed", message)
 
 
@@ -129,10 +133,14 @@ def unresolved_check(ledger: Ledger, target: Target) -> Check:
     if undeclared:
         names = [f"{some(b.unresolved)} in {PurePosixPath(b.path).name}" for b in undeclared]
         message = f"The audit found neither a guard nor an unguarded path for {some(names)}."
-        advice = f"Run `simdwheel audit --explain` on {target.name}. Waive it if the code is guarded."
+        advice = (
+            f"Run `simdwheel audit --explain` on {target.name}. Waive it if the code is guarded."
+        )
         return Check("unresolved", "unverified", message, advice)
     if declared:
-        message = f"Code above {level} is taken as guarded, as {by_subproject(declared)} is declared."
+        message = (
+            f"Code above {level} is taken as guarded, as {by_subproject(declared)} is declared."
+        )
         return Check("unresolved", "passed", message)
     answer = max_level(target, level)
     if answer.exit_code == Exit.UNVERIFIED:

@@ -69,7 +69,9 @@ def find_built(matrix: Matrix, project: str | None, variant: str, out: Path) -> 
     manifest = folder.manifest()
     wheel, ledger = folder.path / manifest.wheel, folder.load(LEDGER)
     if manifest.error or ledger is None:
-        raise UnverifiableError(f"The last build of {name} ({variant}) did not finish. Run {command}.")
+        raise UnverifiableError(
+            f"The last build of {name} ({variant}) did not finish. Run {command}."
+        )
     if not wheel.is_file() or store.sha256(wheel) != manifest.sha256:
         raise UnverifiableError(f"{wheel} is not the wheel that was built. Run {command}.")
     return Built(folder, manifest, ledger, settings.python)

@@ -27,7 +27,9 @@ def _terms(dossier: Dossier, matrix: Matrix | None) -> Terms:
         return terms_for(matrix, name, matrix.projects[name])
     given = terms_for(matrix, name, Project(source=SourceSpec(embedded=name)))
     minimum = max(given.min_speedup or 0, saved.min_speedup or 0) or None
-    return replace(given, baseline=saved.baseline, has_workload=saved.has_workload, min_speedup=minimum)
+    return replace(
+        given, baseline=saved.baseline, has_workload=saved.has_workload, min_speedup=minimum
+    )
 
 
 def _checks(
@@ -107,7 +109,8 @@ def judge(
     projects: Sequence[str] = (),
 ) -> GateReport:
     """Judge each wheel. With `complete`, every variant of the policy and of `projects` is owed."""
-    verdicts, owed = [], {}
+    verdicts: list[WheelVerdict] = []
+    owed: dict[tuple[str, str], None] = {}
     for dossier in sorted(found.dossiers, key=_order):
         project, terms = dossier.manifest.project, _terms(dossier, matrix)
         siblings = [each for each in found.dossiers if each.manifest.project == project]

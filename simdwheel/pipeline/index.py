@@ -19,7 +19,9 @@ _PAGE = "index.html"
 def _write_page(folder: Path, links: Iterable[tuple[str, str]]) -> None:
     anchors = "".join(f'<a href="{escape(url)}">{escape(text)}</a><br>\n' for text, url in links)
     head = '<head><meta charset="utf-8"><title>Package index</title></head>'
-    store.write_text(folder / _PAGE, f"<!DOCTYPE html>\n<html>{head}<body>\n{anchors}</body></html>\n")
+    store.write_text(
+        folder / _PAGE, f"<!DOCTYPE html>\n<html>{head}<body>\n{anchors}</body></html>\n"
+    )
 
 
 def _link(verdict: WheelVerdict, folder: Path, root: Path) -> tuple[str, str]:
@@ -29,7 +31,10 @@ def _link(verdict: WheelVerdict, folder: Path, root: Path) -> tuple[str, str]:
         with store.replacing(folder / wheel.name) as scratch:
             shutil.copyfile(wheel, scratch)
         wheel = folder / wheel.name
-    return wheel.name, f"{quote(Path(os.path.relpath(wheel, folder)).as_posix())}#sha256={verdict.sha256}"
+    return (
+        wheel.name,
+        f"{quote(Path(os.path.relpath(wheel, folder)).as_posix())}#sha256={verdict.sha256}",
+    )
 
 
 def write_index(report: GateReport, root: Path) -> list[Path]:

@@ -62,5 +62,3 @@ class Request:
         if baseline and any(self.is_compared(self.job(variant)) for variant in variants):
             variants = [baseline, *variants]
         return list({job.variant_name: job for job in map(self.job, variants)}.values())
-
-

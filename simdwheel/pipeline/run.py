@@ -1,25 +1,21 @@
 """Runs the stages for a set of variants. One variant's failure does not stop the others."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 
 from simdwheel import store
-from simdwheel.builders.plan import Inject, Job
-from simdwheel.cpus import host_cpu
+from simdwheel.builders.plan import Job
 from simdwheel.errors import BuildError, UnverifiableError
-from simdwheel.matrix.model import Matrix, Project
+from simdwheel.matrix.model import Matrix
 from simdwheel.pipeline import stages
 from simdwheel.pipeline.built import Built, find_built
 from simdwheel.pipeline.comparison import comparison_stage
 from simdwheel.pipeline.dossier import Collection, collect
-from simdwheel.pipeline.evidence import Folder, mark_output
+from simdwheel.pipeline.evidence import mark_output
+from simdwheel.pipeline.gate import CODE_CHECKS, judge
 from simdwheel.pipeline.request import Request
 from simdwheel.pipeline.terms import terms_for
-from simdwheel.pipeline.gate import CODE_CHECKS, judge
 from simdwheel.pipeline.verdict import GateReport
-from simdwheel.progress import say
 from simdwheel.verify.bench.sides import Side, parse_side
 
 

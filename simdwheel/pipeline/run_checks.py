@@ -67,7 +67,9 @@ def _judged(each: Comparison, dossier: Dossier, minimum: float | None) -> Check:
         message += " Results not compared."
     advice = " ".join(cause.text for cause in each.causes) or "Run `simdwheel profile` to see why."
     if result == "unverified":
-        advice = f"Measure again with --pairs {each.pairs_needed or 2 * each.pairs}, on a quiet machine."
+        advice = (
+            f"Measure again with --pairs {each.pairs_needed or 2 * each.pairs}, on a quiet machine."
+        )
     return Check("speedup", result, message, advice)
 
 
@@ -89,7 +91,9 @@ def speedup_check(dossier: Dossier, terms: Terms, baselines: Collection[str]) ->
         return Check("speedup", "unverified", "No comparison was saved for it.", redo)
 
     # A machine that got other results has found a fault, whatever the others measured.
-    if differing := [each for each in comparisons if each.results_differ or each.failure == "crash"]:
+    if differing := [
+        each for each in comparisons if each.results_differ or each.failure == "crash"
+    ]:
         return _judged(differing[0], dossier, terms.min_speedup)
     checks = []
     for report in dossier.benches:

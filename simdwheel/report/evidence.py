@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePosixPath
 
-from simdwheel.cpus import reference_cpus
+from simdwheel.cpus import Cpu, reference_cpus
 from simdwheel.errors import Exit
 from simdwheel.levels import LADDERS, LEVELS
 from simdwheel.pipeline.dossier import Collection, Dossier
@@ -59,7 +59,9 @@ def _code_blocks(target: Target, *, charts: bool) -> list[Block]:
         blocks.append(Shares("Instruction sets per library", tuple(bars)))
     functions = [function for binary in binaries for function in binary.functions]
     functions.sort(key=lambda function: -sum(function.instructions.values()))
-    if top := [(f.name[:_NAME_WIDTH], _counts(f.instructions)) for f in functions[:_FUNCTIONS_SHOWN]]:
+    if top := [
+        (f.name[:_NAME_WIDTH], _counts(f.instructions)) for f in functions[:_FUNCTIONS_SHOWN]
+    ]:
         blocks.append(Table(("Function", "Vector instructions"), tuple(top)))
     return blocks
 
@@ -95,29 +97,33 @@ def _overview(report: GateReport, dossiers: Sequence[Dossier]) -> list[Block]:
     return blocks + _cpu_blocks(dossiers)
 
 
-def _cpu_blocks(dossiers: Sequence[Dossier]) -> list[Block]:
+def _fate(target: Target, cpu: Cpu) -> Text:
     words = {Exit.PASSED: Text("runs", "good"), Exit.FAILED: Text("does not run", "bad")}
+    return words.get(runs_on(target, cpu).exit_code, Text("unsure", "doubt"))
+
+
+def _cpu_blocks(dossiers: Sequence[Dossier]) -> list[Block]:
     blocks: list[Block] = []
     for arch in LADDERS:
-        targets = [
-            (_title(each), each.target)
-            for each in dossiers
-            if each.target and LEVELS[each.manifest.level].arch == arch
-        ]
-        rows = tuple(
-            (cpu.name, *(words.get(runs_on(t, cpu).exit_code, Text("unsure", "doubt")) for _, t in targets))
-            for cpu in reference_cpus(arch)
-        )
-        if targets:
-            headers = ("CPU", *(title for title, _ in targets))
-            blocks += [Heading("Which CPUs run which wheel"), Table(headers, rows)]
+        wheels = [each for each in dossiers if LEVELS[each.manifest.level].arch == arch]
+        if targets := {_title(each): each.target for each in wheels if each.target}:
+            rows: list[tuple[str | Text, ...]] = [
+                (cpu.name, *[_fate(target, cpu) for target in targets.values()])
+                for cpu in reference_cpus(arch)
+            ]
+            blocks += [Heading("Which CPUs run which wheel"), Table(("CPU", *targets), tuple(rows))]
     return blocks
 
 
 def _details(report: GateReport, found: Collection, *, charts: bool) -> list[Block]:
-    dossiers = {(d.manifest.project, d.manifest.variant, d.manifest.sha256): d for d in found.dossiers}
-    pairs = [(dossiers.get((w.project, w.variant, w.sha256 or "")), w) for w in report.wheels]
-    return [b for d, w in pairs if d and not d.manifest.error for b in _wheel_blocks(d, w, charts=charts)]
+    blocks: list[Block] = []
+    for verdict in report.wheels:
+        for dossier in found.dossiers:
+            manifest = dossier.manifest
+            key = (manifest.project, manifest.variant, manifest.sha256)
+            if key == (verdict.project, verdict.variant, verdict.sha256) and not manifest.error:
+                blocks += _wheel_blocks(dossier, verdict, charts=charts)
+    return blocks
 
 
 def build_document(report: GateReport, found: Collection) -> Document:
@@ -130,5 +136,7 @@ def full_document(report: GateReport, found: Collection) -> Document:
     """For a page: the verdict first, then the overview, then each wheel."""
     sound = [dossier for dossier in found.dossiers if not dossier.problems]
     sound.sort(key=lambda each: (each.manifest.project, LEVELS[each.manifest.level].rank))
-    blocks = verdict_blocks(report) + _overview(report, sound) + _details(report, found, charts=True)
+    blocks = (
+        verdict_blocks(report) + _overview(report, sound) + _details(report, found, charts=True)
+    )
     return Document(f"simdwheel: {result_text(report.verdict).text}", tuple(blocks))
