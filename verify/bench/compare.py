@@ -152,6 +152,7 @@ def compare(
             with entrant.or_drop():
                 entrant.first_run()
         _run_rounds(pairs, settings, file)
+    say(f"The raw samples and the logs are in {folder}")
     confidence = stats.corrected(settings.confidence, len(pairs))
     return BenchReport(
         comparisons=tuple(_comparison(pair, confidence) for pair in pairs),

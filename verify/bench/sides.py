@@ -25,6 +25,8 @@ _NEEDS_NUMPY_1 = {
     "tensorflow-cpu": SpecifierSet("<2.16"),
     "torch": SpecifierSet("<2.3"),
 }
+# The pip that comes with these predates today's wheel tags, and would compile every dependency.
+_LAST_PIP = {(3, 6): "pip==21.3.1", (3, 7): "pip==24.0"}
 
 
 @dataclass(frozen=True)
@@ -132,9 +134,8 @@ def install(side: Side, requires: Sequence[str], without_deps: Sequence[str] = (
     if name.project in _NEEDS_NUMPY_1 and _NEEDS_NUMPY_1[name.project].contains(name.version, True):
         packages.append("numpy<2")
     installs: list[Sequence[str | Path]] = [packages]
-    if envs.python_version(python) < (3, 8):
-        # Their bundled pip predates today's wheel tags, and would compile every dependency.
-        installs.insert(0, ["--upgrade", "pip"])
+    if last_pip := _LAST_PIP.get(envs.python_version(python)):
+        installs.insert(0, [last_pip])
     if without_deps:
         installs.append(["--no-deps", *without_deps])
     return Installed(envs.environment(python, installs), side.sha256, name.project, members)

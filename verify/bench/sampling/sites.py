@@ -1,6 +1,7 @@
 """Reads the code at an address of a live process, which is the only place that JIT code is."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,7 +93,9 @@ class JitNames:
             with suppress(OSError, ValueError):
                 for line in self._files[site.pid].read_text("utf-8", "replace").splitlines():
                     start, size, name = line.split(None, 2)
-                    known.append((range(int(start, 16), int(start, 16) + int(size, 16)), name))
+                    addresses = range(int(start, 16), int(start, 16) + int(size, 16))
+                    # Each kernel that one generator makes gets a serial number.
+                    known.append((addresses, re.sub(r"\.\d+$", "", name)))
         return next((name for at, name in self._names[site.pid][::-1] if site.address in at), None)
 
     def close(self) -> None:

@@ -1,8 +1,9 @@
 """Per-op times from torch's profiler."""
 
 import time
+from collections import defaultdict
 from contextlib import contextmanager
-from typing import Any, Dict, Iterator
+from typing import Any, Callable, Dict, Iterator, List, Tuple
 
 import torch
 
@@ -29,10 +30,28 @@ def _device_time(event: Any) -> float:
     return float(getattr(event, name))
 
 
-def _worker(event: Any) -> Any:
-    """The op that did the work: `aten::conv2d` has the FLOPs, and its descendant the time."""
-    below = [_worker(child) for child in event.cpu_children]
-    return max([event, *below], key=lambda each: each.self_cpu_time_total)
+def _family(event: Any) -> List[Any]:
+    return [event, *(each for child in event.cpu_children for each in _family(child))]
+
+
+def _flops_by_worker(events: List[Any], spent: Callable[[Any], float]) -> Dict[int, float]:
+    """`aten::conv2d` has the FLOPs, and one of its descendants the time.
+
+    That one is chosen over all calls, as a single call may have been interrupted anywhere.
+    """
+    counted = [(event, _family(event)) for event in events if event.flops]
+    totals: Dict[Tuple[str, str], float] = defaultdict(float)
+    for event, family in counted:
+        for each in family:
+            totals[event.name, each.name] += spent(each)
+    return {
+        id(max(family, key=lambda each: totals[event.name, each.name])): event.flops
+        for event, family in counted
+    }
+
+
+def _cpu_time(event: Any) -> float:
+    return float(event.self_cpu_time_total)
 
 
 @contextmanager
@@ -50,11 +69,8 @@ def tracing(trace: Trace, device: str) -> Iterator[None]:
     calls = [e for e in events if e.name != _MARKER and str(e.device_type).endswith("CPU")]
     on_device = any(map(_device_time, calls))
     trace.device = device if on_device else "cpu"
-    flops: Dict[int, float] = {}
-    for event in calls:
-        if event.flops:
-            flops[id(_worker(event))] = event.flops
+    spent = _device_time if on_device else _cpu_time
+    flops = _flops_by_worker(calls, spent)
     for event in calls:
         start, end = (origin + us / 1e6 for us in (event.time_range.start, event.time_range.end))
-        spent = _device_time(event) if on_device else event.self_cpu_time_total
-        trace.add(event.name, start, end, spent / 1e6, flops.get(id(event), 0))
+        trace.add(event.name, start, end, spent(event) / 1e6, flops.get(id(event), 0))
