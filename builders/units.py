@@ -88,7 +88,7 @@ def _unit(job: Job, plan: Plan, origins: Origins, call: Call, source: str, into:
     elif status == "host" and into:
         status = "missed"
 
-    if job.inject == "env":
+    if job.inject == "env" or job.level.rank == 0:  # A compiler meets the lowest level unasked.
         by_env: bool | None = status != "missed"
     elif _position(call.ordinary, job.level)[0] == "missed":
         by_env = False

@@ -94,6 +94,11 @@ def to_json(record: object) -> Any:
     return adapter(kind).dump_python(record, mode="json")
 
 
+def version_of(kind: type) -> int:
+    """The newest format of a saved dataclass: the default of its `schema` field."""
+    return int(vars(kind)["schema"])
+
+
 def save(path: Path, record: object) -> None:
     """Save a dataclass whose `schema` field holds the version of its format."""
     write_text(path, json.dumps(to_json(record), indent=1) + "\n")
@@ -112,7 +117,7 @@ def load(path: Path, kind: type[T]) -> T:
     version = data.get("schema") if isinstance(data, dict) else None
     if not isinstance(version, int):
         raise UnverifiableError(f"{path} is damaged: it has no format version")
-    if version > getattr(kind, "schema", 1):
+    if version > version_of(kind):
         raise UnverifiableError(f"{path} has format {version}. Upgrade simdwheel to read it.")
     plain: type = kind
     try:

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from simdwheel.builders.plan import Job, Plan
 from simdwheel.builders.recipes import pep517, tensorflow, tflite, torch
-from simdwheel.errors import UsageError, suggest
+from simdwheel.matrix.model import RecipeName
 
 
 class Recipe(Protocol):
@@ -14,7 +14,7 @@ class Recipe(Protocol):
     def __call__(self, job: Job, source: Path | None) -> Plan: ...
 
 
-RECIPES: dict[str, Recipe] = {
+RECIPES: dict[RecipeName, Recipe] = {
     "pep517": pep517.plan,
     "torch": torch.plan,
     "tensorflow": tensorflow.plan,
@@ -24,7 +24,4 @@ RECIPES: dict[str, Recipe] = {
 
 def plan_for(job: Job, source: Path | None) -> Plan:
     """The plan of the project's recipe."""
-    name = job.project.recipe
-    if name not in RECIPES:
-        raise UsageError(f"'{name}' is not a recipe. {suggest(name, RECIPES)}")
-    return RECIPES[name](job, source)
+    return RECIPES[job.project.recipe](job, source)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from simdwheel.cli import verdicts
 from simdwheel.cli.outcome import Outcome
+from simdwheel.matrix.load import policy_matrix
 from simdwheel.pipeline.dossier import collect
 from simdwheel.pipeline.gate import judge
 from simdwheel.pipeline.index import write_index
@@ -31,7 +32,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Outcome:
     """Run the command."""
     found = collect(args.folders)
-    report = judge(found, verdicts.policy_matrix(args.matrix), projects=args.project)
+    report = judge(found, policy_matrix(args.matrix), projects=args.project)
     if args.index:
         write_index(report, args.index)
     return verdicts.conclude(report, found, verdicts.summary(report), args.format)

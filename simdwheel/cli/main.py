@@ -32,6 +32,7 @@ COMMANDS = {
     "pick": "name the best built wheel for a CPU",
     "list": "list the variants and projects of the matrix",
     "host": "describe this machine's CPU and tools",
+    "schema": "print the JSON Schema of matrix.yaml or of a saved file",
     "init": "write a matrix.yaml and a noxfile for a project",
 }
 FORMATS = ("table", "json", "markdown", "html")
@@ -56,10 +57,10 @@ def _parse(argv: Sequence[str]) -> Namespace:
 
     module = import_module(f"simdwheel.cli.{argv[0]}")
     parser = ArgumentParser(prog=f"simdwheel {argv[0]}", description=module.__doc__)
-    module.configure(parser)
     formats = (*FORMATS, *getattr(module, "EXTRA_FORMATS", ()))
     parser.add_argument("--format", choices=formats, default="table", type=str.lower)
     parser.set_defaults(module=module)
+    module.configure(parser)
     return parser.parse_intermixed_args(argv[1:])
 
 

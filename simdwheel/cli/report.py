@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from simdwheel import store
 from simdwheel.cli import verdicts
 from simdwheel.cli.outcome import Outcome
+from simdwheel.matrix.load import policy_matrix
 from simdwheel.pipeline.dossier import collect
 from simdwheel.pipeline.gate import judge
 from simdwheel.report.evidence import build_document, full_document
@@ -20,6 +21,6 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Outcome:
     """Run the command."""
     found = collect(args.folders)
-    report = judge(found, verdicts.policy_matrix(args.matrix))
+    report = judge(found, policy_matrix(args.matrix))
     document = build_document if args.format == "table" else full_document
     return Outcome(store.to_json(report), document(report, found), report.exit_code)

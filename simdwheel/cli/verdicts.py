@@ -6,8 +6,6 @@ from pathlib import Path
 
 from simdwheel import store
 from simdwheel.cli.outcome import Outcome
-from simdwheel.matrix.load import load_matrix, local_matrix
-from simdwheel.matrix.model import Matrix
 from simdwheel.pipeline.dossier import Collection
 from simdwheel.pipeline.verdict import GateReport
 from simdwheel.report.document import Document
@@ -42,12 +40,6 @@ def add_evidence_options(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="the policy's file (default: ./matrix.yaml, or else the policy in the evidence)",
     )
-
-
-def policy_matrix(path: Path | None) -> Matrix | None:
-    """The matrix whose policy applies. Without one, the policy saved with the evidence does."""
-    path = path or local_matrix()
-    return load_matrix(path) if path else None
 
 
 def summary(report: GateReport) -> Document:

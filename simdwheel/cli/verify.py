@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from simdwheel.cli import verdicts
 from simdwheel.cli.outcome import Outcome, add_matrix_option, add_output_option
-from simdwheel.matrix.load import load_matrix
+from simdwheel.matrix.load import load_matrix, policy_matrix
 from simdwheel.pipeline.gate import CODE_CHECKS, judge
 from simdwheel.pipeline.run import verify
 from simdwheel.report.evidence import build_document
@@ -25,6 +25,6 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> Outcome:
     """Run the command."""
     found = verify(load_matrix(args.matrix), args.project, args.variants, args.output)
-    policy = verdicts.policy_matrix(args.matrix)
+    policy = policy_matrix(args.matrix)
     report = judge(found, policy, checks=(*CODE_CHECKS, "emulation"), complete=False)
     return verdicts.conclude(report, found, build_document(report, found), args.format)

@@ -58,6 +58,12 @@ def load_matrix(path: Path | None = None) -> Matrix:
         raise UsageError("\n".join(lines)) from error
 
 
+def policy_matrix(path: Path | None) -> Matrix | None:
+    """The matrix whose policy applies. Without one, the policy saved with the evidence does."""
+    path = path or local_matrix()
+    return load_matrix(path) if path else None
+
+
 def revised(section: S, **changes: Any) -> S:
     """A section with values from the command line, checked as those in a file are."""
     given = {name: getattr(section, name) for name in section.model_fields_set}

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -40,6 +40,7 @@ def _safe_name(name: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(_safe_name)]
+RecipeName = Literal["pep517", "torch", "tensorflow", "tflite"]
 
 
 class Variant(Section):
@@ -93,8 +94,8 @@ class Project(Section):
     """Something to build."""
 
     source: SourceSpec
-    recipe: Annotated[str, lower_case] = "pep517"
-    """How to build it: pep517, torch, tensorflow or tflite."""
+    recipe: Annotated[RecipeName, lower_case] = "pep517"
+    """How to build it."""
     patches: Annotated[tuple[LocalPath, ...], one_or_more] = ()
     """Patch files, applied with -p1 to a copy of the source."""
     prepare: Names = ()
@@ -122,7 +123,7 @@ class Project(Section):
 class Matrix(Section):
     """A whole matrix.yaml."""
 
-    version: int = Field(default=1, ge=1, le=1)
+    version: int = Field(default=1, ge=1)
     """The format of this file."""
     variants: dict[Name, Variant] = Field(min_length=1)
     projects: dict[Name, Project] = Field(min_length=1)
@@ -132,6 +133,17 @@ class Matrix(Section):
     policy: Policy = Policy()
 
     _path: Path = PrivateAttr(default=Path("matrix.yaml"))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_too_new(cls, data: Any) -> Any:
+        """This comes first, as a newer file has keys that would be reported as mistakes."""
+        version = str(data.get("version")) if isinstance(data, dict) else ""
+        if version.isdecimal() and int(version) > 1:
+            raise KeyedError(
+                ("version",), f"this is format {version}. Upgrade simdwheel to read it."
+            )
+        return data
 
     @field_validator("variants", mode="before")
     @classmethod
@@ -147,9 +159,10 @@ class Matrix(Section):
     @model_validator(mode="after")
     def _names_exist(self, info: ValidationInfo) -> Self:
         self._path = (info.context or {}).get("path", self._path)
-        if self.default and self.default not in self.projects:
-            advice = suggest(self.default, self.projects)
-            raise KeyedError(("default",), f"'{self.default}' is not a project. {advice}")
+        waived = [(("policy", "waivers"), waiver.project) for waiver in self.policy.waivers]
+        for key, name in [(("default",), self.default), *waived]:
+            if name and name.lower() not in self.projects:
+                raise KeyedError(key, f"'{name}' is not a project. {suggest(name, self.projects)}")
         for key, name in self._variant_references():
             if name and self._variant_key(name) is None:
                 advice = suggest(name, self.variants)

@@ -7,7 +7,9 @@ from pydantic import Field, StringConstraints, ValidationInfo, field_validator
 
 from simdwheel.matrix.base import Names, Section, folder_of, lower_case
 
-CheckName = Literal["flags", "level", "unresolved", "emulation", "speedup", "ops", "history"]
+CheckName = Literal[
+    "flags", "level", "unresolved", "emulation", "results", "speedup", "ops", "history"
+]
 
 
 class Waiver(Section):
@@ -26,9 +28,9 @@ class Policy(Section):
 
     variants: Names = ()
     """The variants to release. Left out, it is all of them."""
-    min_speedup: float | None = Field(default=None, gt=0)
+    min_speedup: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     """The least speedup over the baseline. A project's `bench.min_speedup` comes first."""
-    max_op_slowdown: float | None = Field(default=None, ge=1)
+    max_op_slowdown: float | None = Field(default=None, ge=1, allow_inf_nan=False)
     """How many times slower any one op may get."""
     previous: str | None = None
     """The last release: a folder of evidence, or a wheel or requirement. No level may rise."""

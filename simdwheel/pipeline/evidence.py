@@ -45,7 +45,7 @@ EMULATION = Kind("emulation", Emulation)
 BENCH = Kind("bench", BenchReport)
 PROFILE = Kind("profile", Profile)
 BASE_PROFILE = Kind("baseline-profile", Profile)
-_KINDS = (LEDGER, AUDIT, EMULATION, BENCH, PROFILE, BASE_PROFILE)
+KINDS = (LEDGER, AUDIT, EMULATION, BENCH, PROFILE, BASE_PROFILE)
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,8 @@ class Manifest:
     """Whether the CPU that built it has its level."""
     error: str | None = None
     """Why the latest build failed. Anything else in the folder is then out of date."""
+    lacks_tools: bool = False
+    """Whether that error is the machine's, and says nothing about the project."""
     evidence: dict[str, Entry] = field(default_factory=dict)
     schema: int = 1
 
@@ -99,7 +101,7 @@ class Folder:
     def begin(self, manifest: Manifest) -> None:
         """Start on a new wheel, dropping the one before and all that was known of it."""
         mark_output(self.path)
-        stale = [MANIFEST, *(kind.file for kind in _KINDS)]
+        stale = [MANIFEST, *(kind.file for kind in KINDS)]
         for path in [*(self.path / name for name in stale), *self.path.glob(".*.partial")]:
             path.unlink(missing_ok=True)
         for wheel in self.path.glob("*.whl"):

@@ -10,12 +10,19 @@ from simdwheel.matrix.source import SourceSpec
 from simdwheel.pipeline.build_checks import flags_check, level_check, unresolved_check
 from simdwheel.pipeline.dossier import Collection, Dossier
 from simdwheel.pipeline.history import history_check
-from simdwheel.pipeline.run_checks import comparisons_of, emulation_check, ops_check, speedup_check
+from simdwheel.pipeline.run_checks import (
+    comparisons_of,
+    emulation_check,
+    ops_check,
+    results_check,
+    speedup_check,
+)
 from simdwheel.pipeline.terms import Terms, terms_for
-from simdwheel.pipeline.verdict import Check, GateReport, WheelVerdict, result_of
+from simdwheel.pipeline.verdict import Check, GateReport, Result, WheelVerdict, result_of
 
 CODE_CHECKS = ("flags", "level", "unresolved")
-ALL_CHECKS = (*CODE_CHECKS, "emulation", "speedup", "ops", "history")
+BENCH_CHECKS = ("results", "speedup")
+ALL_CHECKS = (*CODE_CHECKS, "emulation", *BENCH_CHECKS, "ops", "history")
 
 
 def _terms(dossier: Dossier, matrix: Matrix | None) -> Terms:
@@ -38,7 +45,8 @@ def _checks(
     manifest, ledger, target = dossier.manifest, dossier.ledger, dossier.target
     rebuild = f"Run `simdwheel build {manifest.variant}` again."
     if manifest.error:
-        yield Check("build", "failed", manifest.error, "Fix that error, and build again.")
+        result: Result = "unverified" if manifest.lacks_tools else "failed"
+        yield Check("build", result, manifest.error, "Put that right, and build again.")
         return
     problems = list(dossier.problems)
     if not problems and not (ledger and target):
@@ -54,6 +62,7 @@ def _checks(
         "level": lambda: level_check(ledger, target),
         "unresolved": lambda: unresolved_check(ledger, target),
         "emulation": lambda: emulation_check(dossier, terms),
+        "results": lambda: results_check(dossier),
         "speedup": lambda: speedup_check(dossier, terms, baselines),
         "ops": lambda: ops_check(dossier, terms),
         "history": lambda: history_check(dossier, terms.previous, is_lowest=is_lowest),

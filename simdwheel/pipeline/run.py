@@ -12,7 +12,7 @@ from simdwheel.pipeline.built import Built, find_built
 from simdwheel.pipeline.comparison import comparison_stage
 from simdwheel.pipeline.dossier import Collection, collect
 from simdwheel.pipeline.evidence import mark_output
-from simdwheel.pipeline.gate import CODE_CHECKS, judge
+from simdwheel.pipeline.gate import BENCH_CHECKS, CODE_CHECKS, judge
 from simdwheel.pipeline.request import Request
 from simdwheel.pipeline.terms import terms_for
 from simdwheel.pipeline.verdict import GateReport
@@ -69,5 +69,5 @@ def verify(matrix: Matrix, project: str | None, variants: Sequence[str], out: Pa
 def build_and_judge(request: Request, variants: Sequence[str]) -> tuple[GateReport, Collection]:
     """The main job: the checks that need no emulator and no earlier release."""
     found = run(request, variants)
-    checks = (*CODE_CHECKS, "speedup") if request.bench else CODE_CHECKS
+    checks = CODE_CHECKS + BENCH_CHECKS if request.bench else CODE_CHECKS
     return judge(found, checks=checks, complete=False), found

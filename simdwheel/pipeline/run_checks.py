@@ -50,21 +50,35 @@ def emulation_check(dossier: Dossier, terms: Terms) -> Check:
     return Check("emulation", "skipped", "It was not emulated.")
 
 
+def _faulty(dossier: Dossier) -> list[Comparison]:
+    return [c for c in comparisons_of(dossier) if c.results_differ or c.failure == "crash"]
+
+
+def results_check(dossier: Dossier) -> Check:
+    """Whether it computes what the baseline does. One machine's fault outweighs all the others.
+
+    It stands apart from the speedup, so that a waiver of that cannot let wrong results through.
+    """
+    for each in _faulty(dossier):
+        advice = "Look for undefined behaviour or fast-math, or set `bench.tolerance`."
+        advice = advice if each.results_differ else f"See {each.log}."
+        return Check("results", "unverified", each.reason, advice)
+    if compared := [each for each in comparisons_of(dossier) if each.results_compared]:
+        return Check("results", "passed", f"They agree with those of {compared[0].base}.")
+    return Check("results", "skipped", "Results not compared.")
+
+
 def _judged(each: Comparison, dossier: Dossier, minimum: float | None) -> Check:
     result = result_of(judge(each, minimum))
     if not (each.speedup and each.interval):
         lacks_level = each.failure == "cpu-lacks-level"
         advice = f"See {each.log}." if each.log else "Run the workload by hand."
-        if each.results_differ:
-            advice = "Look for undefined behaviour or fast-math, or set `bench.tolerance`."
         advice = _elsewhere(dossier, "bench --variant") if lacks_level else advice
         return Check("speedup", result, each.reason, advice)
     low, high = each.interval
     message = f"{each.speedup:.2f}x ({low:.2f} to {high:.2f}) against {each.base}: {each.verdict}."
     if minimum and result != "passed":
         message += f" The minimum is {minimum:g}x."
-    if not each.results_compared:
-        message += " Results not compared."
     advice = " ".join(cause.text for cause in each.causes) or "Run `simdwheel profile` to see why."
     if result == "unverified":
         advice = (
@@ -90,11 +104,8 @@ def speedup_check(dossier: Dossier, terms: Terms, baselines: Collection[str]) ->
             return Check("speedup", "unverified", message, _elsewhere(dossier, "bench --variant"))
         return Check("speedup", "unverified", "No comparison was saved for it.", redo)
 
-    # A machine that got other results has found a fault, whatever the others measured.
-    if differing := [
-        each for each in comparisons if each.results_differ or each.failure == "crash"
-    ]:
-        return _judged(differing[0], dossier, terms.min_speedup)
+    if _faulty(dossier):
+        return Check("speedup", "unverified", "It was not timed, as its results are in doubt.")
     checks = []
     for report in dossier.benches:
         if baselines and any(each.base_sha256 not in baselines for each in report.comparisons):

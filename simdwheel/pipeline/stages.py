@@ -25,7 +25,7 @@ def build_stage(job: Job, folder: Folder, terms: Terms, *, guard: bool, clean: b
         if not clean and (ledger := folder.current(evidence.LEDGER, inputs)):
             manifest, wheel = folder.manifest(), folder.path / ledger.wheel
             if wheel.is_file() and store.sha256(wheel) == ledger.sha256 == manifest.sha256:
-                folder.write(replace(manifest, terms=terms, error=None))
+                folder.write(replace(manifest, terms=terms, error=None, lacks_tools=False))
                 # The ledger is drawn up anew, as `dispatched` changes it without a rebuild.
                 ledger = replace(raw_ledger, wheel=ledger.wheel, sha256=ledger.sha256)
                 folder.save(evidence.LEDGER, ledger, inputs)
@@ -50,7 +50,8 @@ def record_failure(job: Job, folder: Folder, terms: Terms, error: SimdwheelError
     except UnverifiableError:
         manifest = _manifest(job, terms, "", "")
     evidence.mark_output(folder.path)
-    folder.write(replace(manifest, terms=terms, error=str(error)))
+    lacks_tools = isinstance(error, UnverifiableError)
+    folder.write(replace(manifest, terms=terms, error=str(error), lacks_tools=lacks_tools))
 
 
 def audit_stage(built: Built) -> None:

@@ -72,7 +72,7 @@ FILES = {
         for name in ("subdirectory", "fetched", "arguments", "overwrites", "absolute")
     },
     "sets/CMakeLists.txt": cmake_library("sets", "set(CMAKE_CXX_FLAGS -O2)"),
-    "configured/configure": 'sed "s|@FLAGS@|$CXXFLAGS|" Makefile.in >Makefile; echo ok >config.status',
+    "configured/configure": 'sed "s|@FLAGS@|$CXXFLAGS|" Makefile.in | tee config.status >Makefile',
     "configured/Makefile.in": makefile("configured", "$(CXX) $(CXXFLAGS)", "CXXFLAGS = @FLAGS@"),
     "assigns/Makefile": makefile("assigns", "$(CXX) $(CXXFLAGS)", "CXXFLAGS = -O2"),
     "hardwired/Makefile": makefile("hardwired", "/usr/bin/gcc -O2"),
@@ -123,7 +123,10 @@ def test_sub_builds_are_named(with_shims):
 
 @pytest.mark.parametrize(
     ("link", "stray"),
-    [("hidden.o", "hidden.o"), ("-Wl,--whole-archive -L. -lh -Wl,--no-whole-archive", "(hidden.o)")],
+    [
+        ("hidden.o", "hidden.o"),
+        ("-Wl,--whole-archive -L. -lh -Wl,--no-whole-archive", "(hidden.o)"),
+    ],
 )
 def test_a_compiler_that_meets_no_shim_is_reported_by_file(shimmed, link, stray):
     result = shimmed(

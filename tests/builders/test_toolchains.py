@@ -85,7 +85,7 @@ def test_clang_cl_in_a_sub_build_that_overwrites_its_flags(shimmed, tmp_path, mo
     (tmp_path / "clang-cl").symlink_to(shutil.which("clang"))
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     windows = (
-        "-G Ninja -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_BUILD_TYPE=Release -DCMAKE_C_COMPILER_WORKS=1 "
+        "-G Ninja -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_BUILD_TYPE=Release "
         f"-DCMAKE_AR={shutil.which('llvm-lib-14')} -DCMAKE_TRY_COMPILE_TARGET_TYPE=STATIC_LIBRARY"
     )
     files = {

@@ -1,0 +1,80 @@
+import shutil
+import subprocess
+
+import pytest
+
+from simdwheel.builders import tree
+from simdwheel.builders.sources import fetch
+from simdwheel.errors import BuildError, UsageError
+from simdwheel.matrix.load import validated
+from simdwheel.matrix.source import SourceSpec
+from tests.support import need, write_tree
+
+
+def fetched(source):
+    return fetch(validated(SourceSpec, source))
+
+
+def commit(folder, files, *commands):
+    write_tree(folder, files)
+    git = "git -c user.name=x -c user.email=x@example.com -c protocol.file.allow=always"
+    steps = ["init -q -b main", *commands, "add -A", "commit -qm change"]
+    subprocess.run(" && ".join(f"{git} {s}" for s in steps), shell=True, cwd=folder, check=True)
+
+
+@pytest.mark.parametrize("form", ["gztar", "xztar", "zip"])
+def test_an_archive_by_path_and_by_url(tmp_path, form):
+    write_tree(tmp_path / "in", {"thing-1.0/setup.py": form})
+    archive = shutil.make_archive(tmp_path / "thing-1.0", form, tmp_path / "in")
+    for source in (archive, f"file://{archive}"):
+        assert (fetched(source) / "setup.py").read_text() == form
+        assert validated(SourceSpec, source).project_name == "thing"
+    with pytest.raises(BuildError, match="was expected"):
+        fetched({"path": archive, "sha256": "0" * 64})
+
+
+def test_a_damaged_archive_is_named(tmp_path):
+    write_tree(tmp_path / "in", {"setup.py": "x" * 9999})
+    archive = tmp_path / shutil.make_archive(tmp_path / "cut", "gztar", tmp_path / "in")
+    archive.write_bytes(archive.read_bytes()[:60])
+    with pytest.raises(UsageError, match=r"cut\.tar\.gz is not a usable"):
+        fetched(str(archive))
+
+
+def test_git_with_a_tag_a_moving_branch_and_a_submodule(tmp_path):
+    need("git")
+    inner, outer = tmp_path / "inner", tmp_path / "outer"
+    commit(inner, {"inner.c": "inner"})
+    commit(outer, {"version": "1"}, f"submodule add -q {inner} third")
+    assert (fetched(f"git+file://{outer}@main") / "version").read_text() == "1"
+    commit(outer, {"version": "2"}, "tag v1")
+    tagged = fetched({"git": f"file://{outer}", "ref": "v1"})
+    assert [(tagged / name).read_text() for name in ("version", "third/inner.c")] == ["1", "inner"]
+    assert (fetched(f"git+file://{outer}@main") / "version").read_text() == "2"
+    with pytest.raises(BuildError, match="v9"):
+        fetched(f"git+file://{outer}@v9")
+
+
+def test_a_requirement_gives_its_sdist():
+    assert (fetched("markupsafe==2.1.5") / "src/markupsafe/_speedups.c").is_file()
+
+
+def test_a_copy_is_patched_and_drops_what_an_earlier_build_left(tmp_path):
+    files = {"a.c": "old\n", "a.o": "", "blob.o": "", "out/CMakeCache.txt": "", "build/make.sh": ""}
+    source = write_tree(tmp_path / "source", files)
+    (source / "link").symlink_to(source / "a.c")
+    write_tree(tmp_path, {"fix.patch": "--- a/a.c\n+++ b/a.c\n@@ -1 +1 @@\n-old\n+new\n"})
+    copy = tmp_path / "copy"
+    tree.lay_out(copy, {".": source}, [tmp_path / "fix.patch"])
+    kept = {path.relative_to(copy).as_posix() for path in copy.rglob("*") if path.is_file()}
+    assert kept == {"a.c", "blob.o", "build/make.sh", "link"}
+    assert ((copy / "link").read_text(), (source / "a.c").read_text()) == ("new\n", "old\n")
+    with pytest.raises(BuildError, match="does not apply"):
+        tree.lay_out(tmp_path / "again", {".": copy}, [tmp_path / "fix.patch"])
+
+
+def test_only_the_source_itself_changes_its_digest(tmp_path):
+    before = tree.digest(write_tree(tmp_path, {"a.c": "one"}))
+    write_tree(tmp_path, {"matrix.yaml": "x", f"dist/{tree.OUTPUT_MARK}": "", ".nox/x": ""})
+    assert tree.digest(tmp_path) == before
+    assert tree.digest(write_tree(tmp_path, {"a.c": "two"})) != before
