@@ -1,7 +1,8 @@
 """Sets of CPU features as 64-bit masks, so that whole call graphs can be handled as arrays."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 
 from simdwheel.levels import LADDERS, Level, known_features, level_needed
 
@@ -18,6 +19,7 @@ class Masks:
         self.ladder = LADDERS[arch]
         first = RUNGS.bit_length()
         self.bits = {name: 1 << (first + at) for at, name in enumerate(known_features(arch))}
+        self._above = [self.of(self.ladder[-1].features - it.features) for it in self.ladder]
 
     def of(self, features: Iterable[str]) -> int:
         """The mask of some features."""
@@ -38,9 +40,18 @@ class Masks:
         ranks = {level_needed(self.arch, [name]).rank for name in self.features(mask)}
         return tuple(self.ladder[at].name for at in sorted(ranks) if at)
 
+    def above(self, mask: int, rung: int) -> int:
+        """The part of a mask for which a check of one rung does not vouch."""
+        return mask & self._above[rung] if rank(mask) > rung else 0
+
     def label(self, mask: int) -> str:
         """What an instruction is counted as: its level, or `other` if it lies on none."""
         return self.level(mask).name if rank(mask) or not mask else "other"
+
+
+def union(masks: Iterable[int]) -> int:
+    """What a CPU needs if it must take every one of some ways."""
+    return reduce(or_, masks, 0)
 
 
 def rank(mask: int) -> int:

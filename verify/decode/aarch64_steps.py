@@ -33,10 +33,11 @@ def _placed(word: int, address: int) -> Step | None:
         op = steps.CALL if word >> 31 else steps.JUMP
         return Step(op, constant=address + 4 * _signed(word, 0, 26))
     if word & 0xFF000000 == 0x54000000:
-        return Step(steps.BRANCH, (), (FLAGS,), None, address + 4 * _signed(word, 5, 19))
+        target = address + 4 * _signed(word, 5, 19)
+        return Step(steps.BRANCH, (), (FLAGS,), None, target, word & 0xE == 0)
     if word & 0x7C000000 == 0x34000000:
         target = address + 4 * _signed(word, 5, 14 if word >> 25 & 1 else 19)
-        return Step(steps.BRANCH, (), (_register(word, 0),), None, target)
+        return Step(steps.BRANCH, (), (_register(word, 0),), None, target, word >> 31 == 0)
     if word & 0x1F000000 == 0x10000000:
         offset = _signed(word, 5, 19) << 2 | word >> 29 & 3
         if word >> 31:
@@ -53,8 +54,7 @@ def _immediate(word: int) -> Step:
     if word & 0x1F800000 == 0x11000000:
         amount = (word >> 10 & 0xFFF) << 12 * (word >> 22 & 1)
         if word >> 29 & 1:
-            op = steps.COMPUTE if amount else steps.TEST
-            return Step(op, _written(word, flags=True), (source,), None, amount)
+            return Step(steps.COMPUTE, _written(word, flags=True), (source,), None, amount, word >> 31 == 0)
         offset = -amount if word >> 30 & 1 else amount
         return Step(steps.LEA, (word & 31,), (), Memory(word >> 5 & 31, None, offset))
     if word & 0x1F800000 == 0x12800000:
@@ -65,8 +65,9 @@ def _immediate(word: int) -> Step:
     inserts = word & 0x7F800000 == 0x33000000
     flags = word & 0x7F800000 == 0x72000000
     reads = (source, _register(word, 0)) if inserts else (source,)
-    one_bit = flags and word >> 10 & 0x3F == 0
-    return Step(steps.TEST if one_bit else steps.COMPUTE, _written(word, flags=flags), reads)
+    if word & 0x1F80FC00 == 0x12000000 and not word >> 29 & 3 in (1, 2):
+        return Step(steps.MASK, _written(word, flags=flags), reads, None, 1 << (-(word >> 16) & 31))
+    return Step(steps.COMPUTE, _written(word, flags=flags), reads)
 
 
 def _registers(word: int) -> Step:
@@ -157,7 +158,7 @@ def _steps(word: int) -> tuple[Step, ...]:
 class Lifter:
     """Reads the functions of one binary."""
 
-    convention = Convention(tuple(range(8)), (0, 1), frozenset(range(19, 32)), _STACK)
+    convention = Convention(tuple(range(8)), (0, 1), frozenset(range(19, 32)), _STACK, tuple(range(8)))
 
     def __init__(self, image: Image) -> None:
         self.image = image

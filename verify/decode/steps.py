@@ -7,7 +7,8 @@ from typing import NamedTuple
     STORE,
     LEA,
     COMPUTE,
-    TEST,
+    MASK,
+    SHIFT,
     UPDATE,
     SELECT,
     PROBE,
@@ -17,13 +18,14 @@ from typing import NamedTuple
     BRANCH,
     RETURN,
     TRAP,
-) = range(14)
+) = range(15)
 """
 MOVE     writes = a register, memory or the constant.
 STORE    memory = a register or the constant.
 LEA      writes = the address of the memory operand.
 COMPUTE  writes = some function of reads, memory and the constant.
-TEST     Like COMPUTE, where the result says only whether a value, or one bit of it, is zero.
+MASK     writes = some function of those bits of one operand that the constant has.
+SHIFT    writes = one operand, shifted right by the constant.
 UPDATE   memory = some function of itself and reads.
 SELECT   writes = one of two values, by the flags.
 PROBE    writes = what the CPU says of itself.
@@ -50,6 +52,8 @@ class Step(NamedTuple):
     memory: Memory | None = None
     constant: int | None = None
     """An immediate, or the target of a direct call or jump."""
+    flaglike: bool = False
+    """For a comparison, that it is of 32 bits at most. For a branch, that it is on equality."""
 
 
 class Convention(NamedTuple):
@@ -59,6 +63,7 @@ class Convention(NamedTuple):
     results: tuple[int, ...]
     preserved: frozenset[int]
     stack: int
+    general: tuple[int, ...]
     on_stack: bool = False
     """Whether `arguments` stand for the first slots of the stack, as in 32-bit x86."""
 

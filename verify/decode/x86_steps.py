@@ -20,11 +20,12 @@ from simdwheel.verify.formats.image import Image
 _RAX, _RBX, _RCX, _RDX, _RSP = Register.RAX, Register.RBX, Register.RCX, Register.RDX, Register.RSP
 _SAVED = frozenset({_RBX, _RSP, Register.RBP, *range(Register.R12, Register.R15 + 1)})
 _SAVED_MORE = _SAVED | {Register.RSI, Register.RDI}
+_ALL = tuple(range(_RAX, Register.R15 + 1))
 _SYSTEM_V = Convention(
-    (Register.RDI, Register.RSI, _RDX, _RCX, Register.R8, Register.R9), (_RAX, _RDX), _SAVED, _RSP
+    (Register.RDI, Register.RSI, _RDX, _RCX, Register.R8, Register.R9), (_RAX, _RDX), _SAVED, _RSP, _ALL
 )
-_WINDOWS = Convention((_RCX, _RDX, Register.R8, Register.R9), (_RAX,), _SAVED_MORE, _RSP)
-_STACKED = Convention((_RAX, _RDX, _RCX), (_RAX, _RDX), _SAVED_MORE, _RSP, on_stack=True)
+_WINDOWS = Convention((_RCX, _RDX, Register.R8, Register.R9), (_RAX,), _SAVED_MORE, _RSP, _ALL)
+_STACKED = Convention((_RAX, _RDX, _RCX), (_RAX, _RDX), _SAVED_MORE, _RSP, _ALL, on_stack=True)
 
 _IMMEDIATES = frozenset(range(OpKind.IMMEDIATE8, OpKind.IMMEDIATE32TO64 + 1))
 _NOTHING = Step(steps.NOTHING)
@@ -38,6 +39,10 @@ def _named(*prefixes: str) -> frozenset[int]:
 _MOVES = _named("MOV", "VMOV") - {Mnemonic.MOVHPS, Mnemonic.MOVLHPS, Mnemonic.MOVHPD}
 _SELECTS, _SETS = _named("CMOV"), _named("SET")
 _COMPARES = {Mnemonic.CMP, Mnemonic.TEST, Mnemonic.BT} | _named("UCOMI", "COMI", "VUCOMI", "VCOMI")
+_MASKING = {Mnemonic.AND, Mnemonic.TEST, Mnemonic.BT}
+_HIGH_BYTES = {Register.AH, Register.BH, Register.CH, Register.DH}
+# Compilers test the top bit by its sign.
+_ON_A_BIT = {Mnemonic.JE, Mnemonic.JNE, Mnemonic.JS, Mnemonic.JNS}
 _IDLE = {Mnemonic.NOP, Mnemonic.ENDBR64, Mnemonic.ENDBR32, Mnemonic.VZEROUPPER, Mnemonic.PAUSE}
 _ZEROING = {Mnemonic.XOR, Mnemonic.SUB, Mnemonic.PXOR, Mnemonic.XORPS}
 _SCRATCH = -2
@@ -126,7 +131,7 @@ class Lifter:
     def _transfer(self, instruction: Instruction, operands: Step) -> Step:
         flow, target = instruction.flow_control, instruction.near_branch_target or None
         if flow == FlowControl.CONDITIONAL_BRANCH:
-            return Step(steps.BRANCH, (), (FLAGS,), None, target)
+            return Step(steps.BRANCH, (), (FLAGS,), None, target, instruction.mnemonic in _ON_A_BIT)
         if flow in (FlowControl.CALL, FlowControl.INDIRECT_CALL):
             return operands._replace(op=steps.CALL, constant=target)
         if flow in (FlowControl.UNCONDITIONAL_BRANCH, FlowControl.INDIRECT_BRANCH):
@@ -136,7 +141,7 @@ class Lifter:
         return Step(steps.RETURN if flow == FlowControl.RETURN else steps.TRAP)
 
     def _stack(self, instruction: Instruction, operands: Step) -> tuple[Step, ...]:
-        _, _, registers, memory, constant = operands
+        registers, memory, constant = operands[2:5]
         word = self.image.word
         top = Memory(_RSP, None, 0, word)
         if instruction.mnemonic == Mnemonic.POP:
@@ -150,11 +155,13 @@ class Lifter:
 
     def _data(self, instruction: Instruction, operands: Step) -> tuple[Step, ...]:
         mnemonic = instruction.mnemonic
-        _, _, registers, memory, constant = operands
+        registers, memory, constant = operands[2:5]
         to_memory = memory is not None and instruction.op0_kind == OpKind.MEMORY
         first, rest = ((), registers) if to_memory else (registers[:1], registers[1:])
         if mnemonic in (Mnemonic.PUSH, Mnemonic.POP):
             return self._stack(instruction, operands)
+        if mnemonic in _MOVES and first and instruction.op1_register in _HIGH_BYTES:
+            return (Step(steps.SHIFT, first, rest, None, 8),)
         if mnemonic in _MOVES:
             return (Step(steps.STORE if to_memory else steps.MOVE, first, rest, memory, constant),)
         if mnemonic == Mnemonic.LEA:
@@ -175,14 +182,22 @@ class Lifter:
 
 def _arithmetic(instruction: Instruction, operands: Step, first: tuple[int, ...]) -> tuple[Step, ...]:
     mnemonic = instruction.mnemonic
-    _, _, registers, memory, constant = operands
+    registers, memory, constant = operands[2:5]
     twice = len(registers) == 2 and registers[0] == registers[1]
     flags = (FLAGS,) if instruction.rflags_modified else ()
     reads = (*registers, FLAGS) if instruction.rflags_read else registers
+    if constant is not None and mnemonic in _MASKING and (first or mnemonic != Mnemonic.AND):
+        bits = 1 << (constant & 63) if mnemonic == Mnemonic.BT else constant
+        bits <<= 8 * (instruction.op0_register in _HIGH_BYTES)
+        writes = first + flags if mnemonic == Mnemonic.AND else flags
+        return (Step(steps.MASK, writes, reads, memory, bits),)
+    if constant is not None and first and mnemonic in (Mnemonic.SHR, Mnemonic.SAR):
+        return (Step(steps.SHIFT, first + flags, reads, None, constant),)
     if mnemonic in _COMPARES:
-        one_bit = constant is not None and constant & (constant - 1) == 0
-        simple = constant == 0 if mnemonic == Mnemonic.CMP else twice or one_bit
-        return (Step(steps.TEST if simple else steps.COMPUTE, flags, reads, memory, constant),)
+        size = memory.size if memory else RegisterExt.size(instruction.op0_register)
+        if twice and mnemonic == Mnemonic.TEST:
+            reads, constant = reads[:1], 0
+        return (Step(steps.COMPUTE, flags, reads, memory, constant, size <= 4),)
     if twice and mnemonic in _ZEROING:
         return (Step(steps.MOVE, first + flags, constant=0),)
     if twice and mnemonic == Mnemonic.SBB:

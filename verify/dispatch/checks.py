@@ -11,20 +11,21 @@ from simdwheel.verify.decode import steps
 from simdwheel.verify.decode.steps import Convention, Listing, Step
 from simdwheel.verify.decode.sweep import ADDRESS
 from simdwheel.verify.dispatch.blocks import Block, split
-from simdwheel.verify.dispatch.flow import (
+from simdwheel.verify.dispatch.flow import Findings, Flow
+from simdwheel.verify.dispatch.graph import Graph
+from simdwheel.verify.dispatch.values import (
     ABSOLUTE,
-    CPU,
+    ANY,
     FIRST_ARGUMENT,
+    LIBGCC,
+    NUMBER,
     UNKNOWN,
-    Findings,
-    Flow,
     Summary,
     Value,
 )
-from simdwheel.verify.dispatch.graph import Graph
-from simdwheel.verify.formats.image import Bools, Ints, distinct
+from simdwheel.verify.formats.image import Bools, Ints, distinct, ints, joined
 
-_ASKING = Summary(CPU)
+_ASKING = Summary(Value(ANY))
 _SYSTEM_CHECKS = {
     "getauxval": _ASKING,
     "__getauxval": _ASKING,
@@ -41,13 +42,19 @@ _NEVER_RETURN = (
     "abort exit _exit __assert_fail __assert_rtn __stack_chk_fail __cxa_throw __cxa_rethrow "
     "_Unwind_Resume _ZSt9terminatev _CxxThrowException _invalid_parameter_noinfo_noreturn"
 ).split()
+_GENU = int.from_bytes(b"Genu", "little")
 _CPUINFO = int.from_bytes(b"/proc/cp", "little")
 
 # Real checks lie within a few calls of cpuid, and get simpler on the way. Without these limits,
 # every status code that once passed a check would count as one.
 _FARTHEST = 10
-_NEAR, _LARGEST_NEAR, _LARGEST_FAR = 3, 16_384, 1024
-_LARGEST_ACCESSOR = 128
+_NEAR, _LARGEST_NEAR, _LARGEST_FAR = 3, 8192, 1024
+# Where this many functions consult one thing, they act on it, and only small ones pass it on.
+_CROWD, _LARGEST_IN_A_CROWD = 48, 192
+_MOST_CALLEES = 8
+_SMALLEST_COPY = 512
+_LARGEST_ACCESSOR = _PROLOGUE = 128
+_ACCESSOR = Summary(Value(0, FIRST_ARGUMENT))
 _LARGEST_FUNCTION = 1 << 18
 _LARGEST_OBJECT = 1024
 
@@ -63,23 +70,48 @@ class Lifter(Protocol):
         """The steps of the code in a range."""
 
 
+def _consulted(graph: Graph) -> Bools:
+    """The functions from which those near code above the baseline could learn about the CPU."""
+    near = graph.own != 0
+    for _ in range(2):
+        near[graph.sources[near[graph.targets]]] = True
+    near &= graph.is_code
+    calls = (graph.kinds != ADDRESS) & (graph.sizes[graph.targets] <= _LARGEST_NEAR)
+    callers, callees = graph.sources[calls], graph.targets[calls]
+    asking = np.zeros(len(graph), bool)
+    asking[graph.probes] = True
+    asking[callers[asking[callees]]] = True
+    # Of the many users of a popular variable, only a few that ask the CPU can be its writers.
+    variables = np.searchsorted(graph.bounds, graph.touched, "right") - 1
+    few = np.bincount(variables, asking[graph.touchers])[variables] <= _MOST_CALLEES
+    likely = (np.bincount(variables)[variables] <= _CROWD) | (few & asking[graph.touchers])
+    for _ in range(_NEAR + 1):
+        near[callees[near[callers]]] = True
+        read = np.zeros(len(graph), bool)
+        read[variables[near[graph.touchers]]] = True
+        near[graph.touchers[read[variables] & likely]] = True
+    return near
+
+
 class Checks:
     """Which functions and variables describe the CPU, and which functions consult them."""
 
-    def __init__(self, graph: Graph, imported: frozenset[str]) -> None:
+    def __init__(self, graph: Graph, imported: frozenset[str], initialisers: Ints) -> None:
         self.graph = graph
         self.aware: Bools = np.zeros(len(graph), bool)
         """For each node, whether something about the CPU may reach it."""
-        self.escapes = False
         self._summaries: dict[int, Summary] = {}
         self._cells: list[int] = []
+        self._variables: dict[int, Value] = {}
         self._informed: dict[int, frozenset[int]] = {}
         self._distances: dict[int, int] = {}
         self._blocks: dict[int, list[Block]] = {}
         self._findings: dict[int, Findings] = {}
         self._work: deque[int] = deque()
+        self._inputs: dict[int, set[int | None]] = {}
         self._queued: set[int] = set()
-        self._skip: Bools = np.zeros(len(graph), bool)
+        self._initialisers = set(initialisers.tolist())
+        self._wanted = _consulted(graph) if len(graph.probes) > _CROWD else graph.is_code
         self._parsers = set(self._cpuinfo_readers())
         self._wake([*graph.probes.tolist(), *self._parsers], 0)
         for node in graph.nodes_at(graph.image.resolvers).tolist() * (graph.image.arch == "aarch64"):
@@ -89,6 +121,7 @@ class Checks:
             if name in _SYSTEM_CHECKS or name in _SYSTEM_VARIABLES or name in imported:
                 self._summaries[node] = _SYSTEM_CHECKS.get(name, _ASKING)
                 self._wake(self._callers(node), 0)
+        self._find_libgcc()
         self.any = bool(self._distances)
         """Whether the binary asks about the CPU at all."""
 
@@ -100,7 +133,8 @@ class Checks:
         return [node for text in texts.tolist() for node in self._callers(text)]
 
     @cached_property
-    def _lifter(self) -> Lifter:
+    def lifter(self) -> Lifter:
+        """The reader of this architecture."""
         if self.graph.image.arch == "aarch64":
             from simdwheel.verify.decode import aarch64_steps
 
@@ -110,24 +144,71 @@ class Checks:
         return x86_steps.Lifter(self.graph.image)
 
     def _callers(self, node: int) -> list[int]:
-        callers = distinct(self.graph.sources[self.graph.incoming.of(node)])
-        return callers[self.graph.is_code[callers]].tolist()
+        """The functions that refer to a node, or to a variable that starts as a pointer to it."""
+        graph = self.graph
+        callers = graph.sources[graph.incoming.of(node)]
+        variables = callers[~graph.is_code[callers] & (graph.sizes[callers] <= 32)]
+        callers = distinct(joined([callers, graph.sources[graph.incoming.of_all(variables)]]))
+        return callers[graph.is_code[callers]].tolist()
 
     def _wake(self, nodes: list[int], distance: int) -> None:
+        largest = _LARGEST_NEAR if distance <= _NEAR else _LARGEST_FAR
+        largest = _LARGEST_IN_A_CROWD if len(nodes) > _CROWD else largest
         for node in nodes:
             self.aware[node] = True
             self._findings.pop(node, None)
+            if not self._wanted[node]:
+                continue
+            limit = _LARGEST_NEAR if node in self._initialisers else largest
+            if distance and node not in self._distances:
+                if distance > _FARTHEST or self.graph.sizes[node] > limit:
+                    continue
+                if node not in self._initialisers and self._is_busy(node):
+                    continue
             self._distances[node] = min(distance, self._distances.get(node, distance))
             if node not in self._queued:
                 self._queued.add(node)
                 self._work.append(node)
 
-    def describes_cpu(self, address: int, size: int) -> bool:
-        """Whether a global variable holds something about the CPU."""
-        at = bisect_left(self._cells, address - 3)
-        if at < len(self._cells) and self._cells[at] < address + max(size, 1):
-            return self._cells[at] >= address or size < 4
-        return address >= 1 << 62 and self.graph.node_at(address) in self._summaries
+    def _is_busy(self, node: int) -> bool:
+        """Whether a function calls too many others to be one that only reports on the CPU."""
+        graph = self.graph
+        edges = graph.outgoing.of(node)
+        callees = graph.targets[edges[graph.kinds[edges] != ADDRESS]]
+        return len(set(callees[graph.is_code[callees]].tolist())) > _MOST_CALLEES
+
+    def _find_libgcc(self) -> None:
+        """Find the variable behind `__builtin_cpu_supports`, whose layout is a stable ABI.
+
+        Its initialiser first reads the vendor's field, and sets it to 1 for Intel or 2 for AMD.
+        """
+        graph = self.graph
+        for node in self._initialisers.intersection(graph.probes.tolist()):
+            found = [step for block in self.blocks(node) for _, step in block.steps]
+            fixed = [it for it in found if it.memory and it.memory.base is None]
+            if fixed and (vendor := fixed[0].memory) and any(it.constant == _GENU for it in found):
+                if {1, 2} <= {it.constant for it in fixed if it.memory == vendor}:
+                    for offset in (4, 8, 12):
+                        self._note(vendor.offset + offset, Value(ANY, LIBGCC if offset == 12 else None), 1)
+
+    def _note(self, address: int, value: Value, distance: int) -> None:
+        old = self._variables.get(address)
+        if old is None:
+            insort(self._cells, address)
+        if old is None or old.cpu < value.cpu:
+            self._variables[address] = value
+            self._wake(self._users(address).tolist(), distance)
+
+    def variable(self, address: int, size: int) -> Value | None:
+        """What a global variable holds, if that is about the CPU."""
+        at = bisect_left(self._cells, address - 3 * (size < 4))
+        cells = [it for it in self._cells[at : at + 8] if it < address + max(size, 1)]
+        if len(cells) == 1:
+            value = self._variables[cells[0]]
+            return value._replace(offset=8 * max(address - cells[0], 0)) if value.origin else value
+        if cells:
+            return Value(max(self._variables[it].cpu for it in cells))
+        return Value(ANY) if self.graph.is_import(address) and self.graph.node_at(address) in self._summaries else None
 
     def leads_to_cpu(self, address: int) -> bool:
         """Whether the object at an address has a field that describes the CPU."""
@@ -141,8 +222,36 @@ class Checks:
         if found := self._summaries.get(node):
             return found
         graph = self.graph
-        accessor = graph.is_code[node] and graph.sizes[node] <= _LARGEST_ACCESSOR
-        return Summary(Value(False, FIRST_ARGUMENT)) if accessor else None
+        if graph.is_code[node] and graph.sizes[node] <= _LARGEST_ACCESSOR:
+            if not graph.is_code[graph.targets[graph.outgoing.of(node)]].any():
+                return _ACCESSOR
+        return None
+
+    def takes(self, node: int, number: int) -> bool:
+        """Whether a function reads one of the argument registers before it overwrites it."""
+        convention = self.lifter.convention
+        if not self.graph.is_code[node] or convention.on_stack:
+            return bool(self.graph.is_code[node])
+        if node not in self._inputs:
+            start, end = self.graph.span(node)
+            read: set[int | None] = set()
+            written: set[int] = set()
+            for _, step in self.lifter.lift(start, min(end, start + _PROLOGUE)):
+                read |= {*step.reads, *(step.memory or ())[:2]} - written
+                written.update(convention.arguments if step.op == steps.CALL else step.writes)
+            self._inputs[node] = read
+        return convention.arguments[number] in self._inputs[node]
+
+    def works(self, block: Block) -> bool:
+        """Whether a block calls something that has nothing to do with describing the CPU."""
+        if block.stuck:
+            return False
+        for _, step in block.steps:
+            if step.op == steps.CALL or (step.op == steps.JUMP and not block.after):
+                callee = self.callee(step)
+                if callee is None or (self.graph.is_code[callee] and not self.summary(callee)):
+                    return True
+        return len(self.graph.instructions(block.start, block.end)[0]) > 1
 
     def returns(self, step: Step) -> bool:
         """Whether a call may come back."""
@@ -163,58 +272,70 @@ class Checks:
         """The blocks of a function; none if it is too large to follow."""
         if node not in self._blocks:
             start, end = self.graph.span(node)
-            listing = self._lifter.lift(start, end) if end - start <= _LARGEST_FUNCTION else []
+            listing = self.lifter.lift(start, end) if end - start <= _LARGEST_FUNCTION else []
             self._blocks[node] = split(self.graph.image, listing, end, self.returns) if listing else []
         return self._blocks[node]
 
     def findings(self, node: int) -> Findings:
         """What a function does with the CPU's description."""
         if node not in self._findings:
-            flow = Flow(self.graph, self.blocks(node), self._lifter.convention, self)
+            flow = Flow(self.graph, self.blocks(node), self.lifter.convention, self)
             informed = self._informed.get(node, frozenset())
             self._findings[node] = (
-                flow.run(informed, parses=node in self._parsers) if flow.blocks else Findings()
+                flow.run(informed, asks=self._distances.get(node, 2) <= 1 and node not in self._informed or self._distances.get(node) == 0, parses=node in self._parsers) if flow.blocks else Findings()
             )
         return self._findings[node]
 
     def spread(self) -> None:
         """Follow the CPU's description through results, variables and arguments."""
+        originals: dict[tuple[int, bytes], int] = {}
         while self._work:
             self._queued.remove(node := self._work.popleft())
-            distance = self._distances[node]
-            largest = _LARGEST_NEAR if distance <= _NEAR else _LARGEST_FAR
-            if distance == 0 or (distance <= _FARTHEST and self.graph.sizes[node] <= largest):
-                self._learn(node, distance + 1)
+            start, end = self.graph.span(node)
+            distance = self._distances[node] + 1
+            # A static function in a header has a copy in each file, and all tell the same.
+            sites = self.graph.sites[self.graph.outgoing.of(node)] - start
+            first = originals.setdefault((end - start, sites.tobytes()), node)
+            if first == node or end - start < _SMALLEST_COPY or first not in self._summaries:
+                self._learn(node, distance)
+            else:
+                self._tell(node, self._summaries[first], distance)
+
+    def _tell(self, node: int, summary: Summary, distance: int) -> None:
+        if summary != self._summaries.get(node, Summary()):
+            self._summaries[node] = summary
+            self._wake(self._callers(node), distance)
 
     def _learn(self, node: int, distance: int) -> None:
         found = self.findings(node)
-        self.escapes |= found.escapes
-        for origin, address in found.cells:
-            if origin == ABSOLUTE and not self.describes_cpu(address, 4):
-                insort(self._cells, address)
-                self._wake(self._users(address).tolist(), distance)
+        for (origin, address), rank in found.cells.items():
+            if origin == ABSOLUTE:
+                self._note(address, Value(rank), distance)
         for callee, number in found.passes:
             informed = self._informed.get(callee, frozenset())
             if self.graph.is_code[callee] and number not in informed:
                 self._informed[callee] = informed | {number}
                 self._wake([callee], distance)
-        if node in self._informed and distance > 1 and not self._asks(node):
+        if distance > 1 and node in self._informed and not self._asks(node):
             return
         old = self._summaries.get(node, Summary())
         fills = {(origin - FIRST_ARGUMENT, at) for origin, at in found.cells if origin < -50}
         objects = [it for it in found.results if it.origin == ABSOLUTE and self.leads_to_cpu(it.offset)]
-        cpu = old.result.cpu or any(it.cpu and not it.targets for it in found.results)
-        result = CPU if cpu else old.result if old.result != UNKNOWN or not objects else objects[0]
-        if (new := Summary(result, old.fills | fills)) != old:
-            self._summaries[node] = new
-            self._wake(self._callers(node), distance)
+        cpu = max(it.cpu for it in [old.result, *found.results] if not it.targets or it is old.result)
+        # A function without a result may leave anything in the register for it.
+        if distance > 1 and any(not it.cpu and it.origin != NUMBER for it in found.results):
+            cpu = old.result.cpu
+        if any(it.targets for it in found.results):
+            cpu = old.result.cpu
+        result = Value(cpu) if cpu else old.result if old.result != UNKNOWN or not objects else objects[0]
+        self._tell(node, Summary(result, old.fills | fills), distance)
 
     def _asks(self, node: int) -> bool:
         """Whether a function learns about the CPU by itself, and not only from an argument."""
         graph = self.graph
         if any(callee in self._summaries for callee in graph.successors(node)):
             return True
-        return any(self.leads_to_cpu(it) for it in graph.touched[graph.touchers == node].tolist())
+        return any(self.leads_to_cpu(it) for it in graph.touched[graph.touching.of(node)].tolist())
 
     def _users(self, address: int) -> Ints:
         graph = self.graph
@@ -222,6 +343,33 @@ class Checks:
         found = slice(*graph.touched.searchsorted((first, address + 4)))
         near = graph.touched[found]
         return distinct(graph.touchers[found][(near == first) | (near > address - 16)])
+
+    def leads_to_check(self, node: int) -> bool:
+        """Whether a function, or one that it calls within two steps, consults the CPU."""
+        graph, nodes = self.graph, ints([node])
+        for _ in range(3):
+            if self.aware[nodes].any():
+                return True
+            edges = graph.outgoing.of_all(nodes)
+            nodes = distinct(graph.targets[edges[graph.kinds[edges] != ADDRESS]])
+        return False
+
+    def beside_checks(self) -> Ints:
+        """The tables that list a CPU check among other things, for which it must be the condition."""
+        graph = self.graph
+        tests = ints(node for node, it in self._summaries.items() if it.result.cpu)
+        tables = graph.sources[graph.incoming.of_all(tests[graph.is_code[tests]])]
+        return distinct(tables[~graph.is_code[tables]])
+
+    def keepers(self) -> Ints:
+        """The functions that put the CPU's description where it cannot be followed."""
+        graph = self.graph
+        found = [
+            node
+            for node in np.flatnonzero(self.aware).tolist()
+            if node not in self._findings or self._findings[node].escapes
+        ]
+        return ints(found)
 
     def exported(self) -> frozenset[str]:
         """The exports that describe the CPU."""

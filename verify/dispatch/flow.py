@@ -1,104 +1,78 @@
-"""Follows, through one function, the values that describe the CPU and the pointers that they pick.
+"""Follows, through one function, the values that describe the CPU and the pointers they pick."""
 
-Memory is a set of cells, each an origin and an offset. The origin is what a pointer was derived
-from: an absolute address, the stack, an argument, or the result of one instruction.
-"""
-
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import NamedTuple, Protocol
 
 from simdwheel.verify.decode import steps
 from simdwheel.verify.decode.steps import FLAGS, Convention, Memory, Step
+from simdwheel.verify.dispatch import values
 from simdwheel.verify.dispatch.blocks import Block, meeting_points, reachable
 from simdwheel.verify.dispatch.graph import Graph
+from simdwheel.verify.dispatch.values import (
+    ABSOLUTE,
+    ANY,
+    FIRST_ARGUMENT,
+    NUMBER,
+    STACK,
+    UNKNOWN,
+    Cell,
+    Summary,
+    Value,
+)
 
-ABSOLUTE, STACK, NUMBER = 0, -1, -2
-FIRST_ARGUMENT = -100
-_FEATURE_LEAVES = (1, 7, 0x80000001)
-_MOST_ALTERNATIVES = 64
+# For the leaves of cpuid that list features, which register holds a word of them.
+_WORDS = {1: (2, values.LEAF_1), 7: (1, values.LEAF_7), 0x80000001: (2, values.EXTENDED_LEAF)}
 _ROUNDS = 3
+_VISITS_PER_BLOCK = 6
 
-Cell = tuple[int, int]
-
-
-class Value(NamedTuple):
-    """What is known of a register or a cell."""
-
-    cpu: bool = False
-    """Whether it depends on the CPU's features."""
-    origin: int | None = None
-    offset: int = 0
-    targets: frozenset[int] = frozenset()
-    """The addresses that it may be. 0 stands for anything else."""
-    chosen: bool = False
-    """Whether the CPU decided which of `targets` it is."""
-
-
-UNKNOWN, CPU = Value(), Value(True)
 State = dict[int | Cell, Value]
-
-
-@dataclass(frozen=True)
-class Summary:
-    """What a call to a function tells its caller about the CPU."""
-
-    result: Value = UNKNOWN
-    fills: frozenset[Cell] = frozenset()
-    """The cells that it sets, as the number of an argument and an offset from it."""
 
 
 class Knowledge(Protocol):
     """What has been learnt from other functions."""
 
-    def describes_cpu(self, address: int, size: int) -> bool:
-        """Whether a global variable holds something about the CPU."""
+    def variable(self, address: int, size: int) -> Value | None:
+        """What a global variable holds, if that is about the CPU."""
 
     def leads_to_cpu(self, address: int) -> bool:
-        """Whether the object at an address has a field that does."""
+        """Whether the object at an address has such a field."""
 
     def summary(self, node: int) -> Summary | None:
         """What calling a function tells."""
+
+    def takes(self, node: int, number: int) -> bool:
+        """Whether a function reads one of the argument registers."""
+
+    def works(self, block: Block) -> bool:
+        """Whether a block calls something that has nothing to do with describing the CPU."""
+
+
+class Use(NamedTuple):
+    """A pointer that is called, stored or passed on."""
+
+    block: int
+    targets: frozenset[int]
+    chosen: int
+    left_over: bool
+    """Whether it was only seen in a register at a call or a return."""
 
 
 @dataclass
 class Findings:
     """What one function does with the CPU's description."""
 
-    choices: set[int] = field(default_factory=set)
-    """The blocks whose last step goes by the CPU."""
-    uses: set[tuple[int, frozenset[int], bool, bool]] = field(default_factory=set)
-    """Where pointers are put to use: the block, the targets, whether the CPU chose among them,
-    and whether they were only left in a register at a call or a return."""
+    choices: dict[int, int] = field(default_factory=dict)
+    """The blocks whose last step goes by the CPU, with the rank of that check."""
+    uses: set[Use] = field(default_factory=set)
     lookups: set[int] = field(default_factory=set)
     """The tables that are indexed by something about the CPU."""
-    cells: set[Cell] = field(default_factory=set)
+    cells: dict[Cell, int] = field(default_factory=dict)
     results: list[Value] = field(default_factory=list)
     passes: set[tuple[int, int]] = field(default_factory=set)
     """The functions that are handed something about the CPU, and in which argument."""
     escapes: bool = False
-    """Whether something about the CPU is stored where it cannot be followed."""
-
-
-def _address(address: int, cpu: bool = False) -> Value:
-    return Value(cpu, ABSOLUTE, address, frozenset({address}))
-
-
-def _merge(first: Value, second: Value, by_cpu: bool) -> Value:
-    """A value that is one of two. `by_cpu` says that the CPU decides which."""
-    if first == second:
-        return first
-    cpu = first.cpu or second.cpu
-    same = first[1:3] == second[1:3]
-    origin, offset = first[1:3] if same else (None, 0)
-    if first.targets or second.targets:
-        targets = (first.targets or {0}) | (second.targets or {0})
-        if len(targets) > _MOST_ALTERNATIVES:
-            targets = first.targets
-        chosen = first.chosen or second.chosen or (by_cpu and not same)
-        return Value(cpu, origin, offset, frozenset(targets), chosen)
-    return Value(cpu or (by_cpu and not same and NUMBER in (first.origin, second.origin)), origin, offset)
+    """Whether something about the CPU is stored in an object that is not a global variable."""
 
 
 class Flow:
@@ -109,33 +83,55 @@ class Flow:
     ) -> None:
         self.graph, self.blocks, self.convention, self.known = graph, blocks, convention, known
         self.found = Findings()
-        self.decided: set[int] = set()
-        """The blocks that run or not according to the CPU."""
-        self.parses = False
+        self._decided = [0] * len(blocks)
+        """For each block, the rank of the check that decides whether it runs."""
+        self._telling = [0] * len(blocks)
+        """The same, where the check leads to no work: numbers there are about the CPU, and are
+        not the status of that work."""
+        self._parses = False
+        self._edges: dict[int, tuple[int, int]] = {}
+        self._keeps_heap = len(blocks) < 24
         self._block = 0
-        self._cells: set[Cell] = set()
+        self._cells: dict[Cell, int] = {}
 
-    def run(self, informed: frozenset[int], *, parses: bool = False) -> Findings:
-        """`informed` arguments describe the CPU. So does everything in a function that `parses`."""
-        self.parses = parses
-        self.decided = set(range(len(self.blocks))) if parses else set()
-        entry: State = {self.convention.stack: Value(False, STACK)}
-        for number, place in enumerate(self._argument_places(self.graph.image.word)):
-            entry[place] = Value(number in informed, FIRST_ARGUMENT + number)
+    def run(self, informed: frozenset[int], *, asks: bool, parses: bool) -> Findings:
+        """`informed` arguments describe the CPU, and so does all that a function `parses`.
+
+        One that `asks` the CPU or the system itself has no other purpose.
+        """
+        self._parses = parses
+        if parses:
+            self._decided = self._telling = [ANY] * len(self.blocks)
+        entry = self._entry(informed)
         meets: dict[int, int] = {}
-        settled: set[int] = set()
+        settled: dict[int, int] = {}
         for _ in range(_ROUNDS):
             self._cells |= self.found.cells
             self.found = Findings()
             self._solve(entry)
-            new = self.found.choices - settled
-            if not new and self.found.cells <= self._cells:
+            new = self.found.choices.items() - settled.items()
+            if not new and self.found.cells.items() <= self._cells.items():
                 break
             meets = meets or (meeting_points(self.blocks) if new else {})
-            for at in new:
-                self.decided |= {at} | reachable(self.blocks, self.blocks[at].after, meets.get(at, -1))
+            for at, rank in new:
+                self._decide(at, rank, meets.get(at, -1), asks)
             settled |= new
         return self.found
+
+    def _entry(self, informed: frozenset[int]) -> State:
+        entry: State = {self.convention.stack: Value(0, STACK)}
+        for number, place in enumerate(self._argument_places(self.graph.image.word)):
+            entry[place] = Value(ANY * (number in informed), FIRST_ARGUMENT + number)
+        return entry
+
+    def _decide(self, at: int, rank: int, meeting: int, asks: bool) -> None:
+        blocks, decided, telling = self.blocks, self._decided, self._telling
+        region = reachable(blocks, blocks[at].after, meeting)
+        tells = asks or not any(self.known.works(blocks[it]) for it in region)
+        for block in region:
+            decided[block] = max(decided[block], rank)
+            telling[block] = max(telling[block], rank * tells)
+        self._edges[at] = (rank, rank * tells)
 
     def _argument_places(self, first_slot: int) -> list[int | Cell]:
         if self.convention.on_stack:
@@ -143,13 +139,16 @@ class Flow:
         return list(self.convention.arguments)
 
     def _solve(self, entry: State) -> None:
+        handlers = {op: getattr(self, name) for op, name in _HANDLERS.items()}
         states, work, queued = {0: entry}, [0], {0}
-        while work:
+        for _ in range(_VISITS_PER_BLOCK * len(self.blocks)):
+            if not work:
+                break
             queued.remove(at := heappop(work))
             state, self._block = dict(states[at]), at
             for address, step in self.blocks[at].steps:
                 if step.op != steps.NOTHING:
-                    _HANDLERS[step.op](self, state, step, address)
+                    handlers[step.op](state, step, address)
             for successor in self.blocks[at].after:
                 if self._join(states, successor, state) and successor not in queued:
                     queued.add(successor)
@@ -160,83 +159,93 @@ class Flow:
         if (old := states.get(at)) is None or (len(before) == 1 and at):
             states[at] = incoming
             return old != incoming
-        by_cpu = not self.decided.isdisjoint(before)
-        merged = {}
-        for place in old.keys() | incoming.keys():
-            first, second = old.get(place, UNKNOWN), incoming.get(place, UNKNOWN)
-            value = first if first == second else _merge(first, second, by_cpu)
-            if value != UNKNOWN:
+        ranks = [self._edges.get(it) or (self._decided[it], self._telling[it]) for it in before]
+        checks = max(ranks)[0], max([it[1] for it in ranks])
+        merged = dict(old)
+        for place in {place for place, _ in old.items() ^ incoming.items()}:
+            value = values.merge(old.get(place, UNKNOWN), incoming.get(place, UNKNOWN), *checks)
+            if value == UNKNOWN:
+                merged.pop(place, None)
+            else:
                 merged[place] = value
         states[at] = merged
         return merged != old
 
     def _use(self, value: Value, *, left_over: bool = False) -> None:
         if value.targets:
-            self.found.uses.add((self._block, value.targets, value.chosen, left_over))
+            self.found.uses.add(Use(self._block, value.targets, value.chosen, left_over))
 
     def _pointer(self, state: State, memory: Memory) -> Value:
         if memory.base is None:
-            return _address(memory.offset)
+            return values.address(memory.offset)
         base = state.get(memory.base, UNKNOWN)
-        if base.origin == NUMBER and self.graph.image.section_at(base.offset + memory.offset):
-            return _address(base.offset + memory.offset, base.cpu)
-        if base.origin is None:
-            return base
-        if base.origin == ABSOLUTE and self.graph.image.arch == "aarch64":
-            return Value(base.cpu, ABSOLUTE, base.offset + memory.offset, base.targets)
-        return Value(base.cpu, base.origin, base.offset + memory.offset, base.targets, base.chosen)
+        offset = base.offset + memory.offset
+        if base.origin == NUMBER and self.graph.image.arch == "aarch64" and base.offset > 0xFFF:
+            return values.address(offset, base.cpu)
+        if base.origin is None or values.is_word(base):
+            return Value(base.cpu, None, 0, base.targets, base.chosen)
+        return Value(base.cpu, base.origin, offset, base.targets, base.chosen)
+
+    def _local(self, state: State, offset: int, size: int) -> Value | None:
+        """What a range of the stack holds."""
+        value = state.get((STACK, offset))
+        if value is None and offset % 4 and (whole := state.get((STACK, offset & ~3))):
+            shifted = whole._replace(offset=whole.offset + 8 * (offset % 4))
+            return shifted if values.is_word(whole) else Value(whole.cpu)
+        if size > 4 and not (value and (value.targets or value.origin == STACK)):
+            near = (state.get((STACK, offset + at), UNKNOWN).cpu for at in range(4, size, 4))
+            if cpu := max(near):
+                return Value(max(cpu, value.cpu if value else 0))
+        return value
 
     def _load(self, state: State, memory: Memory, address: int) -> Value:
         pointer = self._pointer(state, memory)
         index = state.get(memory.index, UNKNOWN) if memory.index is not None else None
-        if index is not None and (index.cpu or pointer.cpu):
-            self.found.lookups |= pointer.targets | index.targets
-        elif memory.base is not None and pointer.chosen:
+        cpu = max(pointer.cpu, index.cpu) if index else pointer.cpu
+        if cpu:
+            self.found.lookups |= pointer.targets | (index or UNKNOWN).targets
+        elif memory.base is not None and pointer.origin != ABSOLUTE:
             self._use(pointer)
-        cpu = pointer.cpu or (index is not None and index.cpu)
         if pointer.origin == ABSOLUTE:
-            target = self.graph.pointer_at(pointer.offset) if index is None else None
-            cpu = cpu or self.known.describes_cpu(pointer.offset, memory.size)
-            if target is not None:
-                return _address(target, cpu)
-        if pointer.origin is not None:
-            cell = (pointer.origin, pointer.offset)
-            if pointer.origin == STACK and cell in state and index is None:
-                return state[cell]
-            cpu = cpu or cell in self._cells
-            if pointer.origin == STACK and (index is not None or memory.size > 4):
-                reach = 32 if index is not None else memory.size
-                near = (state.get((STACK, pointer.offset + at)) for at in range(0, reach, 4))
-                cpu = cpu or any(value and value.cpu for value in near)
+            known = self.known.variable(pointer.offset, memory.size)
+            if index is None and (target := self.graph.pointer_at(pointer.offset)) is not None:
+                return values.address(target, cpu)
+            if known:
+                return Value(ANY) if index else known
+        if pointer.origin == STACK:
+            if local := self._local(state, pointer.offset, 32 if index else memory.size):
+                return Value(max(cpu, local.cpu), targets=local.targets) if index else local
+        elif pointer.origin is not None:
+            cpu = max(cpu, self._cells.get((pointer.origin, pointer.offset), 0))
         return Value(cpu, address)
 
-    def _inputs(self, state: State, step: Step, address: int) -> Iterator[Value]:
-        for register in step.reads:
-            yield state.get(register, UNKNOWN)
-        if step.memory and step.op != steps.STORE:
-            yield self._load(state, step.memory, address)
+    def _inputs(self, state: State, step: Step, address: int) -> list[Value]:
+        inputs = [state.get(register, UNKNOWN) for register in step.reads]
+        return [*inputs, self._load(state, step.memory, address)] if step.memory else inputs
 
-    def _holds_cpu(self, value: Value) -> bool:
-        """Whether a value describes the CPU, or points to something that does."""
-        if value.cpu or value.origin is None or value.origin == NUMBER:
-            return value.cpu
-        if value.origin == ABSOLUTE:
-            return self.known.leads_to_cpu(value.offset)
-        return value.origin > 0 and any(origin == value.origin for origin, _ in self._cells)
+    def _heap_holds_cpu(self, value: Value) -> bool:
+        return (value.origin or 0) > 0 and any(it == value.origin for it, _ in self._cells)
 
     def _put(self, state: State, pointer: Value, size: int, value: Value) -> None:
-        cells = [(pointer.origin or 0, pointer.offset + at) for at in range(0, min(size, 32) or 1, 4)]
+        offsets = range(pointer.offset, pointer.offset + (min(size, 32) or 1), 4)
         if pointer.origin == STACK:
-            for cell in cells:
-                state[cell] = CPU if value.cpu else UNKNOWN
-            state[cells[0]] = value
+            for offset in offsets:
+                if value.cpu:
+                    state[STACK, offset] = Value(value.cpu)
+                else:
+                    state.pop((STACK, offset), None)
+            if value.cpu or value.targets or (value.origin or 0) < 0 or self._heap_holds_cpu(value) or self._keeps_heap:
+                state[STACK, pointer.offset] = value
             return
         self._use(value)
-        heap = value.origin is not None and value.origin > 0 and self._holds_cpu(value)
-        if value.cpu or heap or (value.origin == NUMBER and self._block in self.decided):
-            self.found.escapes |= value.cpu and pointer.origin != ABSOLUTE
-            if pointer.origin is not None and not value.targets:
-                self.found.cells.update(cells)
+        cpu = ANY if self._heap_holds_cpu(value) else value.cpu
+        if cpu or value.origin == NUMBER:
+            cpu = max(cpu, self._telling[self._block])
+        self.found.escapes |= cpu > 0 and pointer.origin != ABSOLUTE and not values.is_word(value)
+        if cpu and pointer.origin not in (None, NUMBER) and not value.targets:
+            for offset in offsets:
+                cell = (pointer.origin or 0, offset)
+                self.found.cells[cell] = max(cpu, self.found.cells.get(cell, 0))
 
     def move(self, state: State, step: Step, address: int) -> None:
         if step.reads:
@@ -244,13 +253,14 @@ class Flow:
         elif step.memory:
             value = self._load(state, step.memory, address)
         else:
-            value = Value(False, NUMBER, step.constant or 0)
+            value = Value(0, NUMBER, step.constant or 0)
         for register in step.writes:
             state[register] = value
 
     def store(self, state: State, step: Step, address: int) -> None:
         assert step.memory
-        value = state.get(step.reads[0], UNKNOWN) if step.reads else Value(False, NUMBER, step.constant or 0)
+        number = Value(0, NUMBER, step.constant or 0)
+        value = state.get(step.reads[0], UNKNOWN) if step.reads else number
         self._put(state, self._pointer(state, step.memory), step.memory.size, value)
 
     def lea(self, state: State, step: Step, address: int) -> None:
@@ -258,55 +268,78 @@ class Flow:
         value = self._pointer(state, step.memory)
         if step.memory.index is not None:
             index = state.get(step.memory.index, UNKNOWN)
-            if index.cpu:
-                self.found.lookups |= value.targets
-            value = Value(value.cpu or index.cpu, targets=value.targets | index.targets)
-        elif value.origin == NUMBER and self._block in self.decided:
-            value = CPU
+            targets = value.targets | index.targets
+            if cpu := max(value.cpu, index.cpu):
+                self.found.lookups |= targets
+            value = Value(cpu, targets=targets)
+        elif value.origin == NUMBER and self._telling[self._block]:
+            value = Value(self._telling[self._block])
         state[step.writes[0]] = value
 
     def compute(self, state: State, step: Step, address: int) -> None:
-        inputs = list(self._inputs(state, step, address))
-        cpu = any(value.cpu for value in inputs)
-        if step.op == steps.COMPUTE and any(place != FLAGS for place in step.writes):
+        inputs = self._inputs(state, step, address)
+        cpu, decided = max([it.cpu for it in inputs], default=0), self._telling[self._block]
+        if step.writes != (FLAGS,):
             for value in inputs:
                 if cpu:
                     self.found.lookups |= value.targets
                 self._use(value)
-        for register in step.writes:
             # Setting a bit because of the CPU describes it, as in `if (avx) flags |= 4`.
-            sets = register != FLAGS and step.constant is not None and step.op == steps.COMPUTE
-            counts = sets and self._block in self.decided and inputs and inputs[0].origin == NUMBER
-            state[register] = CPU if cpu or counts else UNKNOWN
+            if inputs and (cpu or (step.constant is not None and inputs[0].origin == NUMBER)):
+                cpu = max(cpu, decided)
+        result = Value(cpu)
+        if step.op != steps.COMPUTE and inputs and values.is_word(word := inputs[0]):
+            if step.op == steps.MASK:
+                result = Value(values.masked(word, step.constant or 0))
+            else:
+                result = word._replace(offset=min(word.offset + (step.constant or 0) % 64, 32))
+        for register in step.writes:
+            state[register] = result
 
     def update(self, state: State, step: Step, address: int) -> None:
         assert step.memory
-        cpu = any(value.cpu for value in self._inputs(state, step, address))
-        sets_bits = self._block in self.decided and (self.parses or abs(step.constant or 1) > 1)
-        value = CPU if cpu or sets_bits else UNKNOWN
-        self._put(state, self._pointer(state, step.memory), step.memory.size, value)
-        state[FLAGS] = CPU if cpu else UNKNOWN
+        cpu = max(value.cpu for value in self._inputs(state, step, address))
+        # Adding 1 is how things are counted.
+        if cpu or self._parses or abs(step.constant or 1) > 1:
+            cpu = max(cpu, self._telling[self._block])
+        self._put(state, self._pointer(state, step.memory), step.memory.size, Value(cpu))
+        state[FLAGS] = Value(cpu)
 
     def select(self, state: State, step: Step, address: int) -> None:
         first, *rest = self._inputs(state, step, address)
-        by_cpu = state.get(FLAGS, UNKNOWN).cpu
-        value = _merge(first, rest[0] if rest else first, by_cpu)
+        check = state.get(FLAGS, UNKNOWN).cpu
+        value = values.merge(first, rest[0] if rest else first, check, check)
         for register in step.writes:
-            state[register] = CPU if by_cpu and not value.targets else value
+            state[register] = Value(max(check, value.cpu)) if check and not value.targets else value
 
     def probe(self, state: State, step: Step, address: int) -> None:
-        leaf = state.get(step.reads[0], UNKNOWN) if step.reads else UNKNOWN
+        if not step.reads:
+            state.update(dict.fromkeys(step.writes, Value(ANY)))
+            if len(step.writes) > 1:
+                state[step.writes[0]] = Value(ANY, values.SAVED_STATE)
+            return
+        leaf = state.get(step.reads[0], UNKNOWN)
+        at, word = _WORDS.get(leaf.offset & 0xFFFFFFFF, (0, 0)) if leaf.origin == NUMBER else (0, 0)
         # Other leaves give the vendor, the caches or the cores, which vouch for no instruction.
-        features = leaf.origin != NUMBER or leaf.offset & 0xFFFFFFFF in _FEATURE_LEAVES
-        for register in step.writes:
-            state[register] = CPU if features else UNKNOWN
+        result = UNKNOWN if leaf.origin == NUMBER and not word else Value(ANY)
+        state.update(dict.fromkeys(step.writes, result))
+        if word:
+            state[step.writes[at]] = Value(ANY, word)
 
     def _callee(self, state: State, step: Step, address: int) -> int | None:
         if step.constant is not None:
             return self.graph.node_at(step.constant)
-        value = next(self._inputs(state, step, address), UNKNOWN)
+        value = next(iter(self._inputs(state, step, address)), UNKNOWN)
         self._use(value)
         return self.graph.node_at(value.offset) if value.origin == ABSOLUTE else None
+
+    def _tells(self, state: State, value: Value) -> bool:
+        """Whether an argument describes the CPU, or points to something that does."""
+        if value.origin == STACK:
+            return state.get((STACK, value.offset), UNKNOWN).cpu > 0
+        if value.origin == ABSOLUTE and self.known.leads_to_cpu(value.offset):
+            return True
+        return value.cpu > 0 or self._heap_holds_cpu(value)
 
     def call(self, state: State, step: Step, address: int) -> None:
         callee = self._callee(state, step, address)
@@ -316,73 +349,67 @@ class Flow:
         informed = False
         for number, value in enumerate(arguments):
             self._use(value, left_over=True)
-            local = value.origin == STACK and state.get((STACK, value.offset), UNKNOWN).cpu
-            if callee is not None and (local or self._holds_cpu(value)):
+            if callee is not None and self._tells(state, value) and self.known.takes(callee, number):
+                informed = True
                 self.found.passes.add((callee, number))
-        summary = self.known.summary(callee) if callee is not None else None
-        result = CPU if self.parses else Value(False, address)
-        if summary:
-            informed = any((callee, number) in self.found.passes for number in range(len(places)))
+            if self._parses and value.origin == STACK:
+                self._put(state, value, 4, Value(ANY))
+        result = Value(ANY) if self._parses else Value(0, address)
+        if summary := self.known.summary(callee) if callee is not None else None:
             if summary.result.origin == FIRST_ARGUMENT:
-                result = Value(informed, address)
+                result = Value(ANY * (informed or self._parses), address)
             elif summary.result != UNKNOWN:
                 result = summary.result
             for number, offset in summary.fills:
-                if (pointer := arguments[number]).origin not in (None, NUMBER):
-                    self._put(state, pointer._replace(offset=pointer.offset + offset), 4, CPU)
-        if self.parses:
-            for pointer in arguments:
-                if pointer.origin == STACK:
-                    self._put(state, pointer, 4, CPU)
-        self._forget(state, callee)
+                pointer = arguments[number]
+                self._put(state, pointer._replace(offset=pointer.offset + offset), 4, Value(ANY))
+        # Compilers keep more across a call to a tiny function.
+        if callee is None or not self.graph.is_code[callee] or self.graph.sizes[callee] > 4:
+            preserved = self.convention.preserved
+            for place in [it for it in state if isinstance(it, int) and it not in preserved]:
+                del state[place]
         state[self.convention.results[0]] = result
         if result.cpu:
-            state[self.convention.results[-1]] = result
-
-    def _forget(self, state: State, callee: int | None) -> None:
-        """Drop what a call may overwrite. Compilers keep more across one to a tiny function."""
-        if callee is not None and self.graph.is_code[callee] and self.graph.sizes[callee] <= 4:
-            return
-        preserved = self.convention.preserved
-        for place in [it for it in state if isinstance(it, int) and it not in preserved]:
-            del state[place]
+            state[self.convention.results[-1]] = Value(result.cpu)
 
     def jump(self, state: State, step: Step, address: int) -> None:
-        block = self.blocks[self._block]
-        if block.after:
-            if step.constant is None and any(it.cpu for it in self._inputs(state, step, address)):
-                self.found.choices.add(self._block)
-            return
-        self.call(state, step, address)
-        self.leave(state, step, address)
+        if not self.blocks[self._block].after:
+            self.call(state, step, address)
+            self.leave(state, step, address)
+        elif step.constant is None:
+            if cpu := max((it.cpu for it in self._inputs(state, step, address)), default=0):
+                self.found.choices[self._block] = cpu
 
     def branch(self, state: State, step: Step, address: int) -> None:
-        if state.get(step.reads[0], UNKNOWN).cpu:
-            self.found.choices.add(self._block)
+        if cpu := state.get(step.reads[0], UNKNOWN).cpu:
+            self.found.choices[self._block] = cpu
 
     def leave(self, state: State, step: Step, address: int) -> None:
-        value = state.get(self.convention.results[0], UNKNOWN)
+        value, decided = state.get(self.convention.results[0], UNKNOWN), self._telling[self._block]
         self._use(value, left_over=True)
-        decided = value.origin == NUMBER and self._block in self.decided
-        heap = value.origin is not None and value.origin > 0 and self._holds_cpu(value)
-        self.found.results.append(CPU if decided or heap else value)
+        if self._heap_holds_cpu(value):
+            value = Value(ANY)
+        elif decided and (value.origin == NUMBER or value.cpu) and not value.targets:
+            value = Value(max(decided, value.cpu))
+        self.found.results.append(value)
 
     def trap(self, state: State, step: Step, address: int) -> None:
         state.clear()
 
 
 _HANDLERS = {
-    steps.MOVE: Flow.move,
-    steps.STORE: Flow.store,
-    steps.LEA: Flow.lea,
-    steps.COMPUTE: Flow.compute,
-    steps.TEST: Flow.compute,
-    steps.UPDATE: Flow.update,
-    steps.SELECT: Flow.select,
-    steps.PROBE: Flow.probe,
-    steps.CALL: Flow.call,
-    steps.JUMP: Flow.jump,
-    steps.BRANCH: Flow.branch,
-    steps.RETURN: Flow.leave,
-    steps.TRAP: Flow.trap,
+    steps.MOVE: "move",
+    steps.STORE: "store",
+    steps.LEA: "lea",
+    steps.COMPUTE: "compute",
+    steps.MASK: "compute",
+    steps.SHIFT: "compute",
+    steps.UPDATE: "update",
+    steps.SELECT: "select",
+    steps.PROBE: "probe",
+    steps.CALL: "call",
+    steps.JUMP: "jump",
+    steps.BRANCH: "branch",
+    steps.RETURN: "leave",
+    steps.TRAP: "trap",
 }

@@ -90,6 +90,16 @@ class Graph:
         return Index(self.targets, len(self))
 
     @cached_property
+    def touching(self) -> Index:
+        """The entries of `touched` by their function."""
+        return Index(self.touchers, len(self))
+
+    @staticmethod
+    def is_import(address: int) -> bool:
+        """Whether an address is one of those made up for imports."""
+        return address >= _IMPORTS
+
+    @cached_property
     def sizes(self) -> Ints:
         """The size of each node, in bytes."""
         return np.diff(self.bounds)
@@ -119,6 +129,10 @@ class Graph:
     def successors(self, node: int) -> list[int]:
         """The nodes to which one refers."""
         return list(dict.fromkeys(self.targets[self.outgoing.of(node)].tolist()))
+
+    def calls(self, edges: Ints) -> Ints:
+        """Those of some edges that are calls or jumps."""
+        return edges[self.kinds[edges] != ADDRESS]
 
     def reach(self, roots: Ints, follow: Callable[[Ints], Ints] | None = None) -> Ints:
         """For each node, the one before it on a shortest path from `roots`, or -1.

@@ -68,6 +68,7 @@ def code_starts(image: Image, sweep: Sweep) -> Ints:
     entered = joined([called, jumped])
     stubs = entered[within(entered, loads - _LONGEST_STUB_START, loads + 1)]
     stubs = stubs[after_a_stop(image, sweep, stubs) & (stubs % 4 == 0)]
+    stubs = joined([stubs, _listed_stubs(image, loads)])
     loose = joined([called, taken, image.ends, known_starts(image)])
     loose = loose[~within(loose, image.starts, image.ends)]
     starts = distinct(joined([sections, image.starts, stubs, loose]))
@@ -79,6 +80,16 @@ def code_starts(image: Image, sweep: Sweep) -> Ints:
     leaves = np.searchsorted(starts, sites, "right") != np.searchsorted(starts, targets, "right")
     tails = distinct(targets[leaves])
     return distinct(joined([starts, tails[after_a_stop(image, sweep, tails)]]))
+
+
+def _listed_stubs(image: Image, loads: Ints) -> Ints:
+    """The stubs of each section that holds nothing else, whether or not anything calls them."""
+    found = []
+    for section in image.sections if image.format == "elf" else ():
+        inner = loads[slice(*loads.searchsorted((section.address, section.address + section.size)))]
+        if section.code and len(inner) * 16 + 32 >= section.size:
+            found.append(inner & ~7)
+    return joined(found)
 
 
 def stub_jumps(image: Image, sweep: Sweep) -> Ints:

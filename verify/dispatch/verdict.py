@@ -1,19 +1,205 @@
-"""Decides what a binary needs."""
+"""Sorts the features of a binary into required, dispatched and unresolved."""
+
+import hashlib
+import re
+from collections.abc import Iterator
 
 import numpy as np
 
-from simdwheel.verify.dispatch.graph import Graph
-from simdwheel.verify.findings import ladder_of
+from simdwheel.verify.dispatch import entries, evidence
+from simdwheel.verify.dispatch.checks import Checks
+from simdwheel.verify.dispatch.exposure import Exposure
+from simdwheel.verify.dispatch.graph import Graph, Needs
+from simdwheel.verify.dispatch.search import Fork, Search
+from simdwheel.verify.findings import Evidence, Status, ladder_of
+from simdwheel.verify.formats.image import Bools, Ints, distinct, ints, joined
 from simdwheel.verify.jobs import Analysis, Job
-from simdwheel.verify.masks import masks_for
+from simdwheel.verify.masks import RUNGS, masks_for, rank, union
+
+_EVERYTHING = (1 << 64) - 1
+_NAMES_A_CPU = re.compile(r"(?i)avx|sse\d|ssse|fma|sve|haswell|skylake|sandybridge|zen")
+# The code of one library stays together when it is linked into a bigger one.
+_SAME_LIBRARY = 1 << 20
+_CALLS_UP, _CALLS_DOWN = 2, 6
+
+
+def _all(needs: Needs) -> int:
+    return int(np.bitwise_or.reduce(needs))
+
+
+class _Judge:
+    def __init__(self, graph: Graph, job: Job) -> None:
+        self.graph, self.job = graph, job
+        self.masks = masks_for(ladder_of(graph.image.arch))
+        first = entries.initialisers(graph)
+        self.entries = entries.find(graph, job, first)
+        self.checks = Checks(graph, job.import_checks, first)
+        self.checks.spread()
+        self.loading = entries.near_loading(graph, self.entries)
+        self.exposure = Exposure(graph, self.checks, self.masks, graph.own, self.loading)
+        self.search = Search(self.exposure, self.checks)
+        self.evidence: list[Evidence] = []
+
+    def _whole(self, mask: int) -> int:
+        """A mask with its rungs, from its features."""
+        return self.masks.of(self.masks.features(mask))
+
+    def _behind_checks(self) -> Bools:
+        """The nodes that a proven check leads to, and all that they use."""
+        graph, needs = self.graph, self.exposure.needs
+        held = np.flatnonzero(needs[graph.targets] & ~self.search.passes)
+        return graph.reach(distinct(graph.targets[held]), lambda it: it[needs[graph.targets[it]] != 0]) >= 0
+
+    def _public(self) -> tuple[Ints, Ints]:
+        """The exports that count as entries, and those that may be meant for callers who check."""
+        graph, public = self.graph, self.entries.public
+        public = public[self.exposure.needs[public] != 0]
+        if not self.checks.any or not len(public):
+            return public, ints()
+        # An export that the binary itself dispatches to is visible only by default.
+        public = public[~self._behind_checks()[public]]
+        names = (graph.image.name_at(graph.span(node)[0]) or "" for node in public.tolist())
+        special = np.array([bool(_NAMES_A_CPU.search(name)) for name in names], bool)
+        return public[~special], public[special]
+
+    def _informed(self) -> tuple[Ints, Bools]:
+        """The addresses of functions that keep the CPU's description, and what they may pass it to."""
+        graph = self.graph
+        keepers = nodes = self.checks.keepers()
+        for _ in range(_CALLS_UP):
+            nodes = distinct(joined([nodes, graph.sources[graph.calls(graph.incoming.of_all(nodes))]]))
+        near = np.zeros(len(graph), bool)
+        for _ in range(_CALLS_DOWN):
+            near[nodes] = True
+            nodes = distinct(graph.targets[graph.outgoing.of_all(nodes)])
+            nodes = nodes[~near[nodes]]
+        return graph.bounds[keepers], near
+
+    def _doubtful_forks(self, required: int) -> list[Fork]:
+        """The forks whose flag cannot well have come from a CPU check."""
+        forks = [it for it in self.search.forks if it.hides & ~required and not it.in_sight]
+        if not forks:
+            return []
+        keepers, near = self._informed()
+        return [
+            fork
+            for fork in forks
+            if not near[fork.node]
+            and not (abs(keepers - self.graph.bounds[fork.node]) < _SAME_LIBRARY).any()
+        ]
+
+    def _cite(self, path: list[int], feature: int, status: Status, reason: str) -> int:
+        """Record the evidence at the end of a path, and return the features that it stands for."""
+        if not path:
+            return 0
+        guarded = self.search.guarded.get(path[-1]) if status == "required" else None
+        item = evidence.at_end_of(self.graph, self.masks, path, feature, status, reason, guarded)
+        self.evidence.append(item)
+        return self.masks.of(item.features)
+
+    def _cite_required(self, roots: Ints, required: int) -> int:
+        """Returns the part that loading reaches by direct calls."""
+        graph, search, at_load, shown = self.graph, self.search, 0, 0
+        for feature in evidence.leading_features(self.masks, required):
+            ways = search.open_passes, search.open_own, feature
+            if path := evidence.nearest(graph, self.entries.loading, *ways, calls=True):
+                at_load |= feature
+            if not feature & shown:
+                reason = f"no CPU check lies on the way from {'loading' if path else 'an entry'}"
+                shown |= self._cite(path or evidence.nearest(graph, roots, *ways), feature, "required", reason)
+        return self._whole(at_load)
+
+    def _cite_others(self, starts: Ints, mask: int, status: Status, reason: str) -> None:
+        """One instruction for each level in `mask`, with the way to it from one of `starts`."""
+        shown = set()
+        for feature in evidence.leading_features(self.masks, mask):
+            if (label := self.masks.label(self._whole(feature))) not in shown or (label == "other" and status == "unresolved"):
+                shown.add(label)
+                needs = self.exposure.needs | self.graph.own
+                path = evidence.nearest(self.graph, starts, needs[self.graph.targets], self.graph.own, feature)
+                self._cite(path, feature, status, reason)
+
+    def _guarded_imports(self, roots: Ints) -> frozenset[str]:
+        graph, wanted = self.graph, self.job.import_needs
+        nodes = {node: name for node, name in graph.imports.items() if name in wanted}
+        if not nodes or not self.checks.any:
+            return frozenset()
+        own = np.zeros(len(graph), np.uint64)
+        own[list(nodes)] = [wanted[name] for name in nodes.values()]
+        passes = Exposure(graph, self.checks, self.masks, own, self.loading).passes()[0]
+        reached = graph.reach(roots, lambda edges: edges[passes[edges] != 0]) >= 0
+        return frozenset(name for node, name in nodes.items() if not reached[node])
+
+    def _export_needs(self, required: int) -> Iterator[tuple[str, int]]:
+        exports = self.graph.image.exports
+        names = list((self.job.imported or frozenset()) & exports.keys())
+        needs = self.exposure.needs[self.graph.nodes_at(exports[name] for name in names)]
+        for name, mask in zip(names, needs.tolist(), strict=True):
+            if mask & required & ~RUNGS:
+                yield name, self._whole(mask & required)
+
+    def judge(self) -> Analysis:
+        graph, search, checks = self.graph, self.search, self.checks
+        public, special = self._public()
+        own = joined([self.entries.own, public])
+        without_importers = search.open_needs(own, _EVERYTHING)
+        required = without_importers | search.open_needs(self.entries.imported, ~without_importers)
+        roots = distinct(joined([own, self.entries.imported]))
+        at_load = self._cite_required(roots, required)
+
+        forks = self._doubtful_forks(required)
+        unresolved = union(fork.hides for fork in forks) & ~required
+        reason = "a flag chooses it, and that flag was not traced to a CPU check"
+        self._cite_others(ints(fork.node for fork in forks), unresolved, "unresolved", reason)
+        offered = search.open_needs(special, ~required & ~unresolved)
+        reason = "it is exported under the name of a CPU, and the check is left to the caller"
+        self._cite_others(special, offered, "unresolved", reason)
+        unresolved |= offered
+
+        live = graph.reach(distinct(joined([roots, self.entries.public]))) >= 0
+        dispatched = _all(graph.own[live]) & ~RUNGS & ~required
+        doubts = unresolved
+        guards = ints([*search.guarded, *checks.beside_checks().tolist()])
+        self._cite_others(guards[live[guards]], dispatched & ~doubts, "dispatched", "a CPU check chooses it")
+        dispatched &= ~unresolved
+
+        # Code that nothing refers to is dead, or is reached in a way that was not seen. Beside
+        # other code of its level, it adds nothing to the verdict.
+        highest = rank(self._whole(required | dispatched))
+        strays = self.masks.above(self._whole(_all(graph.own[~live])), highest) & ~RUNGS & ~unresolved
+        reason = "neither a way to it nor a CPU check was found"
+        self._cite_others(np.flatnonzero(~live & (graph.own != 0)), strays, "unresolved", reason)
+        unresolved |= strays
+
+        exposed = graph.reach(roots, lambda it: it[search.open_passes[it] != 0]) >= 0
+
+        def status_of(node: int) -> Status:
+            mask = int(graph.own[node])
+            if exposed[node] and mask & ~RUNGS & ~(int(search.open_own[node]) & required) == 0:
+                return "required"
+            return "unresolved" if mask & unresolved else "dispatched" if live[node] else "unused"
+
+        names = "\n".join(sorted(graph.image.exports)).encode(errors="replace")
+        return Analysis(
+            format=graph.image.format,
+            required=self._whole(required),
+            at_load=at_load,
+            dispatched=self._whole(dispatched),
+            unresolved=self._whole(unresolved),
+            evidence=tuple(self.evidence),
+            instructions=evidence.counts(graph, self.masks),
+            functions=evidence.functions(graph, self.masks, status_of),
+            function_count=int(np.count_nonzero(graph.own)),
+            module=self.entries.module,
+            checks_cpu=checks.any,
+            interface=hashlib.sha256(names).hexdigest() if names else "",
+            without_importers=self._whole(without_importers),
+            export_needs=dict(self._export_needs(required)),
+            export_checks=checks.exported(),
+            guarded_imports=self._guarded_imports(roots),
+        )
 
 
 def judge(graph: Graph, job: Job) -> Analysis:
-    """Code is required where the binary never asks about the CPU, and otherwise unresolved."""
-    masks = masks_for(ladder_of(graph.image.arch))
-    counts = {masks.label(0): int(graph.vector_counts.sum())}
-    for mask, count in zip(graph.class_masks.tolist(), np.bincount(graph.classes).tolist()):
-        counts[masks.label(mask)] = counts.get(masks.label(mask), 0) + count
-    held = int(np.bitwise_or.reduce(graph.own))
-    doubts = held if len(graph.probes) else 0
-    return Analysis(graph.image.format, held & ~doubts, unresolved=doubts, instructions=counts)
+    """What a binary needs, with the evidence."""
+    return _Judge(graph, job).judge()

@@ -1,0 +1,73 @@
+"""Carries the needs of instructions back along the call graph, as far as no check stops them."""
+
+import numpy as np
+
+from simdwheel.verify.dispatch.checks import Checks
+from simdwheel.verify.dispatch.graph import Graph, Needs
+from simdwheel.verify.dispatch.guards import Guarded
+from simdwheel.verify.formats.image import Bools, Ints, distinct, ints
+from simdwheel.verify.masks import Masks, union
+
+_RAISERS = ("PyErr_SetString", "PyErr_Format", "PyErr_SetObject")
+
+
+class Exposure:
+    """For each node, the features without which a CPU may fault on entering it."""
+
+    def __init__(self, graph: Graph, checks: Checks, masks: Masks, own: Needs, loading: Bools) -> None:
+        """A function that is `loading` the module has no fallback in raising an error."""
+        self.graph, self.checks, self.masks = graph, checks, masks
+        self.guarded: dict[int, Guarded] = {}
+        self._own, self._loading = own, loading
+        self._careful: Bools = checks.aware & graph.is_code
+        self._closed = np.zeros(len(graph), bool)
+        self._closed[checks.beside_checks()] = True
+        self._raisers = {node for node, name in graph.imports.items() if name in _RAISERS}
+        self.needs: Needs = np.where(self._careful, np.uint64(0), own)
+        first = np.flatnonzero(self._careful & (own != 0))
+        self._spread(np.flatnonzero(self.needs), set(first.tolist()))
+
+    def _need_of(self, node: int) -> int:
+        if node not in self.guarded:
+            found = self.checks.findings(node)
+            if not (found.choices or found.lookups or any(it.chosen for it in found.uses)):
+                self._careful[node] = False
+                targets = self.graph.targets[self.graph.outgoing.of(node)]
+                return int(np.bitwise_or.reduce(self.needs[targets]) | self._own[node])
+            function = Guarded(self.graph, node, self.checks.blocks(node), found, self.masks)
+            if self._loading[node]:
+                refusals = function.refusals(self._raisers)
+                function.rule_out(lambda at, way: way not in refusals, function.choices)
+            self.guarded[node] = function
+        return self.guarded[node].need(self.needs)
+
+    def _spread(self, frontier: Ints, pending: set[int]) -> None:
+        graph, needs = self.graph, self.needs
+        while len(frontier) or pending:
+            while len(frontier):
+                edges = graph.incoming.of_all(frontier)
+                sources, masks = graph.sources[edges], needs[graph.targets[edges]]
+                news = (masks & ~needs[sources] != 0) & ~self._closed[sources]
+                pending.update(sources[news & self._careful[sources]].tolist())
+                news &= ~self._careful[sources]
+                np.bitwise_or.at(needs, sources[news], masks[news])
+                frontier = distinct(sources[news])
+            changed = []
+            for node in sorted(pending):
+                if (need := self._need_of(node)) & ~int(needs[node]):
+                    needs[node] |= np.uint64(need)
+                    changed.append(node)
+            frontier, pending = ints(changed), set()
+
+    def passes(self) -> tuple[Needs, Needs]:
+        """The needs that travel back along each edge, and those that each node itself adds."""
+        graph = self.graph
+        passes, own = self.needs[graph.targets] & self.needs[graph.sources], self._own & self.needs
+        for node, function in self.guarded.items():
+            if self.needs[node]:
+                function.need(self.needs)
+                found, blocks = function.passes()
+                edges = graph.outgoing.of(node)
+                passes[edges] &= function.by_edge(found)
+                own[node] &= np.uint64(union(blocks))
+        return passes, own
