@@ -130,7 +130,8 @@ def run(args: Namespace) -> Outcome:
         raise UsageError("Name the sides to compare, or else one --variant.")
     if args.sides and (args.wheel or args.baseline):
         raise UsageError("--wheel and --baseline go with --variant.")
-    options = run_options(args) | {"profile": not args.no_profile}
+    options = run_options(args)
+    options["profile"] = not args.no_profile
     if args.variant:
         report = compare_variant(args.variant, wheel=args.wheel, baseline=args.baseline, **options)
     else:

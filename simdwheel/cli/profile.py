@@ -41,6 +41,10 @@ def _outcome(profiles: Sequence[Profile], limit: float | None, *, live: bool) ->
         if limit:
             raise UsageError("--max-op-slowdown needs two profiles to compare.")
         data = store.to_json(profiles[0])
+    elif live and not all(each.ops for each in profiles):
+        blocks.append(Text("No ops were compared: that takes torch or TensorFlow.", "doubt"))
+        data = {"schema": 1, "regressions": None, "profiles": list(map(store.to_json, shown))}
+        codes.append(Exit.UNVERIFIED)
     else:
         comparison = compare_profiles(*profiles)
         blocks += comparison_blocks(comparison)

@@ -110,10 +110,12 @@ class WorkloadSpec(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _from_text(cls, data: Any) -> Any:
+    def _from_text(cls, data: Any, info: ValidationInfo) -> Any:
         data = {"name": data} if isinstance(data, str) else data
         name = data.get("name") if isinstance(data, dict) and not data.get("args") else None
-        if isinstance(name, str) and (match := _NAME_AND_ARGS.fullmatch(name.strip())):
+        if not isinstance(name, str) or (is_file(name) and (folder_of(info) / name).exists()):
+            return data
+        if match := _NAME_AND_ARGS.fullmatch(name.strip()):
             return {**data, "name": match[1], "args": shlex.split(match[2] or "")}
         return data
 

@@ -57,10 +57,10 @@ class Context:
 class _Resolver:
     """Turns words into sides. It reads the matrix only when something needs it."""
 
-    def __init__(self, context: Context | None) -> None:
+    def __init__(self, context: Context | None, *, in_project: bool = False) -> None:
         self.context = context or Context()
         self.facts: dict[str, BuildFacts] = {}
-        self._in_project = bool(self.context.project or self.context.matrix)
+        self._in_project = in_project or bool(self.context.project or self.context.matrix)
 
     @cached_property
     def matrix(self) -> Matrix:
@@ -213,8 +213,7 @@ def compare_variant(
 
     `wheel` and `baseline` stand in for the two. What a stand-in shows is not saved.
     """
-    context = context or Context()
-    resolver = _Resolver(replace(context, project=_Resolver(context).name))
+    resolver = _Resolver(context, in_project=True)
     name, usual = resolver.matrix.variant(variant)[0], resolver.matrix.baseline_of(resolver.project)
     if baseline is None and usual.variant and resolver.matrix.variant(usual.variant)[0] == name:
         return BenchReport((), skipped=f"{name} is the baseline, so it was not compared.")
@@ -233,7 +232,7 @@ def compare_variant(
     if isinstance(found, Built) and is_usual:
         with store.locked(found.folder.path):
             # Another process may have rebuilt it while this one waited.
-            built = find_built(resolver.matrix, resolver.name, name, context.out)
+            built = find_built(resolver.matrix, resolver.name, name, resolver.context.out)
             minimum = task.bench.min_speedup
             return comparison_stage(resolver.side_of(base), built, task, minimum, profile=False)
     sides = [resolver.side_of(base), resolver.side_of(found)]

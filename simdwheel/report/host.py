@@ -20,6 +20,7 @@ def host_blocks(host: Host) -> list[Block]:
     variables = tuple(
         (name, DISPATCH_VARIABLES[name], value) for name, value in machine.variables.items()
     )
+    unset = [name for name in DISPATCH_VARIABLES if name not in machine.variables]
     return [
         Heading(machine.cpu),
         Text(f"{machine.arch}, {plural(machine.cpus, 'CPU')}{memory}. {machine.system}."),
@@ -30,4 +31,5 @@ def host_blocks(host: Host) -> list[Block]:
         Table(("Variable that alters dispatch", "Read by", "Value"), variables)
         if variables
         else Text("No variable that alters dispatch is set."),
+        Text(f"Not set: {', '.join(unset) or 'none'}."),
     ]

@@ -62,7 +62,7 @@ class Side:
     @cached_property
     def sha256(self) -> str | None:
         """Of its wheel."""
-        return self.file and store.sha256(self.file)
+        return store.sha256(self.file) if self.file else None
 
 
 @dataclass(frozen=True)

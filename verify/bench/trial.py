@@ -23,6 +23,7 @@ from simdwheel.verify.bench.sides import Installed
 
 # About 1,500 samples, which tell a share of 2% from one of 3%.
 _SECONDS_TO_SAMPLE = 1.5
+_FEWEST_SECONDS_TO_SAMPLE = 0.4
 _SECONDS_TO_TRY = 0.1
 _MOST_UNREAD = 0.01
 
@@ -88,8 +89,9 @@ def get_ready(arm: Arm, workload: WorkloadSpec, cpus: tuple[int, ...]) -> Ready:
 
 def try_out(job: Job, settings: BenchSettings, log: Path) -> Observation:
     """Run briefly without a sampler."""
+    orders = Orders(seconds=min(settings.seconds or _SECONDS_TO_TRY, _SECONDS_TO_TRY))
     with ExitStack() as stack:
-        record = Run(job, Orders(seconds=_SECONDS_TO_TRY), settings, log, stack).finish()
+        record = Run(job, orders, settings, log, stack).finish()
     return Observation(record, caps.dispatch(record.answers, "", host_arch()))
 
 
@@ -99,7 +101,9 @@ def observe(
     """Run under a sampler, and then with the framework's profiler too if `ops` is set."""
     # perf can only read the code of processes that are still alive at the end.
     choice = "ptrace" if choice == "auto" and job.workload.is_command else choice
-    orders = Orders(seconds=max(settings.seconds or 0, _SECONDS_TO_SAMPLE), sampled=True, ops=ops)
+    least = _SECONDS_TO_SAMPLE if job.conditions.cap else _FEWEST_SECONDS_TO_SAMPLE
+    seconds = max(settings.seconds or _SECONDS_TO_SAMPLE, least)
+    orders = Orders(seconds=seconds, sampled=True, ops=ops)
     with ExitStack() as stack:
         jit_names = stack.enter_context(closing(JitNames()))
         run = Run(job, orders, settings, log, stack)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from simdwheel.levels import LEVELS, X86, Level
 from simdwheel.text import plural, some
 from simdwheel.verify.bench.results import Cause
-from simdwheel.verify.bench.sampling.mix import JIT, UNKNOWN, level_run
+from simdwheel.verify.bench.sampling.blocks import UNKNOWN
+from simdwheel.verify.bench.sampling.mix import JIT, level_run
 from simdwheel.verify.profile.results import Function, Profile
 
 # Code with less of the time than this cannot be why a speedup is missing.
@@ -15,9 +16,9 @@ _HOT = 0.25
 _MOSTLY = 0.5
 # A vectorised loop spends most of its samples on packed instructions, and a scalar one none.
 _BARELY_PACKED = 0.1
-# Loops built with -O0 have about half of their samples on local variables, and -O2 ones next to
-# none. The lower share only checks that the ledger's unoptimised files are the hot ones.
-_SOME_ON_STACK, _MUCH_ON_STACK = 0.05, 0.3
+# Loops built with -O0 use a local variable in every second or third instruction, and others
+# hardly ever. The lower share only checks that the ledger's unoptimised files are the hot ones.
+_SOME_ON_STACK, _MUCH_ON_STACK = 0.05, 0.2
 _LONGEST_NAME = 60
 
 

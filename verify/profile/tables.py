@@ -29,6 +29,8 @@ _COLUMNS = {
 }
 _HEADER = re.compile(r"\bName\W+Self\W+CPU\b", re.IGNORECASE)
 _FOOTER = re.compile(rf"Self (\w+) time total:? ({_TIME})", re.IGNORECASE)
+_COLOURS = re.compile(r"\x1b\[[\d;]*m")
+_PART_OF_A_ROW = re.compile(rf"^\W*\w+::\S|\d ?% {_TIME}|{_TIME} {_TIME}|{_TIME} \d+$")
 _SEPARATORS = re.compile(r"[\s|;\"`\u2502]+")
 
 
@@ -102,7 +104,8 @@ def _merged(ops: list[Op]) -> tuple[Op, ...]:
 
 def parse_table(text: str, label: str) -> Profile:
     """The ops in a torch profiler table. On an accelerator, their times there."""
-    lines = text.split("\n")
+    # A notebook shows a table that was not printed as one line, with its line breaks spelt out.
+    lines = re.split(r"\n|\\n", _COLOURS.sub("", text))
     headers = [index for index, line in enumerate(lines) if _HEADER.search(line)]
     if not headers:
         raise UsageError(
@@ -124,7 +127,7 @@ def parse_table(text: str, label: str) -> Profile:
             # A quoted reply or a CI log puts something before each name.
             name = re.sub(r"^(?:[>#] ?|\d{4}-\d\d-\d\dT\S+ )*", "", row[1]).replace("\\_", "_")
             rows.append((name, row.groups()[1:]))
-        elif not totals and re.search(rf"\d ?% {_TIME}|{_TIME} {_TIME}|{_TIME} \d+$", line):
+        elif not totals and _PART_OF_A_ROW.search(line):
             raise UsageError(
                 f"{label}:{number}: this row does not have the header's {len(layout.titles)} "
                 "columns. If it was wrapped or cut, paste the table again."

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from simdwheel.cpus import host_arch
-from simdwheel.levels import LEVELS, X86
+from simdwheel.levels import LEVELS
+from simdwheel.verify.bench.sampling.blocks import UNKNOWN, block_at
 from simdwheel.verify.bench.sampling.sites import JitNames, Site
-from simdwheel.verify.decode import aarch64, x86
 from simdwheel.verify.symbols import function_at
 
 K = TypeVar("K")
 
 JIT = "JIT code"
-UNKNOWN = "unknown"
 _REAL_PART = 0.05
 # Libraries that are linked into a framework's one big binary, known by their functions' names.
 _OWNERS = {
@@ -33,15 +32,16 @@ _OWNERS = {
 
 @dataclass(frozen=True)
 class Spot:
-    """Where time went. `library` is a path under site-packages, a file name, or `JIT`."""
+    """Where time went. `library` is a path under site-packages, a file name, or `JIT`.
+
+    The last three fields are those of a `Block`.
+    """
 
     library: str
     function: str | None
     instruction_set: str
     packed: bool
-    """Whether the instruction works on a whole vector, not on one number in a vector register."""
-    on_stack: bool = False
-    """Whether it reads or writes a local variable, as nearly all unoptimised code does."""
+    on_stack: float = 0
 
     @property
     def owner(self) -> str:
@@ -57,34 +57,11 @@ def library_name(file: str) -> str:
     return match[1] if match else Path(file).name
 
 
-def packed_x86(text: str) -> bool:
-    """Whether an instruction, in Intel's syntax, works on a whole vector."""
-    mnemonic, _, operands = text.partition(" ")
-    if re.search("[yzt]mm", operands):
-        return True
-    # Scalar code also copies and clears whole xmm registers.
-    scalar = re.search(r"^v?(?!p).*s[sdh](2\w+)?$|^v?(mov[dq]|p?xor(p[sd])?)$", mnemonic)
-    copy = "mov" in mnemonic and "[" not in operands
-    return "xmm" in operands and not scalar and not copy
-
-
-def _packed_aarch64(word: int) -> bool:
-    sve, vector = (word >> 25) & 0xF == 0b0010, (word >> 25) & 0x4F == 0b0111
-    structure_load, q_load = word & 0xBE000000 == 0x0C000000, word & 0xFE800000 == 0x3C800000
-    return sve or vector or structure_load or q_load
-
-
 def spot(site: Site, jit_names: JitNames) -> Spot:
     """Decode and name one site."""
     if not site.code:
         return Spot(UNKNOWN, None, UNKNOWN, False)
-    if host_arch() == X86:
-        text = x86.text_of(site.code, 0)
-        kind = (x86.instruction_set(site.code), packed_x86(text), "[rbp-" in text)
-    else:
-        word = int.from_bytes(site.code[:4], "little")
-        through_sp = word & 0x0A0003E0 == 0x080003E0
-        kind = (aarch64.instruction_set(site.code), _packed_aarch64(word), through_sp)
+    kind = block_at(site.before, site.code, host_arch())
     if site.file is None:
         return Spot(JIT, jit_names.name(site), *kind)
     function = function_at(Path(site.file), site.offset) if Path(site.file).is_file() else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-_LONGEST_INSTRUCTION = 15
+_BYTES_BEFORE, _BYTES_AFTER = 96, 64
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Site:
     """Empty where the process had gone before it could be read."""
     file: str | None = None
     offset: int = 0
+    before: bytes = b""
 
 
 class Sample(NamedTuple):
@@ -62,10 +63,12 @@ class CodeReader:
             if not self._mapping(pid, address):
                 self._maps[pid] = _mappings(pid)
             if mapping := self._mapping(pid, address):
+                inside = address - mapping.addresses.start
+                back = min(inside, _BYTES_BEFORE)
                 with Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
-                    code = os.pread(memory.fileno(), _LONGEST_INSTRUCTION, address)
-                offset = address - mapping.addresses.start + mapping.offset
-                return Site(pid, address, code, mapping.file, offset)
+                    data = os.pread(memory.fileno(), back + _BYTES_AFTER, address - back)
+                offset = mapping.offset + inside
+                return Site(pid, address, data[back:], mapping.file, offset, data[:back])
         return Site(pid, address)
 
     def site(self, pid: int, address: int) -> Site:

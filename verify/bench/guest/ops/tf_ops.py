@@ -5,8 +5,9 @@ import importlib
 import re
 import tempfile
 import time
+from bisect import bisect
 from contextlib import contextmanager, suppress
-from typing import Any, Dict, Iterator, List, Set, Tuple
+from typing import Any, Iterator, List, Set, Tuple
 
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
@@ -16,6 +17,9 @@ from tensorflow.python.framework import ops
 from .trace import Trace
 
 _XPLANE_HOMES = ("tensorflow.tsl", "tensorflow.core")
+# The events of ops. All others are the runtime's own scopes.
+_NODE = re.compile(r"[\w./-]+:(\w+)")
+_EAGER_CALL = re.compile(r"EagerLocalExecute: (?!__)(\w+)")
 
 
 def _flops(graph: Any, name: str, executed: Set[str], seen: Set[str]) -> float:
@@ -82,17 +86,23 @@ def _read_xspace(path: str) -> Any:
 def _add_xspace(trace: Trace, space: Any, started: float) -> None:
     on_gpu = [plane for plane in space.planes if plane.name.startswith("/device:GPU")]
     trace.device = "gpu" if on_gpu else "cpu"
+    nodes: List[Tuple[float, float, str]] = []
+    eager: List[Tuple[float, float, str]] = []
     for plane in on_gpu or space.planes:
-        # An op's event is named `node:Type`. The others are the runtime's own scopes.
-        kinds: Dict[int, str] = {}
-        for key, metadata in plane.event_metadata.items():
-            match = re.fullmatch(r"[\w./-]+:(\w+)", metadata.name)
-            kinds[key] = match[1] if match else metadata.name if on_gpu else ""
-        for line in plane.lines:
-            for event in (each for each in line.events if kinds[each.metadata_id]):
-                start = started + line.timestamp_ns / 1e9 + event.offset_ps / 1e12
-                seconds = event.duration_ps / 1e12
-                trace.add(kinds[event.metadata_id], start, start + seconds, seconds, 0)
+        for line, event in ((each, event) for each in plane.lines for event in each.events):
+            name = plane.event_metadata[event.metadata_id].name
+            start = started + line.timestamp_ns / 1e9 + event.offset_ps / 1e12
+            end = start + event.duration_ps / 1e12
+            node, call = _NODE.fullmatch(name), _EAGER_CALL.fullmatch(name)
+            if node or on_gpu:
+                nodes.append((start, end, node[1] if node else name))
+            elif call:
+                eager.append((start, end, call[1]))
+    # Some eager calls also show as the nodes that they ran, and must not count twice.
+    starts = sorted(start for start, _, _ in nodes)
+    alone = [each for each in eager if bisect(starts, each[0]) == bisect(starts, each[1])]
+    for start, end, name in nodes + alone:
+        trace.add(name, start, end, end - start, 0)
 
 
 @contextmanager

@@ -65,8 +65,9 @@ def tracing(trace: Trace, device: str) -> Iterator[None]:
             marked = time.monotonic()
         yield
     events = profiler.events() if hasattr(profiler, "events") else profiler.function_events
-    origin = marked - max(each.time_range.end for each in events if each.name == _MARKER) / 1e6
-    calls = [e for e in events if e.name != _MARKER and str(e.device_type).endswith("CPU")]
+    mark = max(each.time_range.end for each in events if each.name == _MARKER)
+    origin = marked - mark / 1e6
+    calls = [e for e in events if e.time_range.start > mark and str(e.device_type).endswith("CPU")]
     on_device = any(map(_device_time, calls))
     trace.device = device if on_device else "cpu"
     spent = _device_time if on_device else _cpu_time
