@@ -71,6 +71,8 @@ class Findings:
     results: list[Value] = field(default_factory=list)
     passes: set[tuple[int, int]] = field(default_factory=set)
     """The functions that are handed something about the CPU, and in which argument."""
+    compared: set[int] = field(default_factory=set)
+    """The addresses with which something is compared, which does not lead to them."""
     escapes: bool = False
     """Whether something about the CPU is stored in an object that is not a global variable."""
 
@@ -88,7 +90,7 @@ class Flow:
         self._telling = [0] * len(blocks)
         """The same, where the check leads to no work: numbers there are about the CPU, and are
         not the status of that work."""
-        self._parses = False
+        self._parses = self._asks = False
         self._edges: dict[int, tuple[int, int]] = {}
         self._keeps_heap = len(blocks) < 24
         self._block = 0
@@ -99,7 +101,7 @@ class Flow:
 
         One that `asks` the CPU or the system itself has no other purpose.
         """
-        self._parses = parses
+        self._parses, self._asks = parses, asks
         if parses:
             self._decided = self._telling = [ANY] * len(self.blocks)
         entry = self._entry(informed)
@@ -114,7 +116,7 @@ class Flow:
                 break
             meets = meets or (meeting_points(self.blocks) if new else {})
             for at, rank in new:
-                self._decide(at, rank, meets.get(at, -1), asks)
+                self._decide(at, rank, meets.get(at, -1))
             settled |= new
         return self.found
 
@@ -124,10 +126,10 @@ class Flow:
             entry[place] = Value(ANY * (number in informed), FIRST_ARGUMENT + number)
         return entry
 
-    def _decide(self, at: int, rank: int, meeting: int, asks: bool) -> None:
+    def _decide(self, at: int, rank: int, meeting: int) -> None:
         blocks, decided, telling = self.blocks, self._decided, self._telling
         region = reachable(blocks, blocks[at].after, meeting)
-        tells = asks or not any(self.known.works(blocks[it]) for it in region)
+        tells = self._asks or not any(self.known.works(blocks[it]) for it in region)
         for block in region:
             decided[block] = max(decided[block], rank)
             telling[block] = max(telling[block], rank * tells)
@@ -210,6 +212,8 @@ class Flow:
             known = self.known.variable(pointer.offset, memory.size)
             if index is None and (target := self.graph.pointer_at(pointer.offset)) is not None:
                 return values.address(target, cpu)
+            if index and self.known.leads_to_cpu(pointer.offset):
+                return Value(ANY)
             if known:
                 return Value(ANY) if index else known
         if pointer.origin == STACK:
@@ -284,9 +288,15 @@ class Flow:
                 if cpu:
                     self.found.lookups |= value.targets
                 self._use(value)
+                # This is how an array is indexed where operands have no index.
+                if value.origin == ABSOLUTE and self.known.leads_to_cpu(value.offset):
+                    cpu = ANY
             # Setting a bit because of the CPU describes it, as in `if (avx) flags |= 4`.
-            if inputs and (cpu or (step.constant is not None and inputs[0].origin == NUMBER)):
+            number = self._asks or (inputs and inputs[0].origin == NUMBER)
+            if cpu or (step.constant is not None and number):
                 cpu = max(cpu, decided)
+        else:
+            self.found.compared.update(*(it.targets for it in inputs))
         result = Value(cpu)
         if step.op != steps.COMPUTE and inputs and values.is_word(word := inputs[0]):
             if step.op == steps.MASK:

@@ -90,6 +90,7 @@ class Guarded:
         taken = {target for target, kind in zip(targets, kinds, strict=True) if kind == ADDRESS}
         self.tables = {it for it in graph.nodes_at(found.lookups).tolist() if not graph.is_code[it]}
         placed = self._place_uses(found, taken, self.tables)
+        placed.update(graph.nodes_at(found.compared).tolist())
         for at, target, kind in zip(self._blocks_at(graph.sites[edges]), targets, kinds, strict=True):
             last = self.blocks[at].last
             if target in self.tables:
@@ -98,6 +99,11 @@ class Guarded:
                 self.away[at] = target
             elif kind != ADDRESS or target not in placed:
                 self.options[at].add(((target,), 0))
+
+    def leads_to(self) -> set[int]:
+        """The nodes that it calls or puts to use, and does not just compare."""
+        nodes = {it for options in self.options for option, _ in options for it in option}
+        return nodes | self.tables | set(self.away.values())
 
     def ways(self, at: int) -> list[int]:
         """The blocks that may follow one, and `AWAY`."""

@@ -4,6 +4,8 @@ Libraries keep the answer in an object, or hand it down through many calls. What
 a test of a flag, with a version of some work on either side.
 """
 
+import numpy as np
+
 from simdwheel.verify.decode import steps
 from simdwheel.verify.decode.steps import FLAGS, Memory, Step
 from simdwheel.verify.decode.sweep import ADDRESS
@@ -12,13 +14,16 @@ from simdwheel.verify.dispatch.checks import Checks
 from simdwheel.verify.dispatch.flow import Flow, State
 from simdwheel.verify.dispatch.graph import Graph, Needs
 from simdwheel.verify.dispatch.guards import AWAY, Guarded
-from simdwheel.verify.dispatch.values import ANY, STACK, UNKNOWN, Value
+from simdwheel.verify.dispatch.values import ABSOLUTE, ANY, STACK, UNKNOWN, Value
 from simdwheel.verify.masks import Masks, rank
 
+_NOTHING = 0
 _GUESS = ANY + 1
 _LARGEST_CHOICE = 16
 # A fallback is private to its dispatch, unlike what reports errors or frees memory.
 _MOST_CALLERS = 8
+_LARGEST_GETTER = 96
+_STEPS_OF_WORK = 64
 _LARGEST_FUNCTION = 1 << 15
 
 
@@ -36,6 +41,8 @@ def _is_flag_test(step: Step) -> bool:
 class _Guess(Flow):
     """Takes every argument and field for a flag, until it is used as something else."""
 
+    _mask: int | None = -1
+
     def _entry(self, informed: frozenset[int]) -> State:
         entry: State = dict.fromkeys(self.convention.general, Value(_GUESS))
         for place, value in super()._entry(informed).items():
@@ -49,21 +56,23 @@ class _Guess(Flow):
             return value
         return Value(_GUESS) if memory.index is None or value.cpu else value
 
-    def _decide(self, at: int, rank: int, meeting: int, asks: bool) -> None:
-        super()._decide(at, rank, meeting, False)
-
     def compute(self, state: State, step: Step, address: int) -> None:
+        inputs = self._inputs(state, step, address) if step.writes == (FLAGS,) else []
         super().compute(state, step, address)
-        # A jump table adds its entry to its address.
-        adds = step.constant is None and step.writes != (FLAGS,) and self._is_switch()
-        if not _is_flag_test(step) and not adds:
+        all_set = step.writes == (FLAGS,) and step.constant == self._mask
+        self._mask = step.constant if step.op == steps.MASK else -1
+        if any(it.origin == ABSOLUTE and self.graph.own[self.graph.node_at(it.offset)] for it in inputs):
+            # It asks whether an earlier dispatch chose this version.
+            state[FLAGS] = Value(_GUESS)
+        elif not _is_flag_test(step) and not all_set:
             for register in step.writes:
                 if state[register].cpu == _GUESS:
                     state[register] = UNKNOWN
 
-    def _is_switch(self) -> bool:
-        block = self.blocks[self._block]
-        return block.last.op == steps.JUMP and block.last.constant is None
+    def jump(self, state: State, step: Step, address: int) -> None:
+        super().jump(state, step, address)
+        if step.constant is None and len(self.blocks[self._block].after) > 1:
+            self.found.choices.setdefault(self._block, _GUESS)
 
     def update(self, state: State, step: Step, address: int) -> None:
         state[FLAGS] = UNKNOWN
@@ -73,6 +82,14 @@ class _Guess(Flow):
         one_bit = len(block.steps) > 1 and block.steps[-2][1].op == steps.MASK
         if step.flaglike or one_bit or state.get(step.reads[0], UNKNOWN).cpu < _GUESS:
             super().branch(state, step, address)
+
+    def call(self, state: State, step: Step, address: int) -> None:
+        super().call(state, step, address)
+        result, graph = self.convention.results[0], self.graph
+        if step.constant is not None and not state[result].cpu:
+            callee = graph.node_at(step.constant)
+            if graph.is_code[callee] and graph.sizes[callee] <= _LARGEST_GETTER:
+                state[result] = Value(_GUESS)
 
     def _tells(self, state: State, value: Value) -> bool:
         return value.cpu != _GUESS and super()._tells(state, value)
@@ -96,12 +113,16 @@ def _does_work(function: Guarded, at: int, way: int, meeting: int) -> bool:
     graph, blocks = function.graph, function.blocks
     if way == AWAY:
         return _is_version(graph, function.away[at])
+    meeting = -1 if at in function.away else meeting
     region = reachable(blocks, [way], meeting)
     if at in region:
         region = reachable(blocks, [way], at) - reachable(blocks, [meeting] * (meeting >= 0), at)
     nodes = {it for block in region for option, _ in function.options[block] for it in option}
     nodes |= {function.away[block] for block in region & function.away.keys()}
     if any(_is_version(graph, node) for node in nodes):
+        return True
+    size = sum(len(blocks[it].steps) for it in region if not blocks[it].stuck)
+    if len(blocks[at].after) > 2 and size >= _STEPS_OF_WORK:
         return True
     return any(
         block in reachable(blocks, [it], meeting)
@@ -132,6 +153,28 @@ def _offer_together(function: Guarded, checks: Checks, needs: Needs) -> bool:
     return found
 
 
+def _register_together(function: Guarded, needs: Needs) -> None:
+    """Make one choice of several functions that each install the kernels of one kind of CPU."""
+    graph = function.graph
+
+    def installs(node: int) -> bool:
+        kernels = graph.own[graph.targets[graph.outgoing.of(node)]]
+        return bool(graph.is_code[node] and np.count_nonzero(kernels) > 1)
+
+    def calls_nothing_above(node: int) -> bool:
+        targets = graph.targets[graph.calls(graph.outgoing.of(node))]
+        return not graph.own[node] and not graph.own[targets].any()
+
+    others = [it for it in graph.successors(function.node) if calls_nothing_above(it)]
+    installers = list(filter(installs, others))
+    if len(installers) > 2 and len({rank(int(needs[it])) for it in installers}) > 1:
+        together = (_NOTHING, *(it for it in others if graph.is_code[it]))
+        for options in function.options:
+            if singles := options & {((it,), 0) for it in together}:
+                options -= singles
+                options.add((together, ANY))
+
+
 def guess(graph: Graph, node: int, checks: Checks, masks: Masks, needs: Needs) -> tuple[Guarded, bool] | None:
     """A function with its likely dispatches as choices, and whether a CPU check is in sight."""
     if graph.sizes[node] > _LARGEST_FUNCTION or not (blocks := checks.blocks(node)):
@@ -149,4 +192,6 @@ def guess(graph: Graph, node: int, checks: Checks, masks: Masks, needs: Needs) -
     function = Guarded(graph, node, blocks, found, masks)
     meets = meeting_points(blocks) if guessed else {}
     function.rule_out(lambda at, way: _does_work(function, at, way, meets.get(at, -1)), guessed)
+    if checks.any and not graph.own[node]:
+        _register_together(function, needs)
     return function, _offer_together(function, checks, needs)

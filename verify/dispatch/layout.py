@@ -18,6 +18,7 @@ from simdwheel.verify.formats.image import (
 _JUNK_REACH = 256
 # Real functions hold the odd rare instruction, but not several.
 _JUNK_IN_A_FUNCTION = 3
+_GAP_IN_A_TABLE, _HEAD_OF_A_TABLE = 1024, 96
 _LONGEST_STUB_START = 8
 
 
@@ -117,6 +118,13 @@ def data_in_code(image: Image, sweep: Sweep, starts: Ints) -> tuple[Ints, Ints]:
     last_stop = stops[np.searchsorted(stops, junk) - 1] + 2
     firsts = np.minimum(np.maximum(last_stop, limits[piece - 1]), junk)
     lasts = np.minimum(junk + _JUNK_REACH, limits.take(piece, mode="clip"))
+    # A table has its own false returns, and stretches that happen to hold no junk.
+    run = (piece[1:] == piece[:-1]) & (np.diff(junk) < _GAP_IN_A_TABLE) & ~trusted[crowded | ~trusted][1:]
+    lasts[:-1][run] = junk[1:][run]
+    called = distinct(joined([image.starts, sweep.targets[sweep.kinds == CALL]]))
+    heads = limits[piece - 1]
+    opens = (junk - heads < _HEAD_OF_A_TABLE) & ~among(heads, called) & np.append(run, False)[: len(junk)]
+    firsts[opens] = heads[opens]
 
     read = sweep.targets[sweep.kinds == ACCESS]
     in_code = image.inside(read, code=True)

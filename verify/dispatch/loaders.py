@@ -38,6 +38,14 @@ def _stem(path: str) -> str:
     return file.parent.name if file.name == "__init__.py" else file.name.partition(".")[0]
 
 
+def _spellings(path: str) -> list[str]:
+    """A module's name, and any ending that names a CPU, as in `import_module(name + "_avx2")`."""
+    stem = _stem(path)
+    ending = re.search(r"(?<=.)[_-][^_-]+$", stem)
+    special = ending and any(re.search(words, ending[0].lower()) for words in _FEATURES.values())
+    return [stem, ending[0]] if ending and special else [stem]
+
+
 def _leaves(body: Sequence[ast.stmt]) -> bool:
     """Whether a block carries on elsewhere. Raising is a refusal, and so no fallback."""
     return bool(body) and isinstance(body[-1], ast.Return | ast.Continue | ast.Break)
@@ -104,12 +112,12 @@ class Loaders:
         self._sources = sources
 
     def _mentioning(self, path: str) -> list[str]:
-        stem = _stem(path).encode()
-        word = re.compile(rb"(?<!\w)" + re.escape(stem) + rb"(?!\w)")
+        spellings = [it.encode(errors="replace") for it in _spellings(path)]
+        word = re.compile(rb"(?<!\w)(" + b"|".join(map(re.escape, spellings)) + rb")(?!\w)")
         return [
             name
             for name, text in self._sources.items()
-            if name != path and not _is_test(name) and stem in text and word.search(text)
+            if name != path and spellings[-1] in text and not _is_test(name) and word.search(text)
         ]
 
     def mentions(self, path: str) -> bool:
@@ -123,7 +131,7 @@ class Loaders:
         where = None
         for name in self._mentioning(path):
             try:
-                checked = self._checked_in(name, _stem(path), level)
+                checked = self._checked_in(name, set(_spellings(path)), level)
             except (SyntaxError, ValueError, RecursionError, MemoryError):
                 return None
             if checked is None:
@@ -134,11 +142,11 @@ class Loaders:
             where = where or found
         return where
 
-    def _checked_in(self, name: str, stem: str, level: Level) -> bool | None:
-        """Whether every load of `stem` in one file is checked. None if the file has none."""
+    def _checked_in(self, name: str, spellings: set[str], level: Level) -> bool | None:
+        """Whether every load of a module in one file is checked. None if the file has none."""
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(self._sources[name])
-        loads = [checks for text, checks in _places(tree, ()) if stem in re.split(r"[./\\]", text)]
+        loads = [checks for text, checks in _places(tree, ()) if spellings & set(re.split(r"[./\\]", text))]
         if not loads:
             return None
         if not all(loads) or not any(map(_ASKS.search, self._sources.values())):

@@ -25,16 +25,17 @@ class Fork:
     """Whether it hands the versions to a function that checks the CPU."""
 
 
-def _shallow(graph: Graph, passes: Needs, own: Needs) -> Needs:
-    """What each node needs within a few calls."""
-    needs, frontier = own.copy(), np.flatnonzero(own)
+def _shallow(graph: Graph, passes: Needs, own: Needs) -> list[Needs]:
+    """What each node needs within no calls, one call, and so on."""
+    layers, frontier = [own], np.flatnonzero(own)
     for _ in range(_NEAR):
+        layers.append(needs := layers[-1].copy())
         edges = graph.incoming.of_all(frontier)
         masks = passes[edges] & needs[graph.targets[edges]]
         news = masks & ~needs[graph.sources[edges]] != 0
         np.bitwise_or.at(needs, graph.sources[edges[news]], masks[news])
         frontier = distinct(graph.sources[edges[news]])
-    return needs
+    return layers
 
 
 class Search:
@@ -43,7 +44,8 @@ class Search:
     def __init__(self, exposure: Exposure, checks: Checks) -> None:
         self.graph, self._exposure, self._checks = exposure.graph, exposure, checks
         self.passes, self.own = exposure.passes()
-        self._shallow = _shallow(self.graph, self.passes, self.own)
+        self._layers = _shallow(self.graph, self.passes, self.own)
+        self._shallow = self._layers[-1]
         self._examined: set[int] = set()
         self.open_passes, self.open_own = self.passes.copy(), self.own.copy()
         """`passes` and `own`, less what the forks found so far hide."""
@@ -56,16 +58,27 @@ class Search:
         if not (guessed := guess(graph, node, self._checks, self._exposure.masks, shallow)):
             return
         function, in_sight = guessed
-        function.need(shallow)
-        found, blocks = function.passes()
         edges = graph.outgoing.of(node)
-        hidden = self.passes[edges] & shallow[graph.targets[edges]] & ~function.by_edge(found)
-        hidden_own = int(self.own[node]) & ~union(blocks)
-        if hides := (int(np.bitwise_or.reduce(hidden)) | hidden_own) & ~RUNGS:
+        targets, hidden = graph.targets[edges], np.zeros(len(edges), np.uint64)
+        seen, hidden_own = hidden.copy(), 0
+        # The nearest kernels are judged first, as a fallback may lead on to forks of its own.
+        for depth, layer in enumerate(self._layers):
+            if (new := self.passes[edges] & layer[targets] & ~seen).any() or not depth:
+                function.need(layer)
+                found, blocks = function.passes()
+                hidden |= new & ~function.by_edge(found)
+                hidden_own |= 0 if depth else int(self.own[node]) & ~union(blocks)
+                seen |= new
+        if hidden.any() or hidden_own:
+            # What a kernel calls may need more than the kernel itself.
+            whole = (hidden == seen) & (hidden != 0)
+            hidden[whole] = self.passes[edges[whole]]
             self.open_passes[edges] &= ~hidden
             self.open_own[node] &= ~np.uint64(hidden_own)
-            self.forks.append(Fork(node, hides, in_sight))
             self.guarded[node] = function
+            used = np.isin(targets, list(function.leads_to()))
+            hides = int(np.bitwise_or.reduce(hidden[used] & seen[used])) | hidden_own
+            self.forks.append(Fork(node, hides & ~RUNGS, in_sight))
 
     def _flood(self, reached: Needs, frontier: Ints, wanted: np.uint64) -> Ints:
         """Carry `reached` one step on, and return the nodes at which it grew."""
@@ -94,7 +107,7 @@ class Search:
                 frontier = self._flood(reached, ints([node]), left)
                 continue
             close = graph.is_code[frontier] & (self._shallow[frontier] & reached[frontier] & left != 0)
-            order = np.argsort(self.own[frontier[close]] & left != 0, kind="stable")
+            order = np.lexsort((-graph.sizes[frontier[close]], self.own[frontier[close]] & left != 0))
             near += frontier[close][order].tolist()
             frontier = self._flood(reached, frontier[~close], left)
         return found

@@ -20,7 +20,7 @@ _EVERYTHING = (1 << 64) - 1
 _NAMES_A_CPU = re.compile(r"(?i)avx|sse\d|ssse|fma|sve|haswell|skylake|sandybridge|zen")
 # The code of one library stays together when it is linked into a bigger one.
 _SAME_LIBRARY = 1 << 20
-_CALLS_UP, _CALLS_DOWN = 2, 6
+_CALLS_UP = 2
 
 
 def _all(needs: Needs) -> int:
@@ -68,12 +68,7 @@ class _Judge:
         keepers = nodes = self.checks.keepers()
         for _ in range(_CALLS_UP):
             nodes = distinct(joined([nodes, graph.sources[graph.calls(graph.incoming.of_all(nodes))]]))
-        near = np.zeros(len(graph), bool)
-        for _ in range(_CALLS_DOWN):
-            near[nodes] = True
-            nodes = distinct(graph.targets[graph.outgoing.of_all(nodes)])
-            nodes = nodes[~near[nodes]]
-        return graph.bounds[keepers], near
+        return graph.bounds[keepers], graph.reach(nodes) >= 0
 
     def _doubtful_forks(self, required: int) -> list[Fork]:
         """The forks whose flag cannot well have come from a CPU check."""
@@ -166,9 +161,14 @@ class _Judge:
         # Code that nothing refers to is dead, or is reached in a way that was not seen. Beside
         # other code of its level, it adds nothing to the verdict.
         highest = rank(self._whole(required | dispatched))
-        strays = self.masks.above(self._whole(_all(graph.own[~live])), highest) & ~RUNGS & ~unresolved
+        orphans = np.flatnonzero(~live & (np.diff(graph.incoming.first) == 0))
+        adopted = graph.reach(orphans, lambda it: it[~live[graph.targets[it]]]) >= 0
+        orphans = joined([orphans, np.flatnonzero(~live & ~adopted)])
+        wanted = self.masks.above(self._whole(_all(graph.own[~live])), highest) & ~unresolved
+        strays = search.open_needs(orphans, wanted)
+        dispatched |= wanted & ~strays & ~RUNGS
         reason = "neither a way to it nor a CPU check was found"
-        self._cite_others(np.flatnonzero(~live & (graph.own != 0)), strays, "unresolved", reason)
+        self._cite_others(orphans, strays, "unresolved", reason)
         unresolved |= strays
 
         exposed = graph.reach(roots, lambda it: it[search.open_passes[it] != 0]) >= 0
