@@ -7,7 +7,6 @@
 #   "iced-x86>=1.21; platform_machine in 'x86_64 AMD64 i686 x86'",
 #   "isal>=1.6",
 #   "jinja2>=3.1",
-#   "lief>=0.16",
 #   "nox>=2025.2.9",
 #   "numpy>=1.26",
 #   "packaging>=24",

@@ -14,7 +14,8 @@ from simdwheel import store
 from simdwheel.builders import objects
 from simdwheel.builders.calls import Call
 
-_OBJECTS, _LIBRARIES = (".o", ".obj", ".lo", ".os"), (".a", ".lib")
+_OBJECTS = (".o", ".obj", ".os")
+_LIBRARIES = (".a", ".lib", ".lo")  # The last is Bazel's, for a library that is linked whole.
 _RUNTIME = re.compile(r"[Srg]?crt\w*\.o|clang_rt\..*|lib(gcc\w*|\w+_nonshared|clang_rt\..*)\.a")
 # What rustc and the GCC driver hand their linker, from sources that a shim has recorded.
 _SCRATCH = re.compile(r".*\.rcgu\.o|symbols\.o|cc\w{6}\.o")

@@ -56,7 +56,9 @@ class Origins:
         """The name of the library or sub-build that a source is part of."""
         if call.kind == "rust":
             return call.output
-        if vendored := _VENDORED.findall(self.relative(call.path(source))):
+        # Bazel names a repository through a link, which may lead anywhere.
+        path = source if _is_bazel(call) else self.relative(call.path(source))
+        if vendored := _VENDORED.findall(path):
             return str(vendored[-1]).removesuffix("-src")
         place = self.relative(call.cwd)
         if external := _EXTERNAL_PROJECT.findall(place + "/"):
@@ -75,7 +77,7 @@ class Origins:
         """Whether its build system passes CFLAGS and the like on. None if there is no telling."""
         if _is_cmake(call):
             return TRACE in call.args
-        if call.output.startswith("bazel-out/"):
+        if _is_bazel(call):
             return False
         # The object folders of setuptools and Meson, which always pass them on.
         if call.kind == "rust" or re.search(r"(^|/)temp\.\w+-|\.p/", call.output):
@@ -90,6 +92,10 @@ class Origins:
 
 def _is_cmake(call: Call) -> bool:
     return "CMakeFiles/" in call.output
+
+
+def _is_bazel(call: Call) -> bool:
+    return call.output.startswith("bazel-out/")
 
 
 def makefile_takes(makefile: str, variable: str) -> bool | None:

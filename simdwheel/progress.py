@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from simdwheel.text import printable, printable_lines
 
@@ -12,7 +12,8 @@ _SECONDS_BETWEEN_LOG_LINES = 20
 
 def say(message: str) -> None:
     """Tell the user what is happening."""
-    print(printable_lines(message), file=sys.stderr, flush=True)
+    with suppress(BrokenPipeError):  # A reader that has gone must not change the verdict.
+        print(printable_lines(message), file=sys.stderr, flush=True)
 
 
 @contextmanager

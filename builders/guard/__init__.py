@@ -1,7 +1,9 @@
 """Adds an import guard to a wheel: a CPU check that runs before any of its machine code."""
 
 import ast
+import io
 import re
+import tokenize
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
@@ -18,26 +20,23 @@ _EXTENSION = re.compile(r"(\w+)(\.[\w-]+)?\.so")
 
 def with_first_statement(source: bytes, statement: str) -> bytes:
     """Python source with a line added after its docstring, coding line and future imports."""
-    body = ast.parse(source).body
+    encoding = tokenize.detect_encoding(io.BytesIO(source).readline)[0]
     preamble = [
         node
-        for index, node in enumerate(body)
+        for index, node in enumerate(ast.parse(source).body)
         if (isinstance(node, ast.ImportFrom) and node.module == "__future__")
         or (index == 0 and isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant))
     ]
-    lines = source.splitlines(keepends=True)
+    # ast counts columns in bytes of UTF-8.
+    lines = source.decode(encoding).encode().splitlines(keepends=True)
     if preamble:
-        last = preamble[-1]
-        assert last.end_lineno is not None
-        line, column = lines[last.end_lineno - 1], last.end_col_offset
-        lines[last.end_lineno - 1] = line[:column] + f"; {statement}".encode() + line[column:]
-        return b"".join(lines)
-    mark = b"\xef\xbb\xbf" if source.startswith(b"\xef\xbb\xbf") else b""
-    lines = source.removeprefix(mark).splitlines(keepends=True)
-    start = next((n for n, line in enumerate(lines) if not line.startswith(b"#")), len(lines))
-    head = b"".join(lines[:start])
-    gap = b"\n" if head and not head.endswith((b"\n", b"\r")) else b""
-    return mark + head + gap + f"{statement}\n".encode() + b"".join(lines[start:])
+        row, column = (preamble[-1].end_lineno or 1) - 1, preamble[-1].end_col_offset
+        lines[row] = lines[row][:column] + f"; {statement}".encode() + lines[row][column:]
+    else:
+        row = next((n for n, line in enumerate(lines) if not line.startswith(b"#")), len(lines))
+        gap = "" if row < len(lines) else "\n"
+        lines.insert(row, f"{gap}{statement}\n".encode())
+    return b"".join(lines).decode().encode(encoding)
 
 
 def guarded(files: Iterable[File], names: list[str], project: str, level: Level) -> Iterator[File]:
@@ -56,7 +55,10 @@ def guarded(files: Iterable[File], names: list[str], project: str, level: Level)
         if importable and packages.isdisjoint(top.parents):
             extension = _EXTENSION.fullmatch(path.name)
             if path.suffix == ".py":
-                data = with_first_statement(data, statement)
+                try:
+                    data = with_first_statement(data, statement)
+                except (SyntaxError, ValueError) as error:
+                    raise BuildError(f"{name} cannot be guarded: {error}") from error
             elif extension and f"PyInit_{extension[1]}".encode() in data:
                 # A package of the same name is found first, and hands over after the check.
                 text = with_first_statement((_HERE / "handover.py").read_bytes(), statement)

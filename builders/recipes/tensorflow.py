@@ -72,6 +72,8 @@ def _build_options(job: Job, target: str) -> list[str]:
             "--repo_env=USE_PYWRAP_RULES=1",
         ]
     words += [f"--{name}={options[name]}" for name in _PASSED_ON if name in options]
+    if "remote_cache" in options or "remote_executor" in options or "disk_cache" in options:
+        words.append("--remote_download_outputs=all")  # The ledger follows the objects.
     return words + shlex.split(options.get("bazel_options", ""))
 
 

@@ -20,8 +20,10 @@ def main() -> None:
     env = dict(os.environ, SIMDWHEEL_REPLAY="1", PWD=str(root))
     for action in graph.get("actions", ()):
         program, *args = action.get("arguments") or [""]
-        is_archiver = Path(program).name.endswith(("ar", "libtool"))
-        if program and not is_archiver and action.get("configurationId") not in tools:
+        # aquery also lists actions that the target did not need, such as a second copy of each
+        # object without -fPIC. An archiver has no -o.
+        has_run = "-o" in args[:-1] and (root / args[args.index("-o") + 1]).exists()
+        if has_run and action.get("configurationId") not in tools:
             subprocess.run([launch, program, *args], cwd=root, env=env, check=True)
 
 

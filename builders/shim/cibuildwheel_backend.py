@@ -16,7 +16,9 @@ def build_wheel(
 ) -> str:
     """Build as the calling user, and hand the wheel over for repair."""
     settings = json.loads(Path(__file__).with_name("settings.json").read_text())
-    env = {**os.environ, **settings["env"]}
+    # These name this backend, and would mislead the call to the project's own.
+    hooks = ("_PYPROJECT_HOOKS_", "PEP517_")
+    env = {k: v for k, v in os.environ.items() if not k.startswith(hooks)} | settings["env"]
     env["SIMDWHEEL_CONFIG_SETTINGS"] = json.dumps(config_settings or {})
     user, group = settings["user"]
     if subprocess.call(["sh", settings["script"]], env=env, user=user, group=group):

@@ -1,6 +1,7 @@
 """The tensorflow recipe with real Bazel, on a small workspace laid out as TensorFlow is."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -67,7 +68,8 @@ def workspace(folder, target, version):
     }
     write_tree(folder, files)
     (folder / PACKAGE / "pack.sh").chmod(0o755)
-    return ["build", "avx2", "--project", "tensorflow", "--source", folder, "--no-bench"]
+    home = f"--option=startup_options=--output_user_root={os.environ['SIMDWHEEL_CACHE']}/bazel"
+    return ["build", "avx2", "--project", "tensorflow", "--source", folder, "--no-bench", home]
 
 
 @pytest.fixture

@@ -2,17 +2,23 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+import tomllib
+from textwrap import dedent
 
 import docker
 import pytest
+from cibuildwheel.util import resources
 
-from simdwheel.builders.executors.engine import LABEL
+from simdwheel.builders.executors.engine import LABEL, connected
+from simdwheel.builders.plan import Job
+from simdwheel.matrix.model import Project, Variant
 from tests.sample import FILES, write_sample
-from tests.support import absent, simdwheel, simdwheel_json
+from tests.support import ROOT, absent, simdwheel, simdwheel_json, write_tree
 
 EXECUTORS = ("docker", "cibuildwheel")
 
@@ -58,10 +64,39 @@ def test_it_sees_only_the_cache_streams_its_log_and_ends_on_ctrl_c(engine, tmp_p
             time.sleep(0.2)
         (container,) = containers(engine)
         build.send_signal(signal.SIGINT)
+        build.communicate()
     assert build.returncode == 130
     cache = os.path.realpath(os.environ["SIMDWHEEL_CACHE"])
     assert all(mount["Source"].startswith(cache) for mount in container["Mounts"])
     assert containers(engine) == []
+
+
+def test_the_documented_audit_command_stops_plain_cibuildwheel(engine, tmp_path):
+    manual = (ROOT / "docs/releasing.md").read_text()
+    settings = re.search(r"(?s)```toml\n(\[tool.cibuildwheel].*?)```", manual)[1]
+    write_tree(tmp_path, FILES | {"pyproject.toml": dedent(FILES["pyproject.toml"]) + settings})
+    # cibuildwheel would download virtualenv from GitHub. This runs the installed one.
+    version = tomllib.loads(resources.VIRTUALENV.read_text())["default"]["version"]
+    zipapp = f"import runpy, sys; sys.path += {sys.path}\n"
+    zipapp += "runpy.run_module('virtualenv', run_name='__main__')"
+    write_tree(tmp_path, {f"cache/virtualenv-{version}.pyz": zipapp})
+    job = Job("sample", Project(source="."), "sse2", Variant(level="sse2"))
+    with connected(job) as ours:
+        image = ours.builder_image("manylinux", os.environ["SIMDWHEEL_BASE_IMAGE"], print)
+    env = os.environ | {
+        "CIBW_CACHE_PATH": str(tmp_path / "cache"),
+        "CIBW_MANYLINUX_X86_64_IMAGE": image,
+        "CIBW_CONTAINER_ENGINE": "docker; disable_host_mount: true; create_args: --network=none",
+        "CIBW_BUILD_FRONTEND": "build; args: --no-isolation",
+        "CIBW_DEPENDENCY_VERSIONS": "latest",
+        "CIBW_REPAIR_WHEEL_COMMAND": "",
+    }
+    command = [sys.executable, "-m", "cibuildwheel", "--only", "cp311-manylinux_x86_64"]
+    for flags, fails in (("-mavx2", True), ("-O3", False)):
+        env["CIBW_ENVIRONMENT"] = f"OWN={flags}"
+        result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert ("Audit command failed with exit code 1" in result.stdout) == fails, result.stderr
+        assert (result.returncode != 0) == fails, result.stderr
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)

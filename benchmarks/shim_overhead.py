@@ -1,0 +1,75 @@
+"""Measures what the shims add to a build's CPU time: `shim_overhead.py [PROJECT] [ROUNDS]`.
+
+Each round builds the project twice at once, each build on a core of its own, so that both meet
+the same noise. One has the shims. The other gets the same level through CC and CXX.
+"""
+
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from simdwheel.builders import flags, script, shims, sources, tree
+from simdwheel.builders.build import build
+from simdwheel.builders.plan import Job
+from simdwheel.builders.recipes import plan_for
+from simdwheel.matrix.load import load_matrix, revised, shipped_matrix
+
+
+def start(job: Job, env: Path, folder: Path, core: int, *, shimmed: bool) -> int:
+    """Start a build of a fresh copy of the source, and return its process id."""
+    source = sources.fetch(job.project.source)
+    tree.lay_out(folder, {".": source}, job.project.patches)
+    variables = os.environ | job.project.env | {"PATH": f"{env}/bin:{os.environ['PATH']}"}
+    command = shlex.join(["python", str(shims.SCRIPTS / "frontend.py"), "out"])
+    if shimmed:
+        plan = plan_for(job, source)
+        job.folder.temp.mkdir(parents=True, exist_ok=True)
+        shims.write_shims(job, plan)
+        variables |= script.variables(job, plan)
+        command = f'sh "$0/install.sh" && . "$0/activate.sh" && {command}'
+    else:
+        level = flags.gnu_flags(job.level)
+        variables |= {"CC": f"gcc {level}", "CXX": f"g++ {level}"}
+    words = ["taskset", "-c", str(core), "sh", "-c", command, str(job.folder.shims)]
+    quiet = subprocess.DEVNULL
+    return subprocess.Popen(words, cwd=folder, env=variables, stdout=quiet, stderr=quiet).pid
+
+
+def cpu_seconds(pid: int) -> float:
+    """Wait for a build, and return the user and system time of all its processes."""
+    _, status, usage = os.wait4(pid, 0)
+    if status:
+        sys.exit("A build failed.")
+    return usage.ru_utime + usage.ru_stime
+
+
+def main(name: str = "pillow-simd", rounds: str = "4") -> None:
+    """Print each round, and the mean ratio."""
+    matrix = load_matrix(shipped_matrix())
+    name, project = matrix.project(name)
+    real = Job(name, project, *matrix.variant("avx2"))
+    uncached = revised(project, execution=revised(project.execution, cache="none", jobs=1))
+    job = replace(real, project=uncached, variant_name="overhead")
+    cores, ratios = sorted(os.sched_getaffinity(0))[:2], []
+    with build(real) as (_, ledger):  # It leaves an environment with the build's requirements.
+        for _ in range(int(rounds)):
+            cores.reverse()
+            with tempfile.TemporaryDirectory() as scratch:
+                pids = [
+                    start(job, real.folder.env, Path(scratch, str(core)), core, shimmed=shimmed)
+                    for core, shimmed in zip(cores, (False, True), strict=True)
+                ]
+                plain, with_shims = map(cpu_seconds, pids)
+            ratios.append(with_shims / plain)
+            print(f"plain {plain:.1f} s, shims {with_shims:.1f} s: {ratios[-1]:.3f}", flush=True)
+    added = statistics.geometric_mean(ratios) - 1
+    print(f"The shims add {added:.1%} to the CPU time of {name} ({len(ledger.units)} units).")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
