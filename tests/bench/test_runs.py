@@ -62,6 +62,7 @@ def test_a_failure_is_invalid_and_spares_the_others(bench, fault, failure, words
     assert (bad.verdict, bad.failure, bad.speedup, bad.interval) == ("invalid", failure, None, None)
     assert words in bad.reason + bad.log_tail
     assert Path(bad.log).is_file()
+    assert "start.py" not in bad.log_tail or "signal" in fault
     assert good.speedup
     assert report.exit_code != Exit.PASSED
 

@@ -57,6 +57,7 @@ PASTES = {
     "one space": lambda text: re.sub(" +", " ", text),
     "tabs": lambda text: cells(text, "\t"),
     "commas": lambda text: cells(text, ","),
+    "empty last cells": lambda text: text.replace("\n", ",\n"),
     "markdown": lambda text: cells(text, " | ", "|").replace("_", "\\_"),
     "fenced": lambda text: f"Here is mine, 3.5s in all:\n```\n{text}```\nThanks",
     "quoted": lambda text: re.sub("(?m)^", "> ", text),

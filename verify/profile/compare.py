@@ -29,6 +29,8 @@ class ProfileComparison:
     new: str
     old_seconds: float
     new_seconds: float
+    device: str
+    """Whose time that is: the accelerator's, where the new profile has any."""
     regressions: tuple[Change, ...]
     improvements: tuple[Change, ...]
     new_ops: tuple[Op, ...]
@@ -126,6 +128,7 @@ def compare_profiles(old: Profile, new: Profile) -> ProfileComparison:
         new=new.label,
         old_seconds=old.ops_seconds,
         new_seconds=new.ops_seconds,
+        device=new.ops_device,
         regressions=regressions(old, new),
         improvements=tuple(sorted(better, key=lambda change: change.new - change.old)),
         new_ops=tuple(added),

@@ -31,13 +31,13 @@ _HEADER = re.compile(r"\bName\W+Self\W+CPU\b", re.IGNORECASE)
 _FOOTER = re.compile(rf"Self (\w+) time total:? ({_TIME})", re.IGNORECASE)
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _PART_OF_A_ROW = re.compile(rf"^\W*\w+::\S|\d ?% {_TIME}|{_TIME} {_TIME}|{_TIME} \d+$")
-_SEPARATORS = re.compile(r"[\s|;\"`\u2502]+")
+_SEPARATORS = re.compile(r"[\s\0|;\"`\u2502]+")
 
 
 def _cleaned(line: str, commas_separate: bool) -> str:
     if commas_separate:
         line = re.sub(r'"[^"]*"|,', lambda match: match[0].strip(",") + " ", line)
-    return _SEPARATORS.sub(" ", line).strip()
+    return _SEPARATORS.sub(" ", line).strip(" ,")
 
 
 def _seconds(cell: str) -> float:

@@ -29,10 +29,12 @@ class Options:
         self.precision: str = request["precision"]
         self.device: str = request["device"]
         self.threads: int = request["threads"]
+        self.example: Any = None
         self._hook = hook
 
-    def optimize(self, model: Any) -> Any:
-        """The model after the extension's hook, if there is one."""
+    def optimize(self, model: Any, example: Any = None) -> Any:
+        """The model after the extension's hook, if there is one. `example` is an input for it."""
+        self.example = example
         optimize = getattr(self._hook, "optimize", None)
         return optimize(model, self) if optimize else model
 
@@ -134,8 +136,8 @@ def _confine(request: Dict[str, Any]) -> None:
 
 def _show_error(kind: Any, error: BaseException, trace: Any) -> None:
     """Only the workload's own frames matter to its author."""
-    ours = os.path.dirname(__file__)
-    frames = [each for each in traceback.extract_tb(trace) if not each.filename.startswith(ours)]
+    ours, every = os.path.dirname(__file__), traceback.extract_tb(trace)
+    frames = [each for each in every if not os.path.realpath(each.filename).startswith(ours)]
     sys.stderr.writelines(traceback.format_list(frames))
     sys.stderr.writelines(traceback.format_exception_only(kind, error))
     if error.__cause__:

@@ -53,5 +53,6 @@ def setup(options: Options) -> Step:
     model = placed(nn.Sequential(*layers, nn.Linear(args.width, 4096, bias=False)), options).eval()
     if options.precision == "int8":
         model = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
-    model, token = options.optimize(model), placed(uniform(1, args.width), options)
+    token = placed(uniform(1, args.width), options)
+    model = options.optimize(model, token)
     return lambda: model(token)

@@ -85,7 +85,8 @@ def setup(options: Options) -> Step:
     model = placed(_resnet(args.depth), options).train(args.train)
     images = placed(uniform(args.batch or 1 + args.train, 3, args.size, args.size), options)
     if args.train:
-        return _training_step(options.optimize(model), images)
+        return _training_step(options.optimize(model, images), images)
     torch.set_grad_enabled(False)
-    model = options.optimize(_quantised(model, images) if options.precision == "int8" else model)
+    model = _quantised(model, images) if options.precision == "int8" else model
+    model = options.optimize(model, images)
     return lambda: model(images)
