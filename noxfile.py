@@ -9,7 +9,7 @@
 #   "jinja2>=3.1",
 #   "nox>=2025.2.9",
 #   "numpy>=1.26",
-#   "packaging>=24",
+#   "packaging>=25",
 #   "pip>=23.1",
 #   "py-cpuinfo>=9",
 #   "pycxxfilt>=1",

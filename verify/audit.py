@@ -10,12 +10,16 @@ from pathlib import Path
 from typing import Self
 
 from simdwheel import __version__, levels, store
-from simdwheel.errors import UnverifiableError, UsageError
+from simdwheel.cpus import parse_cpu
+from simdwheel.errors import NothingSelectedError, UnverifiableError, UsageError
 from simdwheel.progress import activity
-from simdwheel.verify.findings import AuditReport, Requirement, Target
+from simdwheel.verify.findings import AuditReport, Check, Requirement, Target
 from simdwheel.verify.formats.magic import HEAD, format_of
 from simdwheel.verify.inputs.contents import Contents, from_files
+from simdwheel.verify.inputs.items import Item, Package, Unavailable
+from simdwheel.verify.inputs.selection import AnyPath, Selection
 from simdwheel.verify.linking import analyse_all
+from simdwheel.verify.questions import Questions
 from simdwheel.verify.summary import summarise
 from simdwheel.verify.workers import Workers
 
@@ -28,7 +32,10 @@ Progress = Callable[[str], None]
 def analyser_version() -> str:
     """A digest of the code that makes a verdict, so that no change can leave one stale."""
     here = Path(__file__).parent
-    files = [Path(levels.__file__), *(file for glob in _ANALYSER for file in sorted(here.glob(glob)))]
+    files = [
+        Path(levels.__file__),
+        *(file for glob in _ANALYSER for file in sorted(here.glob(glob))),
+    ]
     return hashlib.sha256(b"".join(map(Path.read_bytes, files)) + __version__.encode()).hexdigest()
 
 
@@ -56,13 +63,18 @@ class Auditor:
     def __exit__(self, *_: object) -> None:
         self._workers.close()
 
-    def file(self, path: Path) -> Sequence[Target]:
-        """The targets of a wheel or a binary."""
+    def item(self, item: Item) -> Sequence[Target]:
+        """One target for each architecture in it."""
+        if isinstance(item, Unavailable):
+            return [Target(item.name, "", None, Requirement(), errors=(item.reason,))]
+        return self._package(item) if isinstance(item, Package) else self._file(item)
+
+    def _file(self, path: Path) -> Sequence[Target]:
         try:
             with path.open("rb") as file:
                 head = file.read(HEAD)
         except OSError as error:
-            raise UsageError(f"{path}: {error.strerror}") from error
+            return self.item(Unavailable(path.name, error.strerror or "it cannot be read"))
 
         def read(cleanup: ExitStack, progress: Progress) -> Contents:
             if format_of(head):
@@ -82,15 +94,14 @@ class Auditor:
             return [replace(targets[0], errors=(reason,))]
         return targets
 
-    def files(self, name: str, root: Path, files: Sequence[Path]) -> Sequence[Target]:
-        """The targets of files that belong together: an installed package, or a folder."""
-        contents = from_files(root, files)
+    def _package(self, package: Package) -> Sequence[Target]:
+        contents = from_files(package.root, package.files)
         digest = hashlib.sha256(repr(contents.errors).encode())
         for member, path in contents.binaries.items():
             digest.update(f"{member!a} {store.sha256(path)}\n".encode())
         for member, text in contents.sources.items():
             digest.update(f"{member!a} {len(text)}\n".encode() + text)
-        return self._audit(name, digest.hexdigest(), lambda cleanup, progress: contents)
+        return self._audit(package.name, digest.hexdigest(), lambda cleanup, progress: contents)
 
     def _audit(
         self, name: str, sha256: str, read: Callable[[ExitStack, Progress], Contents]
@@ -118,7 +129,48 @@ class Auditor:
         return targets
 
 
-def audit_file(path: Path, *, cache: bool = True) -> AuditReport:
-    """Audit a wheel or a single binary."""
+def _listed(values: str | Sequence[str]) -> Sequence[str]:
+    return [values] if isinstance(values, str) else values
+
+
+def audit(
+    *targets: AnyPath,
+    requirements: Sequence[AnyPath] = (),
+    environments: Sequence[AnyPath | None] = (),
+    max_level: str | Sequence[str] = (),
+    expect: str | Sequence[str] = (),
+    libraries: str | Sequence[str] = (),
+    cpu: str | Sequence[str] = (),
+    platform: str | None = None,
+    python_version: str | None = None,
+    all_files: bool = False,
+    dependencies: bool | None = None,
+    cache: bool = True,
+) -> AuditReport:
+    """Audit wheels, binaries, folders and requirements, as `simdwheel audit` does.
+
+    A target that cannot be read has `errors`. An environment of None is the active one.
+    """
+    if not (targets or requirements or environments):
+        raise UsageError("Name a wheel, binary, folder or requirement, or use -r or --env.")
+    if libraries and not expect:
+        raise UsageError("--library limits --expect, so give that too.")
+    questions = Questions(
+        [levels.parse_level(name) for name in _listed(max_level)],
+        [levels.parse_level(name) for name in _listed(expect)],
+        _listed(libraries),
+        [parse_cpu(name) for name in _listed(cpu)],
+    )
+    selection = Selection(platform, python_version, all_files, dependencies)
+    if not (items := selection.of(targets, requirements, environments)):
+        raise NothingSelectedError("There is no wheel, package or binary to audit.")
+    found: list[Target] = []
+    checks: list[Check] = []
     with Auditor(cache=cache) as auditor:
-        return AuditReport(tuple(auditor.file(path)))
+        for item in items:
+            parts = auditor.item(item)
+            # A copy, such as that in a package index, adds nothing.
+            if parts[0] not in found:
+                found += parts
+                checks += questions.checks(parts)
+    return AuditReport(tuple(found), tuple(checks))

@@ -64,7 +64,9 @@ def _describe(fault: Fault) -> str:
     return f"`{fault.instruction}` in {f'{fault.function}, ' if fault.function else ''}{place}"
 
 
-def _judge(result: Run, model: Model, guest: Guest, code: str, timeout: float) -> tuple[Result, str]:
+def _judge(
+    result: Run, model: Model, guest: Guest, code: str, timeout: float
+) -> tuple[Result, str]:
     cpu, words, fault = model.cpu, _last_words(result), result.fault
     if result.status is None:
         return "error", f"It did not finish as {cpu.name} within {timeout:g} seconds."

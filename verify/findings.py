@@ -3,12 +3,30 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from simdwheel.errors import Exit, worst
 from simdwheel.levels import X86
 
 I686 = "i686"
 
 When = Literal["import", "use"]
 Status = Literal["required", "dispatched", "unresolved", "unused"]
+Verdict = Literal["passed", "failed", "unverified"]
+
+_EXIT_CODES: dict[Verdict, Exit] = {
+    "passed": Exit.PASSED,
+    "failed": Exit.FAILED,
+    "unverified": Exit.UNVERIFIED,
+}
+
+
+def exit_code_of(verdict: Verdict) -> Exit:
+    """The exit status that stands for a verdict."""
+    return _EXIT_CODES[verdict]
+
+
+def verdict_of(code: Exit) -> Verdict:
+    """The word for an exit status."""
+    return next((word for word, it in _EXIT_CODES.items() if it == code), "unverified")
 
 
 def ladder_of(arch: str) -> str:
@@ -87,8 +105,27 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Check:
+    """The answer to one question about one target."""
+
+    target: str
+    arch: str | None
+    question: str
+    """As on the command line: `max-level avx2`."""
+    verdict: Verdict
+    message: str
+
+
+@dataclass(frozen=True)
 class AuditReport:
     """The verdicts of one run."""
 
     targets: tuple[Target, ...]
+    checks: tuple[Check, ...] = ()
     schema: int = 1
+
+    @property
+    def exit_code(self) -> Exit:
+        """The status that stands for the checks, and for any target that could not be read."""
+        read = (Exit.UNVERIFIED if target.errors else Exit.PASSED for target in self.targets)
+        return worst([*read, *(exit_code_of(check.verdict) for check in self.checks)])

@@ -58,7 +58,9 @@ def _job(unit: Unit, named: frozenset[str]) -> Job:
     needs = {name: mask for it in done for name, mask in it.export_needs.items() if name in wanted}
     checks = frozenset(name for it in done for name in it.export_checks & wanted)
     imported = frozenset().union(*(importer.links.imports for importer in unit.importers))
-    return Job(unit.path, unit.links.part, imported if unit.importers else None, named, needs, checks)
+    return Job(
+        unit.path, unit.links.part, imported if unit.importers else None, named, needs, checks
+    )
 
 
 def analyse_all(
@@ -79,7 +81,9 @@ def analyse_all(
     with ThreadPoolExecutor(workers.size) as pool:
         try:
             replies = pool.map(workers.links, contents.binaries.values())
-            named = _words_near_foreign_calls(contents.sources) if contents.binaries else frozenset()
+            named = (
+                _words_near_foreign_calls(contents.sources) if contents.binaries else frozenset()
+            )
             for (name, path), reply in zip(contents.binaries.items(), replies, strict=True):
                 units += [Unit(name, path, it) for it in reply if isinstance(it, Links)]
                 failures += [(name, it) for it in reply if isinstance(it, Failure)]
@@ -91,7 +95,9 @@ def analyse_all(
                 unfinished = {*waiting, *running.values()}
                 ready = [unit for unit in waiting if unfinished.isdisjoint(unit.libraries)]
                 # Libraries that need one another have no order.
-                for unit in (ready or ([] if running else waiting[:1]))[: workers.size - len(running)]:
+                for unit in (ready or ([] if running else waiting[:1]))[
+                    : workers.size - len(running)
+                ]:
                     waiting.remove(unit)
                     running[pool.submit(analyse, unit)] = unit
                 for future in wait(running, return_when=FIRST_COMPLETED).done:

@@ -1,15 +1,19 @@
 """The questions that a pipeline asks of an audit. Doubt is never answered with a pass."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from functools import partial
 from pathlib import PurePosixPath
 
 from simdwheel.cpus import Cpu
 from simdwheel.errors import Exit
-from simdwheel.levels import LADDERS, LEVELS, Level, first_level_with
+from simdwheel.levels import ARM, LADDERS, LEVELS, X86, Level, first_level_with
 from simdwheel.text import some
-from simdwheel.verify.findings import Binary, Target, ladder_of
+from simdwheel.verify.findings import Binary, Check, Target, ladder_of, verdict_of
+
+_PLATFORMS = {X86: r"(x86_64|amd64|i686|win32)\.whl$", ARM: r"(aarch64|arm64)\.whl$"}
 
 
 @dataclass(frozen=True)
@@ -115,3 +119,69 @@ def runs_on(target: Target, cpu: Cpu) -> Answer:
             f"{target.name} may fail on {cpu.name}: no guard was found for its {some(doubts)} code.",
         )
     return Answer(Exit.PASSED, f"{target.name} runs on {cpu.name}.")
+
+
+@dataclass(frozen=True)
+class _Question:
+    text: str
+    ladder: str
+    answer: Callable[[Target], Answer]
+
+
+def _on_ladder(target: Target, ladder: str) -> bool:
+    """Whether a question about one architecture is meant for this part of a file."""
+    tagged = [arch for arch, pattern in _PLATFORMS.items() if re.search(pattern, target.name)]
+    return tagged in ([], [ladder]) and (target.arch is None or ladder_of(target.arch) == ladder)
+
+
+def _ask(targets: Sequence[Target], questions: Sequence[_Question]) -> Iterator[Check]:
+    for question in questions:
+        for target in targets:
+            if _on_ladder(target, question.ladder):
+                answer = question.answer(target)
+                verdict = verdict_of(answer.exit_code)
+                yield Check(target.name, target.arch, question.text, verdict, answer.message)
+
+
+@dataclass(frozen=True)
+class Questions:
+    """Everything that one audit is asked."""
+
+    max_levels: Sequence[Level] = ()
+    expected: Sequence[Level] = ()
+    libraries: Sequence[str] = ()
+    cpus: Sequence[Cpu] = ()
+
+    def checks(self, targets: Sequence[Target]) -> list[Check]:
+        """The answers for one file. A question goes to the code for its own architecture."""
+        groups = [
+            [
+                _Question(f"max-level {it}", it.arch, partial(max_level, level=it))
+                for it in self.max_levels
+            ],
+            [
+                _Question(
+                    f"expect {it}", it.arch, partial(expect, level=it, libraries=self.libraries)
+                )
+                for it in self.expected
+            ],
+            *(
+                [_Question(f"cpu {it.name}", ladder_of(it.arch), partial(runs_on, cpu=it))]
+                for it in self.cpus
+            ),
+        ]
+        checks = []
+        for group in filter(None, groups):
+            # A file that no question of a kind is meant for must not pass by default.
+            checks += list(_ask(targets, group)) or [_misfit(targets, group[0])]
+        return checks
+
+
+def _misfit(targets: Sequence[Target], question: _Question) -> Check:
+    others = [it for it in targets if it.arch and ladder_of(it.arch) != question.ladder]
+    target = (others or targets)[0]
+    answer = question.answer(target)
+    if answer.exit_code == Exit.PASSED and target.arch:
+        answer = Answer(Exit.UNVERIFIED, f"{target.name} is tagged for another architecture.")
+    verdict = verdict_of(answer.exit_code)
+    return Check(target.name, target.arch, question.text, verdict, answer.message)

@@ -21,7 +21,9 @@ def _excused(analysis: Analysis, status: Status, reason: str, keep: int = 0) -> 
     moved = analysis.required & ~keep
     doubts = 0 if keep or status != "dispatched" else analysis.unresolved
     evidence = tuple(
-        replace(item, status=status, reason=reason) if item.status == "required" and not keep else item
+        replace(item, status=status, reason=reason)
+        if item.status == "required" and not keep
+        else item
         for item in analysis.evidence
     )
     functions = tuple(
@@ -55,19 +57,28 @@ def _is_one_of_several_builds(unit: Unit, analysis: Analysis, others: Iterable[A
         not unit.importers
         and any(other.checks_cpu for other in others)
         and any(
-            other.interface == analysis.interface != "" and rank(other.required) < rank(analysis.required)
+            other.interface == analysis.interface != ""
+            and rank(other.required) < rank(analysis.required)
             for other in others
         )
     )
 
 
-def _in_context(units: Sequence[Unit], sources: Mapping[str, bytes], masks: Masks) -> dict[Unit, Analysis]:
+def _in_context(
+    units: Sequence[Unit], sources: Mapping[str, bytes], masks: Masks
+) -> dict[Unit, Analysis]:
     analyses = {unit: unit.analysis for unit in units if unit.analysis}
     loaders, result = Loaders(sources), dict(analyses)
     chosen: dict[Unit, str] = {}
     for unit, analysis in analyses.items():
-        needs = _union(it.required | it.unresolved for it in map(analyses.get, [unit, *unit.libraries]) if it)
-        if needs and not unit.importers and (where := loaders.check_before(unit.name, masks.level(needs))):
+        needs = _union(
+            it.required | it.unresolved for it in map(analyses.get, [unit, *unit.libraries]) if it
+        )
+        if (
+            needs
+            and not unit.importers
+            and (where := loaders.check_before(unit.name, masks.level(needs)))
+        ):
             chosen[unit] = f"Python loads it only after a CPU check, in {where}"
     for unit, analysis in analyses.items():
         roots = [importer for importer in unit.importers if not importer.importers]
@@ -78,7 +89,9 @@ def _in_context(units: Sequence[Unit], sources: Mapping[str, bytes], masks: Mask
         elif _called_behind_checks(unit, analysis):
             reason = "the binaries that call it check the CPU first"
             result[unit] = _excused(analysis, "dispatched", reason, analysis.without_importers)
-        elif not loaders.mentions(unit.name) and _is_one_of_several_builds(unit, analysis, analyses.values()):
+        elif not loaders.mentions(unit.name) and _is_one_of_several_builds(
+            unit, analysis, analyses.values()
+        ):
             reason = "it has a twin for older CPUs, but the code that picks one was not found"
             result[unit] = _excused(analysis, "unresolved", reason)
     return result
@@ -86,7 +99,9 @@ def _in_context(units: Sequence[Unit], sources: Mapping[str, bytes], masks: Mask
 
 def _requirement(masks: Masks, required: int, at_load: int) -> Requirement:
     when: When = "import" if at_load and rank(at_load) == rank(required) else "use"
-    return Requirement(masks.level(required).name, masks.features(required), when if required else None)
+    return Requirement(
+        masks.level(required).name, masks.features(required), when if required else None
+    )
 
 
 def _above(masks: Masks, mask: int, required: int) -> tuple[str, ...]:

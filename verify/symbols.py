@@ -1,10 +1,10 @@
 """Names for places in a binary."""
 
+import re
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-import re
 
 import numpy as np
 from pycxxfilt import demangle as _demangle
@@ -15,7 +15,16 @@ from simdwheel.verify.formats.reader import map_file, parts, read_image
 # The demangler recurses, so a name without bound could overflow its stack.
 _LONGEST_MANGLED = 4000
 _LONGEST_SHOWN = 300
-_RUST_ESCAPES = {"LT": "<", "GT": ">", "RF": "&", "BP": "*", "LP": "(", "RP": ")", "C": ",", "SP": "@"}
+_RUST_ESCAPES = {
+    "LT": "<",
+    "GT": ">",
+    "RF": "&",
+    "BP": "*",
+    "LP": "(",
+    "RP": ")",
+    "C": ",",
+    "SP": "@",
+}
 
 
 def _unescape(match: re.Match[str]) -> str:

@@ -18,7 +18,9 @@ from simdwheel.verify.jobs import Analysis, Failure, Job, Links
 _MOST_WORKERS = 4
 # Hundreds of times what a real binary takes.
 _SECONDS, _SECONDS_PER_MEGABYTE = 300, 5
-_START = "import sys; sys.path[:] = sys.argv[1:]; from simdwheel.verify.worker import serve; serve()"
+_START = (
+    "import sys; sys.path[:] = sys.argv[1:]; from simdwheel.verify.worker import serve; serve()"
+)
 
 _Worker = tuple["subprocess.Popen[bytes]", IO[bytes]]
 

@@ -8,13 +8,12 @@ from simdwheel.errors import SimdwheelError, UnverifiableError
 from simdwheel.levels import LEVELS
 from simdwheel.pipeline.dossier import Dossier, collect
 from simdwheel.pipeline.verdict import Check
+from simdwheel.verify.audit import audit
 from simdwheel.verify.findings import Target
 
 
 def _last_target(previous: str, dossier: Dossier, is_lowest: bool) -> Target | None:
     """The audit to compare with, or None where the last release had no counterpart."""
-    from simdwheel.verify.audit import audit_file
-
     path, now = Path(previous), dossier.manifest
     if path.is_absolute() and path.suffix != ".whl":
         earlier = [d for d in collect([path]).dossiers if d.manifest.project == now.project]
@@ -26,7 +25,7 @@ def _last_target(previous: str, dossier: Dossier, is_lowest: bool) -> Target | N
         return min((each.target for each in chosen if each.target), key=_rank, default=None)
     if not is_lowest:
         return None  # A single wheel served every CPU, as the lowest variant does now.
-    return audit_file(path if path.is_absolute() else _download(previous)).targets[0]
+    return audit(path if path.is_absolute() else _download(previous)).targets[0]
 
 
 _download = cache(wheels.download)

@@ -14,7 +14,7 @@ from simdwheel.pipeline.built import Built
 from simdwheel.pipeline.evidence import Folder, Manifest
 from simdwheel.pipeline.terms import Terms
 from simdwheel.progress import say
-from simdwheel.verify.audit import audit_file
+from simdwheel.verify.audit import audit
 from simdwheel.verify.emulate import emulate
 
 
@@ -56,7 +56,7 @@ def record_failure(job: Job, folder: Folder, terms: Terms, error: SimdwheelError
 
 def audit_stage(built: Built) -> None:
     """Audit the wheel. The audit has a cache of its own."""
-    built.folder.save(evidence.AUDIT, audit_file(built.wheel))
+    built.folder.save(evidence.AUDIT, audit(built.wheel))
 
 
 def emulation_stage(built: Built, project: Project | None) -> None:

@@ -8,6 +8,7 @@ from simdwheel.errors import Exit
 from simdwheel.levels import LADDERS, LEVELS
 from simdwheel.pipeline.dossier import Collection, Dossier
 from simdwheel.pipeline.verdict import GateReport, WheelVerdict
+from simdwheel.report.audit import binaries_table, counts
 from simdwheel.report.bench import bench_blocks
 from simdwheel.report.document import (
     Block,
@@ -33,25 +34,10 @@ def _title(dossier: Dossier) -> str:
     return f"{dossier.manifest.project} {dossier.manifest.variant}"
 
 
-def _counts(instructions: dict[str, int]) -> str:
-    return ", ".join(f"{name} {count:,}" for name, count in instructions.items() if count) or "-"
-
-
 def _code_blocks(target: Target, *, charts: bool) -> list[Block]:
     binaries = sorted(target.binaries, key=lambda binary: -sum(binary.instructions.values()))
     shown = {PurePosixPath(binary.path).name: binary for binary in binaries[:_LIBRARIES_SHOWN]}
-    rows = tuple(
-        (
-            name,
-            binary.requires.level or "-",
-            ", ".join(binary.dispatched) or "-",
-            ", ".join(binary.unresolved) or "-",
-            _counts(binary.instructions),
-        )
-        for name, binary in shown.items()
-    )
-    headers = ("Binary", "Needs", "Dispatched", "Unresolved", "Vector instructions")
-    blocks: list[Block] = [Heading("The instruction sets in the wheel", 2), Table(headers, rows)]
+    blocks: list[Block] = [Heading("The instruction sets in the wheel", 2), binaries_table(shown)]
     if len(binaries) > len(shown):
         blocks.append(Text(f"audit.json lists {len(binaries) - len(shown)} more binaries."))
     bars = [(name, dict[str, float](b.instructions)) for name, b in shown.items()]
@@ -60,7 +46,7 @@ def _code_blocks(target: Target, *, charts: bool) -> list[Block]:
     functions = [function for binary in binaries for function in binary.functions]
     functions.sort(key=lambda function: -sum(function.instructions.values()))
     if top := [
-        (f.name[:_NAME_WIDTH], _counts(f.instructions)) for f in functions[:_FUNCTIONS_SHOWN]
+        (f.name[:_NAME_WIDTH], counts(f.instructions)) for f in functions[:_FUNCTIONS_SHOWN]
     ]:
         blocks.append(Table(("Function", "Vector instructions"), tuple(top)))
     return blocks

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from simdwheel import process
-from simdwheel.verify.audit import audit_file
+from simdwheel.verify.audit import audit
 from tests.builders.workshop import has_avx, kernel, run_shimmed
 from tests.support import need
 
@@ -110,7 +110,7 @@ def test_clang_cl_in_a_sub_build_that_overwrites_its_flags(shimmed, tmp_path, mo
     unit = result.unit("a.c")
     assert (unit.subproject, unit.level, unit.binaries) == ("inner", level, ("a.dll",))
     assert level == "sse2" or f"/arch:{level.upper()}" in unit.added
-    (binary,) = audit_file(result.tree / "a.dll").targets[0].binaries
+    (binary,) = audit(result.tree / "a.dll").targets[0].binaries
     assert (binary.format, binary.requires.level) == ("pe", level)
 
 

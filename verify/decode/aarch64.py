@@ -93,7 +93,9 @@ def rows() -> list[Row]:
 
 @cache
 def _rows_by_top_byte() -> list[list[Row]]:
-    return [[row for row in rows() if top & row.mask >> 24 == row.value >> 24] for top in range(256)]
+    return [
+        [row for row in rows() if top & row.mask >> 24 == row.value >> 24] for top in range(256)
+    ]
 
 
 def row_of(word: int) -> Row:

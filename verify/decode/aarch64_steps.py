@@ -54,7 +54,9 @@ def _immediate(word: int) -> Step:
     if word & 0x1F800000 == 0x11000000:
         amount = (word >> 10 & 0xFFF) << 12 * (word >> 22 & 1)
         if word >> 29 & 1:
-            return Step(steps.COMPUTE, _written(word, flags=True), (source,), None, amount, word >> 31 == 0)
+            return Step(
+                steps.COMPUTE, _written(word, flags=True), (source,), None, amount, word >> 31 == 0
+            )
         offset = -amount if word >> 30 & 1 else amount
         return Step(steps.LEA, (word & 31,), (), Memory(word >> 5 & 31, None, offset))
     if word & 0x1F800000 == 0x12800000:
@@ -65,7 +67,7 @@ def _immediate(word: int) -> Step:
     inserts = word & 0x7F800000 == 0x33000000
     flags = word & 0x7F800000 == 0x72000000
     reads = (source, _register(word, 0)) if inserts else (source,)
-    if word & 0x1F80FC00 == 0x12000000 and not word >> 29 & 3 in (1, 2):
+    if word & 0x1F80FC00 == 0x12000000 and word >> 29 & 3 not in (1, 2):
         return Step(steps.MASK, _written(word, flags=flags), reads, None, 1 << (-(word >> 16) & 31))
     return Step(steps.COMPUTE, _written(word, flags=flags), reads)
 
@@ -158,7 +160,9 @@ def _steps(word: int) -> tuple[Step, ...]:
 class Lifter:
     """Reads the functions of one binary."""
 
-    convention = Convention(tuple(range(8)), (0, 1), frozenset(range(19, 32)), _STACK, tuple(range(8)))
+    convention = Convention(
+        tuple(range(8)), (0, 1), frozenset(range(19, 32)), _STACK, tuple(range(8))
+    )
 
     def __init__(self, image: Image) -> None:
         self.image = image

@@ -69,7 +69,10 @@ def _paired(image: Image, words: Ints, start: int, first: int, into: Collector) 
     last = written[np.searchsorted(written, wanted) - 1]
     branches, joins = _branches(words)
     # With no way in between, a register holds just what was last written to it.
-    straight = joins[users] == joins[np.where(wanted - last < _REACH, last & 0xFFFFFFFF, 0).clip(max=len(words) - 1)]
+    straight = (
+        joins[users]
+        == joins[np.where(wanted - last < _REACH, last & 0xFFFFFFFF, 0).clip(max=len(words) - 1)]
+    )
     keys = np.sort((words[pages] & 31) << 32 | pages)
     following = np.minimum(written[np.searchsorted(written, keys, "right")] - keys, _REACH)
     ends = np.minimum((keys & 0xFFFFFFFF) + following, len(words) - 1)

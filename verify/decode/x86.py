@@ -62,7 +62,12 @@ def mask_of(instruction: "Instruction") -> int:
             name.startswith(("avx512", "amx")) for name in features
         ):
             features.add("avx512f")
-        elif instruction.encoding != encodings.LEGACY and features - {"bmi1", "bmi2", "tbm", "3dnow"}:
+        elif instruction.encoding != encodings.LEGACY and features - {
+            "bmi1",
+            "bmi2",
+            "tbm",
+            "3dnow",
+        }:
             features.add("avx")
         mask = _masks_by_code[instruction.code] = masks_for(X86).of(features)
     return mask

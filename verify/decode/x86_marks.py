@@ -51,7 +51,9 @@ _ARITHMETIC = [row + column for row in range(0, 0x40, 8) for column in range(4)]
 _MODRM = _among("62 63 69 6b 80-8f c0 c1 c4-c7 d0-d3 d8-df f6 f7 fe ff") | set(_ARITHMETIC)
 _BYTE = _among("04 0c 14 1c 24 2c 34 3c 6a 6b 70-7f 80 82 83 a8 b0-b7 c0 c1 c6 cd d4 d5 e0-e7 eb")
 _WORD = _among("05 0d 15 1d 25 2d 35 3d 68 69 81 a9 b8-bf c7")
-_JUNK = _among("06 07 0e 16 17 1e 1f 27 2f 37 3f 6c-6f 82 9a ca cb ce cf d4-d7 e4-e7 ea ec-ef f1 fa fb")
+_JUNK = _among(
+    "06 07 0e 16 17 1e 1f 27 2f 37 3f 6c-6f 82 9a ca cb ce cf d4-d7 e4-e7 ea ec-ef f1 fa fb"
+)
 _JUNK_64 = _JUNK | _among("60 61 8c 8e e0 e1")
 _SEGMENTS = _among("26 2e 36 3e 64 65 67 f0")
 _ESCAPED_PLAIN = _among("04-0c 0e 24-27 30-37 39 3b-3f 77 a0-a2 a8-aa c8-cf")
@@ -120,7 +122,9 @@ class _Rules:
         elif byte in _ESCAPED_JUNK:
             mark = JUNK
         else:
-            mark = VECTOR if byte in _ESCAPED_VECTOR else {0xA2: PROBE, 0x0B: RETURN}.get(byte, NONE)
+            mark = (
+                VECTOR if byte in _ESCAPED_VECTOR else {0xA2: PROBE, 0x0B: RETURN}.get(byte, NONE)
+            )
         if byte in _ESCAPED_PLAIN:
             return _DONE, mark
         size = 2 if byte == 0x78 else int(byte in _ESCAPED_BYTE)

@@ -22,7 +22,11 @@ _SAVED = frozenset({_RBX, _RSP, Register.RBP, *range(Register.R12, Register.R15 
 _SAVED_MORE = _SAVED | {Register.RSI, Register.RDI}
 _ALL = tuple(range(_RAX, Register.R15 + 1))
 _SYSTEM_V = Convention(
-    (Register.RDI, Register.RSI, _RDX, _RCX, Register.R8, Register.R9), (_RAX, _RDX), _SAVED, _RSP, _ALL
+    (Register.RDI, Register.RSI, _RDX, _RCX, Register.R8, Register.R9),
+    (_RAX, _RDX),
+    _SAVED,
+    _RSP,
+    _ALL,
 )
 _WINDOWS = Convention((_RCX, _RDX, Register.R8, Register.R9), (_RAX,), _SAVED_MORE, _RSP, _ALL)
 _STACKED = Convention((_RAX, _RDX, _RCX), (_RAX, _RDX), _SAVED_MORE, _RSP, _ALL, on_stack=True)
@@ -94,7 +98,9 @@ class Lifter:
         size = MemorySizeExt.size(instruction.memory_size)
         if instruction.is_ip_rel_memory_operand:
             return Memory(None, None, instruction.ip_rel_memory_address, size)
-        base, index = (_full(it) or None for it in (instruction.memory_base, instruction.memory_index))
+        base, index = (
+            _full(it) or None for it in (instruction.memory_base, instruction.memory_index)
+        )
         half = 1 << (self.bits - 1)
         offset = (instruction.memory_displacement + half) % (2 * half) - half
         if instruction.segment_prefix in (Register.FS, Register.GS):
@@ -180,7 +186,9 @@ class Lifter:
         return _arithmetic(instruction, operands, first)
 
 
-def _arithmetic(instruction: Instruction, operands: Step, first: tuple[int, ...]) -> tuple[Step, ...]:
+def _arithmetic(
+    instruction: Instruction, operands: Step, first: tuple[int, ...]
+) -> tuple[Step, ...]:
     mnemonic = instruction.mnemonic
     registers, memory, constant = operands[2:5]
     twice = len(registers) == 2 and registers[0] == registers[1]

@@ -82,7 +82,9 @@ def _legacy(code: Blob, marked: Bytes, opcodes: Ints) -> tuple[Ints, Ints]:
     bit[[0x66, 0xF2, 0xF3]], bit[0x48:0x50] = (1, 2, 4), 8
     for _ in range(4):
         longer = (starts > 0) & (marked[starts - 1] < marks.LAST)
-        longer &= np.isin(code.bytes[starts - 1], (0x66, 0x67, 0xF0, 0xF2, 0xF3, *range(0x40, 0x50)))
+        longer &= np.isin(
+            code.bytes[starts - 1], (0x66, 0x67, 0xF0, 0xF2, 0xF3, *range(0x40, 0x50))
+        )
         starts -= longer
         prefixes |= bit[code.bytes[starts]] * longer
     raw = code.gather("<u4", opcodes).astype(np.uint32)
@@ -132,14 +134,19 @@ def _sweep_batch(
         after = 4 + (marked[sites] - marks.ACCESS if kind == found.ACCESS else 0)
         into.refer(kind, sites + start, sites + start + after + code.gather("<i4", sites))
     if fields:
-        indexed = [(found.ADDRESS, at(marks.LEA_DISPLACEMENT)), (found.ACCESS, at(marks.DISPLACEMENT))]
+        indexed = [
+            (found.ADDRESS, at(marks.LEA_DISPLACEMENT)),
+            (found.ACCESS, at(marks.DISPLACEMENT)),
+        ]
         for kind, sites in indexed + [(found.ADDRESS, at(marks.IMMEDIATE))] * image.absolute:
             into.refer(kind, *anchored(image, sites + start, code.gather("<i4", sites)))
 
     vex = np.maximum(at(marks.VEX) - 1, 0)
     legacy, legacy_keys = _legacy(code, marked, at(marks.EXTENDED))
     extended = np.concatenate([vex, legacy])
-    classes = classifier.classify(code, extended, np.concatenate([_vex_keys(code, vex), legacy_keys]))
+    classes = classifier.classify(
+        code, extended, np.concatenate([_vex_keys(code, vex), legacy_keys])
+    )
     into.add("junk", extended[classes == _INVALID] + start)
     order = np.flatnonzero(classes > _BASELINE)
     order = order[np.argsort(extended[order], kind="stable")]
@@ -148,7 +155,9 @@ def _sweep_batch(
     into.add("vector", at(marks.VECTOR) + start)
     into.add("probes", at(marks.PROBE) + start)
     into.add("junk", at(marks.JUNK) + start)
-    into.add("stops", np.concatenate([at(marks.RETURN), at(marks.JUMP_FAR, marks.JUMP_NEAR)]) + start)
+    into.add(
+        "stops", np.concatenate([at(marks.RETURN), at(marks.JUMP_FAR, marks.JUMP_NEAR)]) + start
+    )
 
 
 def sweep(image: Image, progress: Callable[[float], None] = lambda share: None) -> Sweep:

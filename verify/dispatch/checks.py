@@ -38,10 +38,7 @@ _SYSTEM_CHECKS = {
     "sysctlbyname": Summary(UNKNOWN, frozenset({(1, 0)})),
 }
 _SYSTEM_VARIABLES = ("__cpu_model", "__cpu_features2", "__aarch64_have_lse_atomics")
-_NEVER_RETURN = (
-    "abort exit _exit __assert_fail __assert_rtn __stack_chk_fail __cxa_throw __cxa_rethrow "
-    "_Unwind_Resume _ZSt9terminatev _CxxThrowException _invalid_parameter_noinfo_noreturn"
-).split()
+_NEVER_RETURN = ["abort", "exit", "_exit", "__assert_fail", "__assert_rtn", "__stack_chk_fail", "__cxa_throw", "__cxa_rethrow", "_Unwind_Resume", "_ZSt9terminatev", "_CxxThrowException", "_invalid_parameter_noinfo_noreturn"]
 _GENU = int.from_bytes(b"Genu", "little")
 _CPUINFO = int.from_bytes(b"/proc/cp", "little")
 
@@ -114,7 +111,9 @@ class Checks:
         self._wanted = _consulted(graph) if len(graph.probes) > _CROWD else graph.is_code
         self._parsers = set(self._cpuinfo_readers())
         self._wake([*graph.probes.tolist(), *self._parsers], 0)
-        for node in graph.nodes_at(graph.image.resolvers).tolist() * (graph.image.arch == "aarch64"):
+        for node in graph.nodes_at(graph.image.resolvers).tolist() * (
+            graph.image.arch == "aarch64"
+        ):
             self._informed[node] = frozenset({0, 1})
             self._wake([node], 0)
         for node, name in graph.imports.items():
@@ -189,7 +188,9 @@ class Checks:
             if fixed and (vendor := fixed[0].memory) and any(it.constant == _GENU for it in found):
                 if {1, 2} <= {it.constant for it in fixed if it.memory == vendor}:
                     for offset in (4, 8, 12):
-                        self._note(vendor.offset + offset, Value(ANY, LIBGCC if offset == 12 else None), 1)
+                        self._note(
+                            vendor.offset + offset, Value(ANY, LIBGCC if offset == 12 else None), 1
+                        )
 
     def _note(self, address: int, value: Value, distance: int) -> None:
         old = self._variables.get(address)
@@ -208,7 +209,11 @@ class Checks:
             return value._replace(offset=8 * max(address - cells[0], 0)) if value.origin else value
         if cells:
             return Value(max(self._variables[it].cpu for it in cells))
-        return Value(ANY) if self.graph.is_import(address) and self.graph.node_at(address) in self._summaries else None
+        return (
+            Value(ANY)
+            if self.graph.is_import(address) and self.graph.node_at(address) in self._summaries
+            else None
+        )
 
     def leads_to_cpu(self, address: int) -> bool:
         """Whether the object at an address has a field that describes the CPU."""
@@ -259,7 +264,11 @@ class Checks:
         if callee is None:
             return True
         name = self.graph.imports.get(callee, "")
-        return bool(self.graph.returns[callee]) and name not in _NEVER_RETURN and "__throw_" not in name
+        return (
+            bool(self.graph.returns[callee])
+            and name not in _NEVER_RETURN
+            and "__throw_" not in name
+        )
 
     def callee(self, step: Step) -> int | None:
         """The node that a call or a jump names."""
@@ -273,7 +282,9 @@ class Checks:
         if node not in self._blocks:
             start, end = self.graph.span(node)
             listing = self.lifter.lift(start, end) if end - start <= _LARGEST_FUNCTION else []
-            self._blocks[node] = split(self.graph.image, listing, end, self.returns) if listing else []
+            self._blocks[node] = (
+                split(self.graph.image, listing, end, self.returns) if listing else []
+            )
         return self._blocks[node]
 
     def findings(self, node: int) -> Findings:
@@ -282,7 +293,15 @@ class Checks:
             flow = Flow(self.graph, self.blocks(node), self.lifter.convention, self)
             informed = self._informed.get(node, frozenset())
             self._findings[node] = (
-                flow.run(informed, asks=self._distances.get(node, 2) <= 1 and node not in self._informed or self._distances.get(node) == 0, parses=node in self._parsers) if flow.blocks else Findings()
+                flow.run(
+                    informed,
+                    asks=(self._distances.get(node, 2) <= 1
+                    and node not in self._informed)
+                    or self._distances.get(node) == 0,
+                    parses=node in self._parsers,
+                )
+                if flow.blocks
+                else Findings()
             )
         return self._findings[node]
 
@@ -320,14 +339,24 @@ class Checks:
             return
         old = self._summaries.get(node, Summary())
         fills = {(origin - FIRST_ARGUMENT, at) for origin, at in found.cells if origin < -50}
-        objects = [it for it in found.results if it.origin == ABSOLUTE and self.leads_to_cpu(it.offset)]
-        cpu = max(it.cpu for it in [old.result, *found.results] if not it.targets or it is old.result)
+        objects = [
+            it for it in found.results if it.origin == ABSOLUTE and self.leads_to_cpu(it.offset)
+        ]
+        cpu = max(
+            it.cpu for it in [old.result, *found.results] if not it.targets or it is old.result
+        )
         # A function without a result may leave anything in the register for it.
         if distance > 1 and any(not it.cpu and it.origin != NUMBER for it in found.results):
             cpu = old.result.cpu
         if any(it.targets for it in found.results):
             cpu = old.result.cpu
-        result = Value(cpu) if cpu else old.result if old.result != UNKNOWN or not objects else objects[0]
+        result = (
+            Value(cpu)
+            if cpu
+            else old.result
+            if old.result != UNKNOWN or not objects
+            else objects[0]
+        )
         self._tell(node, Summary(result, old.fills | fills), distance)
 
     def _asks(self, node: int) -> bool:
@@ -379,4 +408,6 @@ class Checks:
         nodes = self.graph.nodes_at(exports.values()).tolist()
         informative = {node for node, it in self._summaries.items() if it.result != UNKNOWN}
         informative |= set(self.graph.nodes_at(self._cells).tolist())
-        return frozenset(name for name, node in zip(exports, nodes, strict=True) if node in informative)
+        return frozenset(
+            name for name, node in zip(exports, nodes, strict=True) if node in informative
+        )

@@ -39,7 +39,9 @@ def _set_up_functions(graph: Graph, initialisers: Ints) -> Ints:
     """The functions that a module's definition names for its creation, unlike its methods."""
     edges = graph.outgoing.of_all(initialisers)
     helpers = graph.targets[edges[graph.kinds[edges] != ADDRESS]]
-    first = graph.targets[_pointed_at(graph, joined([initialisers, helpers[graph.sizes[helpers] < 512]]))]
+    first = graph.targets[
+        _pointed_at(graph, joined([initialisers, helpers[graph.sizes[helpers] < 512]]))
+    ]
     objects = first[~graph.is_code[first]]
     second = graph.targets[_pointed_at(graph, objects[graph.sizes[objects] <= _LARGEST_DEFINITION])]
     direct = second[graph.is_code[second]]
@@ -86,7 +88,9 @@ def find(graph: Graph, job: Job, first: Ints) -> Entries:
     known = len(modules) or image.program or job.imported is not None
     public = ints() if known else graph.nodes_at(exports.values())
     imported = named(job.imported or frozenset())
-    return Entries(loading, distinct(joined(own)), distinct(imported), distinct(public), len(modules) > 0)
+    return Entries(
+        loading, distinct(joined(own)), distinct(imported), distinct(public), len(modules) > 0
+    )
 
 
 def near_loading(graph: Graph, entries: Entries) -> Bools:

@@ -66,7 +66,15 @@ def at_end_of(
     return Evidence(names[-1], address, text, level, features, status, shown, reason)
 
 
-def nearest(graph: Graph, roots: Ints, passes: Needs | None, own: Needs, feature: int, *, calls: bool = False) -> list[int]:
+def nearest(
+    graph: Graph,
+    roots: Ints,
+    passes: Needs | None,
+    own: Needs,
+    feature: int,
+    *,
+    calls: bool = False,
+) -> list[int]:
     """A shortest path to a node whose `own` has a feature, along the edges that pass it."""
     bit, parents = np.uint64(feature), np.full(len(graph), -1, np.int64)
     parents[roots] = frontier = roots
@@ -91,12 +99,16 @@ def leading_features(masks: Masks, mask: int) -> list[int]:
 def counts(graph: Graph, masks: Masks) -> dict[str, int]:
     """How many vector and extension instructions each level has."""
     found = {masks.label(0): int(graph.vector_counts.sum())}
-    for mask, count in zip(graph.class_masks.tolist(), np.bincount(graph.classes).tolist(), strict=False):
+    for mask, count in zip(
+        graph.class_masks.tolist(), np.bincount(graph.classes).tolist(), strict=False
+    ):
         found[masks.label(mask)] = found.get(masks.label(mask), 0) + count
     return {name: found[name] for name in (*map(str, masks.ladder), "other") if found.get(name)}
 
 
-def functions(graph: Graph, masks: Masks, status_of: Callable[[int], Status]) -> tuple[Function, ...]:
+def functions(
+    graph: Graph, masks: Masks, status_of: Callable[[int], Status]
+) -> tuple[Function, ...]:
     """The functions with most instructions of each level."""
     labels = [masks.label(mask) for mask in graph.class_masks.tolist()]
     holders = np.flatnonzero(graph.own)
@@ -107,7 +119,12 @@ def functions(graph: Graph, masks: Masks, status_of: Callable[[int], Status]) ->
         by_label[label] = np.add.reduceat(belongs, firsts, dtype=np.int32)
     tops = [np.argsort(-it, kind="stable")[:_FUNCTIONS_PER_LEVEL] for it in by_label.values()]
     found = []
-    for at in dict.fromkeys(it for top, totals in zip(tops, by_label.values(), strict=True) for it in top.tolist() if totals[it]):
+    for at in dict.fromkeys(
+        it
+        for top, totals in zip(tops, by_label.values(), strict=True)
+        for it in top.tolist()
+        if totals[it]
+    ):
         node = int(holders[at])
         held = {label: int(totals[at]) for label, totals in by_label.items() if totals[at]}
         found.append(Function(name_of(graph, node), graph.span(node)[0], held, status_of(node)))

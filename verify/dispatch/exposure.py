@@ -14,7 +14,9 @@ _RAISERS = ("PyErr_SetString", "PyErr_Format", "PyErr_SetObject")
 class Exposure:
     """For each node, the features without which a CPU may fault on entering it."""
 
-    def __init__(self, graph: Graph, checks: Checks, masks: Masks, own: Needs, loading: Bools) -> None:
+    def __init__(
+        self, graph: Graph, checks: Checks, masks: Masks, own: Needs, loading: Bools
+    ) -> None:
         """A function that is `loading` the module has no fallback in raising an error."""
         self.graph, self.checks, self.masks = graph, checks, masks
         self.guarded: dict[int, Guarded] = {}

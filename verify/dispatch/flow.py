@@ -238,7 +238,13 @@ class Flow:
                     state[STACK, offset] = Value(value.cpu)
                 else:
                     state.pop((STACK, offset), None)
-            if value.cpu or value.targets or (value.origin or 0) < 0 or self._heap_holds_cpu(value) or self._keeps_heap:
+            if (
+                value.cpu
+                or value.targets
+                or (value.origin or 0) < 0
+                or self._heap_holds_cpu(value)
+                or self._keeps_heap
+            ):
                 state[STACK, pointer.offset] = value
             return
         self._use(value)
@@ -359,7 +365,11 @@ class Flow:
         informed = False
         for number, value in enumerate(arguments):
             self._use(value, left_over=True)
-            if callee is not None and self._tells(state, value) and self.known.takes(callee, number):
+            if (
+                callee is not None
+                and self._tells(state, value)
+                and self.known.takes(callee, number)
+            ):
                 informed = True
                 self.found.passes.add((callee, number))
             if self._parses and value.origin == STACK:

@@ -278,5 +278,7 @@ def build(image: Image, sweep: Sweep) -> Graph:
         own=own,
         vector_counts=np.diff(np.searchsorted(sweep.vector, bounds)),
         probes=distinct(nodes(sweep.probes)),
-        returns=~is_code | (np.diff(np.searchsorted(sweep.stops, bounds)) > 0) | among(bounds[1:], runs_on),
+        returns=~is_code
+        | (np.diff(np.searchsorted(sweep.stops, bounds)) > 0)
+        | among(bounds[1:], runs_on),
     )

@@ -32,7 +32,8 @@ def _telling_uses(uses: set[Use]) -> list[Use]:
         use
         for use in uses
         if not any(
-            other.targets >= use.targets and (other.targets, other.chosen) != use[1:3]
+            other.targets >= use.targets
+            and (other.targets, other.chosen) != use[1:3]
             and other.chosen >= use.chosen
             for other in by_block[use.block]
         )
@@ -91,11 +92,17 @@ class Guarded:
         self.tables = {it for it in graph.nodes_at(found.lookups).tolist() if not graph.is_code[it]}
         placed = self._place_uses(found, taken, self.tables)
         placed.update(graph.nodes_at(found.compared).tolist())
-        for at, target, kind in zip(self._blocks_at(graph.sites[edges]), targets, kinds, strict=True):
+        for at, target, kind in zip(
+            self._blocks_at(graph.sites[edges]), targets, kinds, strict=True
+        ):
             last = self.blocks[at].last
             if target in self.tables:
                 self.options[at].add((tuple(graph.successors(target)) or (_UNKNOWN_NODE,), ANY))
-            elif at in self.choices and last.op == steps.BRANCH and graph.node_at(last.constant or 0) == target:
+            elif (
+                at in self.choices
+                and last.op == steps.BRANCH
+                and graph.node_at(last.constant or 0) == target
+            ):
                 self.away[at] = target
             elif kind != ADDRESS or target not in placed:
                 self.options[at].add(((target,), 0))
@@ -111,7 +118,9 @@ class Guarded:
 
     def rule_out(self, is_fallback: Callable[[int, int], bool], choices: Iterable[int]) -> None:
         """Let only some ways out of some choices count as fallbacks."""
-        self.dead_ends |= {(at, it) for at in choices for it in self.ways(at) if not is_fallback(at, it)}
+        self.dead_ends |= {
+            (at, it) for at in choices for it in self.ways(at) if not is_fallback(at, it)
+        }
 
     def _pick(self, costs: list[int], check: int) -> int:
         every = union(costs)
@@ -204,7 +213,9 @@ class Guarded:
         """The blocks from which every way traps, or calls one of `raisers`."""
         blocks = self.blocks
         bad = {at for at, block in enumerate(blocks) if block.stuck}
-        bad |= {at for at, options in enumerate(self.options) for it, _ in options if it[0] in raisers}
+        bad |= {
+            at for at, options in enumerate(self.options) for it, _ in options if it[0] in raisers
+        }
         work = [at for at, block in enumerate(blocks) if not block.after and at not in bad]
         good = set(work)
         while work:

@@ -61,7 +61,9 @@ class _Guess(Flow):
         super().compute(state, step, address)
         all_set = step.writes == (FLAGS,) and step.constant == self._mask
         self._mask = step.constant if step.op == steps.MASK else -1
-        if any(it.origin == ABSOLUTE and self.graph.own[self.graph.node_at(it.offset)] for it in inputs):
+        if any(
+            it.origin == ABSOLUTE and self.graph.own[self.graph.node_at(it.offset)] for it in inputs
+        ):
             # It asks whether an earlier dispatch chose this version.
             state[FLAGS] = Value(_GUESS)
         elif not _is_flag_test(step) and not all_set:
@@ -135,7 +137,9 @@ def _does_work(function: Guarded, at: int, way: int, meeting: int) -> bool:
 def _is_a_ladder(nodes: tuple[int, ...], needs: Needs) -> bool:
     """Whether some nodes look like versions by level, and not like unrelated operations."""
     ranks = [rank(int(needs[node])) for node in nodes]
-    return len(set(ranks)) > 2 or (len(set(ranks)) == 2 and 3 * ranks.count(min(ranks)) <= 2 * len(ranks))
+    return len(set(ranks)) > 2 or (
+        len(set(ranks)) == 2 and 3 * ranks.count(min(ranks)) <= 2 * len(ranks)
+    )
 
 
 def _offer_together(function: Guarded, checks: Checks, needs: Needs) -> bool:
@@ -175,11 +179,15 @@ def _register_together(function: Guarded, needs: Needs) -> None:
                 options.add((together, ANY))
 
 
-def guess(graph: Graph, node: int, checks: Checks, masks: Masks, needs: Needs) -> tuple[Guarded, bool] | None:
+def guess(
+    graph: Graph, node: int, checks: Checks, masks: Masks, needs: Needs
+) -> tuple[Guarded, bool] | None:
     """A function with its likely dispatches as choices, and whether a CPU check is in sight."""
     if graph.sizes[node] > _LARGEST_FUNCTION or not (blocks := checks.blocks(node)):
         return None
-    found = _Guess(graph, blocks, checks.lifter.convention, checks).run(frozenset(), asks=False, parses=False)
+    found = _Guess(graph, blocks, checks.lifter.convention, checks).run(
+        frozenset(), asks=False, parses=False
+    )
     sure = checks.findings(node) if checks.aware[node] else None
     guessed = found.choices.keys() - (sure.choices if sure else ())
     found.choices |= sure.choices if sure else {}

@@ -119,11 +119,19 @@ def data_in_code(image: Image, sweep: Sweep, starts: Ints) -> tuple[Ints, Ints]:
     firsts = np.minimum(np.maximum(last_stop, limits[piece - 1]), junk)
     lasts = np.minimum(junk + _JUNK_REACH, limits.take(piece, mode="clip"))
     # A table has its own false returns, and stretches that happen to hold no junk.
-    run = (piece[1:] == piece[:-1]) & (np.diff(junk) < _GAP_IN_A_TABLE) & ~trusted[crowded | ~trusted][1:]
+    run = (
+        (piece[1:] == piece[:-1])
+        & (np.diff(junk) < _GAP_IN_A_TABLE)
+        & ~trusted[crowded | ~trusted][1:]
+    )
     lasts[:-1][run] = junk[1:][run]
     called = distinct(joined([image.starts, sweep.targets[sweep.kinds == CALL]]))
     heads = limits[piece - 1]
-    opens = (junk - heads < _HEAD_OF_A_TABLE) & ~among(heads, called) & np.append(run, False)[: len(junk)]
+    opens = (
+        (junk - heads < _HEAD_OF_A_TABLE)
+        & ~among(heads, called)
+        & np.append(run, False)[: len(junk)]
+    )
     firsts[opens] = heads[opens]
 
     read = sweep.targets[sweep.kinds == ACCESS]
@@ -150,7 +158,11 @@ def data_starts(image: Image, taken: Ints) -> Ints:
     taken = distinct(taken)
     cuts = [
         ints(it.address + at for it in image.sections if not it.code for at in (0, it.size)),
-        *(np.arange(it.address, it.address + it.stored, image.word) for it in image.sections if it.slots),
+        *(
+            np.arange(it.address, it.address + it.stored, image.word)
+            for it in image.sections
+            if it.slots
+        ),
         symbols.addresses,
         lasts,
         taken[~within(taken, firsts, lasts)],

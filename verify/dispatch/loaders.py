@@ -21,7 +21,9 @@ _FEATURES = {
     "armv8.1": r"atomics|(?<![a-z])lse(?![a-z])",
 }
 # Signs that a file asks the machine, and not only a setting.
-_ASKS = re.compile(rb"(?i)cpu_?(info|id|feature|flag|support)|feature_?detect|sysctl|hwcap|ProcessorFeature")
+_ASKS = re.compile(
+    rb"(?i)cpu_?(info|id|feature|flag|support)|feature_?detect|sysctl|hwcap|ProcessorFeature"
+)
 _LONGEST_CHAIN = 4
 
 
@@ -146,13 +148,19 @@ class Loaders:
         """Whether every load of a module in one file is checked. None if the file has none."""
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(self._sources[name])
-        loads = [checks for text, checks in _places(tree, ()) if spellings & set(re.split(r"[./\\]", text))]
+        loads = [
+            checks
+            for text, checks in _places(tree, ())
+            if spellings & set(re.split(r"[./\\]", text))
+        ]
         if not loads:
             return None
         if not all(loads) or not any(map(_ASKS.search, self._sources.values())):
             return False
         meanings = _meanings(tree)
-        return all(any(_vouches(it.test, it.holds, level, meanings) for it in checks) for checks in loads)
+        return all(
+            any(_vouches(it.test, it.holds, level, meanings) for it in checks) for checks in loads
+        )
 
 
 def _is_test(path: str) -> bool:

@@ -13,6 +13,7 @@ from simdwheel.verify.masks import RUNGS, union
 
 # A dispatch stands right above its kernels, or above a wrapper or two.
 _NEAR = 3
+_LARGEST_ASSEMBLY = 2048
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,11 @@ class Search:
         """`passes` and `own`, less what the forks found so far hide."""
         self.forks: list[Fork] = []
         self.guarded = dict(exposure.guarded)
+
+    def _may_fork(self, node: int, wanted: int) -> bool:
+        """A compiler builds a whole function for one CPU, so only assembly forks within itself."""
+        own = int(self.graph.own[node]) if self.graph.sizes[node] > _LARGEST_ASSEMBLY else 0
+        return node not in self._examined and int(self._shallow[node]) & wanted & ~own != 0
 
     def _examine(self, node: int) -> None:
         graph, shallow = self.graph, self._shallow
@@ -101,13 +107,17 @@ class Search:
                 # The deepest goes first, as one open way settles a feature.
                 if not reached[node := near.pop()] & left:
                     continue
-                if node not in self._examined and self._shallow[node] & reached[node] & left:
+                if self._may_fork(node, int(reached[node] & left)):
                     self._examine(node)
                 found |= int(self.open_own[node] & reached[node]) & wanted
                 frontier = self._flood(reached, ints([node]), left)
                 continue
-            close = graph.is_code[frontier] & (self._shallow[frontier] & reached[frontier] & left != 0)
-            order = np.lexsort((-graph.sizes[frontier[close]], self.own[frontier[close]] & left != 0))
+            close = graph.is_code[frontier] & (
+                self._shallow[frontier] & reached[frontier] & left != 0
+            )
+            order = np.lexsort(
+                (-graph.sizes[frontier[close]], self.own[frontier[close]] & left != 0)
+            )
             near += frontier[close][order].tolist()
             frontier = self._flood(reached, frontier[~close], left)
         return found

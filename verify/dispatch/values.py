@@ -90,4 +90,6 @@ def merge(first: Value, second: Value, check: int, telling: int) -> Value:
             targets = first.targets
         chosen = max(first.chosen, second.chosen, check)
         return Value(cpu, origin, offset, frozenset(targets), chosen)
-    return Value(max(cpu, telling) if NUMBER in (first.origin, second.origin) else cpu, origin, offset)
+    return Value(
+        max(cpu, telling) if NUMBER in (first.origin, second.origin) else cpu, origin, offset
+    )

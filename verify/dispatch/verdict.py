@@ -48,7 +48,10 @@ class _Judge:
         """The nodes that a proven check leads to, and all that they use."""
         graph, needs = self.graph, self.exposure.needs
         held = np.flatnonzero(needs[graph.targets] & ~self.search.passes)
-        return graph.reach(distinct(graph.targets[held]), lambda it: it[needs[graph.targets[it]] != 0]) >= 0
+        return (
+            graph.reach(distinct(graph.targets[held]), lambda it: it[needs[graph.targets[it]] != 0])
+            >= 0
+        )
 
     def _public(self) -> tuple[Ints, Ints]:
         """The exports that count as entries, and those that may be meant for callers who check."""
@@ -67,7 +70,9 @@ class _Judge:
         graph = self.graph
         keepers = nodes = self.checks.keepers()
         for _ in range(_CALLS_UP):
-            nodes = distinct(joined([nodes, graph.sources[graph.calls(graph.incoming.of_all(nodes))]]))
+            nodes = distinct(
+                joined([nodes, graph.sources[graph.calls(graph.incoming.of_all(nodes))]])
+            )
         return graph.bounds[keepers], graph.reach(nodes) >= 0
 
     def _doubtful_forks(self, required: int) -> list[Fork]:
@@ -101,17 +106,23 @@ class _Judge:
                 at_load |= feature
             if not feature & shown:
                 reason = f"no CPU check lies on the way from {'loading' if path else 'an entry'}"
-                shown |= self._cite(path or evidence.nearest(graph, roots, *ways), feature, "required", reason)
+                shown |= self._cite(
+                    path or evidence.nearest(graph, roots, *ways), feature, "required", reason
+                )
         return self._whole(at_load)
 
     def _cite_others(self, starts: Ints, mask: int, status: Status, reason: str) -> None:
         """One instruction for each level in `mask`, with the way to it from one of `starts`."""
         shown = set()
         for feature in evidence.leading_features(self.masks, mask):
-            if (label := self.masks.label(self._whole(feature))) not in shown or (label == "other" and status == "unresolved"):
+            if (label := self.masks.label(self._whole(feature))) not in shown or (
+                label == "other" and status == "unresolved"
+            ):
                 shown.add(label)
                 needs = self.exposure.needs | self.graph.own
-                path = evidence.nearest(self.graph, starts, needs[self.graph.targets], self.graph.own, feature)
+                path = evidence.nearest(
+                    self.graph, starts, needs[self.graph.targets], self.graph.own, feature
+                )
                 self._cite(path, feature, status, reason)
 
     def _guarded_imports(self, roots: Ints) -> frozenset[str]:
@@ -155,7 +166,9 @@ class _Judge:
         dispatched = _all(graph.own[live]) & ~RUNGS & ~required
         doubts = unresolved
         guards = ints([*search.guarded, *checks.beside_checks().tolist()])
-        self._cite_others(guards[live[guards]], dispatched & ~doubts, "dispatched", "a CPU check chooses it")
+        self._cite_others(
+            guards[live[guards]], dispatched & ~doubts, "dispatched", "a CPU check chooses it"
+        )
         dispatched &= ~unresolved
 
         # Code that nothing refers to is dead, or is reached in a way that was not seen. Beside

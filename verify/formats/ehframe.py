@@ -31,7 +31,9 @@ def _encoding(blob: Blob, record: int, word: int) -> int:
     return 0
 
 
-def function_ranges(blob: Blob, address: int, offset: int, size: int, word: int) -> tuple[Ints, Ints]:
+def function_ranges(
+    blob: Blob, address: int, offset: int, size: int, word: int
+) -> tuple[Ints, Ints]:
     """The start and end of each function in the `.eh_frame` at `offset`."""
     table = blob.part(offset, size, "the unwind table")
     length_at = struct.Struct("<I").unpack_from

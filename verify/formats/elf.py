@@ -262,7 +262,9 @@ def _read_pointers(elf: _Elf, dynamic: NDArray[Any], strings: int) -> None:
     own = symbols["section"] != 0
     foreign = symbols["name"][~own].tolist()
     names = {name: elf.blob.text(strings + name) for name in set(foreign)}
-    image.imports = dict(zip(slots[named[~own]].tolist(), map(names.__getitem__, foreign), strict=True))
+    image.imports = dict(
+        zip(slots[named[~own]].tolist(), map(names.__getitem__, foreign), strict=True)
+    )
     implicit = [elf.packed_slots()]
     if image.absolute:
         # A program at a fixed address has no relocations: any word may be a pointer.

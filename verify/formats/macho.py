@@ -185,7 +185,9 @@ class _MachO:
             table = self.blob.array("<u4", at + imports, count * width).reshape(-1, width)
             offsets = table[:, 1] if style == 3 else table[:, 0] >> 9
             names = [self.name(at + strings + offset) for offset in offsets.tolist()]
-            segments = self.blob.array("<u4", at + starts + 4, self.blob.unpack("I", at + starts)[0])
+            segments = self.blob.array(
+                "<u4", at + starts + 4, self.blob.unpack("I", at + starts)[0]
+            )
             for segment in filter(None, segments.tolist()):
                 self._read_segment_chains(at + starts + segment, names)
 

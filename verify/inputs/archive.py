@@ -27,7 +27,15 @@ _RATIO_APPLIES_FROM = 64 << 20
 _LARGEST_DIRECTORY = 64 << 20
 _CHUNK = 1 << 20
 _BIG = 16 << 20
-_DAMAGE = (BadZipFile, EOFError, ValueError, struct.error, zlib.error, isal_zlib.error, lzma.LZMAError)
+_DAMAGE = (
+    BadZipFile,
+    EOFError,
+    ValueError,
+    struct.error,
+    zlib.error,
+    isal_zlib.error,
+    lzma.LZMAError,
+)
 
 
 def _check_directory(file: BinaryIO) -> None:
@@ -35,14 +43,18 @@ def _check_directory(file: BinaryIO) -> None:
     file.seek(max(file.seek(0, 2) - (1 << 16) - 128, 0))
     tail = file.read()
     if (end := tail.rfind(b"PK\x05\x06")) < 0 or end + 22 > len(tail):
-        raise UnverifiableError("it is truncated, or is not a zip archive: its directory is missing")
+        raise UnverifiableError(
+            "it is truncated, or is not a zip archive: its directory is missing"
+        )
     count, size = struct.unpack_from("<HI", tail, end + 10)
     if end >= 76 and tail[end - 20 : end - 16] == b"PK\x06\x07":
         count, size = struct.unpack_from("<QQ", tail, end - 76 + 32)
     if count > MOST_MEMBERS:
         raise UnverifiableError(f"it has {count:,} members, past the limit of {MOST_MEMBERS:,}")
     if size > _LARGEST_DIRECTORY:
-        raise UnverifiableError(f"its directory is past the limit of {_LARGEST_DIRECTORY >> 20} MiB")
+        raise UnverifiableError(
+            f"its directory is past the limit of {_LARGEST_DIRECTORY >> 20} MiB"
+        )
 
 
 def _refusal(member: ZipInfo) -> str | None:
@@ -146,6 +158,20 @@ def member_names(path: Path) -> list[str]:
             return [member.filename for member in _open(file)[1]]
         except UnverifiableError as error:
             raise UnverifiableError(f"{path.name}: {error}") from error
+
+
+def metadata_of(path: Path) -> bytes:
+    """A wheel's METADATA file, or nothing if it has none."""
+    with path.open("rb") as file:
+        archive, members = _open(file)
+        for member in members:
+            named = re.fullmatch(r"[^/]+\.dist-info/METADATA", member.filename)
+            if named and member.file_size <= LARGEST_SOURCE:
+                try:
+                    return b"".join(_chunks(archive, file, member))
+                except _DAMAGE as error:
+                    raise UnverifiableError(f"its METADATA is corrupt: {error}") from error
+    return b""
 
 
 def unpack(path: Path, scratch: Path, progress: Callable[[str], None]) -> Contents:

@@ -6,6 +6,12 @@ from simdwheel.errors import UsageError
 
 _NEWEST_GLIBC, _NEWEST_MUSL, _NEWEST_MACOS = 50, 2, 30
 _LEGACY = {"manylinux2014": 17, "manylinux2010": 12, "manylinux1": 5}
+_SYSTEMS = {
+    "win": ("win32", "Windows", "nt"),
+    "macos": ("darwin", "Darwin", "posix"),
+    "": ("linux", "Linux", "posix"),
+}
+_WINDOWS_MACHINES = {"win_amd64": "AMD64", "win32": "x86", "win_arm64": "ARM64"}
 _SPELLINGS = {"win64": "win_amd64", "windows": "win_amd64", "linux": "linux_x86_64"}
 
 
@@ -40,3 +46,22 @@ def pip_options(platform: str | None, python_version: str | None) -> list[str]:
             raise UsageError(f"'{python_version}' is not a Python version, such as 3.12.")
         options.append(f"--python-version={python_version}")
     return options
+
+
+def marker_values(platform: str | None, python_version: str | None) -> dict[str, str]:
+    """How another machine differs from this one in the markers of requirements."""
+    values = {}
+    if python_version:
+        full = (
+            python_version if "." in python_version else f"{python_version[0]}.{python_version[1:]}"
+        )
+        values["python_version"] = ".".join(full.split(".")[:2])
+        values["python_full_version"] = full if full.count(".") > 1 else f"{full}.0"
+    if platform and (tag := platform_tags(platform)[0]) != "any":
+        system = next((it for it in _SYSTEMS if tag.startswith(it)), "")
+        values |= dict(
+            zip(("sys_platform", "platform_system", "os_name"), _SYSTEMS[system], strict=True)
+        )
+        arch = "x86_64" if tag.endswith("x86_64") else tag.rpartition("_")[2]
+        values["platform_machine"] = _WINDOWS_MACHINES.get(tag, arch)
+    return values

@@ -1,0 +1,61 @@
+"""Tell which CPUs a wheel needs, without running any of its code."""
+
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+
+from simdwheel import store
+from simdwheel.cli.outcome import Outcome
+from simdwheel.report.audit import audit_document
+from simdwheel.verify.audit import audit
+
+
+def add_download_options(parser: ArgumentParser) -> None:
+    """Add the options that `diff` shares."""
+    parser.add_argument("--platform", metavar="TAG", help="download for this, such as win_amd64")
+    parser.add_argument("--python-version", metavar="X.Y", help="download for this Python")
+    parser.add_argument("--no-cache", action="store_true", help="analyse again, and save nothing")
+
+
+def configure(parser: ArgumentParser) -> None:
+    """Add the arguments."""
+    add = parser.add_argument
+    add("targets", nargs="*", metavar="TARGET", help="a wheel, binary, folder or requirement")
+    for names, metavar, text in (
+        (("-r", "--requirement"), "FILE", "a requirements file or a pylock.toml"),
+        (("--max-level",), "LEVEL", "fail if more is needed; may be given for each architecture"),
+        (("--expect",), "LEVEL", "fail if no code of this level is there"),
+        (("--library",), "PATTERN", "limit --expect to these binaries, and ask it of each"),
+        (("--cpu",), "NAME", "fail if it won't run there: a name, host, or a file from lscpu"),
+    ):
+        add(*names, action="append", default=[], metavar=metavar, help=text)
+    add(
+        "--env",
+        action="append",
+        default=[],
+        nargs="?",
+        metavar="PATH",
+        help="an environment's folder or interpreter (default: the active one)",
+    )
+    add("--all-files", action="store_true", help="every wheel of a release")
+    add("--deps", action=BooleanOptionalAction, help="audit dependencies too (default: with -r)")
+    add("--explain", action="store_true", help="show each binary, with all the evidence")
+    add_download_options(parser)
+
+
+def run(args: Namespace) -> Outcome:
+    """Audit, and answer the questions."""
+    report = audit(
+        *args.targets,
+        requirements=args.requirement,
+        environments=args.env,
+        max_level=args.max_level,
+        expect=args.expect,
+        libraries=args.library,
+        cpu=args.cpu,
+        platform=args.platform,
+        python_version=args.python_version,
+        all_files=args.all_files,
+        dependencies=args.deps,
+        cache=not args.no_cache,
+    )
+    document = audit_document(report, explain=args.explain)
+    return Outcome(store.to_json(report), document, report.exit_code)
