@@ -49,7 +49,9 @@ def main() -> int:
     print(f"Exact level: {exact} of {labelled}. Called safe, yet crashes: {tally['called safe']}.")
     print(f"Unresolved code above the true level: {tally['unresolved above']} of {labelled}.")
     print(f"Read without error: {len(entries) - tally['unread']} of {len(entries)}.")
-    good = exact >= FEWEST_EXACT * labelled and tally["unresolved above"] <= MOST_UNRESOLVED * labelled
+    good = (
+        exact >= FEWEST_EXACT * labelled and tally["unresolved above"] <= MOST_UNRESOLVED * labelled
+    )
     return int(not good or tally["called safe"] + tally["unread"] > 0)
 
 

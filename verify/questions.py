@@ -114,10 +114,8 @@ def runs_on(target: Target, cpu: Cpu) -> Answer:
     if unread := _unread(target):
         return unread
     if doubts := [name for name in target.unresolved_features if name not in cpu.features]:
-        return Answer(
-            Exit.UNVERIFIED,
-            f"{target.name} may fail on {cpu.name}: no guard was found for its {some(doubts)} code.",
-        )
+        cause = f"no guard was found for its {some(doubts)} code"
+        return Answer(Exit.UNVERIFIED, f"{target.name} may fail on {cpu.name}: {cause}.")
     return Answer(Exit.PASSED, f"{target.name} runs on {cpu.name}.")
 
 

@@ -2,18 +2,12 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
-from operator import or_
 
 from simdwheel.verify.dispatch.loaders import Loaders
 from simdwheel.verify.findings import Binary, Requirement, Status, Target, When, ladder_of
 from simdwheel.verify.jobs import Analysis, Failure
 from simdwheel.verify.linking import Unit
-from simdwheel.verify.masks import RUNGS, Masks, masks_for, rank
-
-
-def _union(masks: Iterable[int]) -> int:
-    return reduce(or_, masks, 0)
+from simdwheel.verify.masks import RUNGS, Masks, masks_for, rank, union
 
 
 def _excused(analysis: Analysis, status: Status, reason: str, keep: int = 0) -> Analysis:
@@ -70,8 +64,8 @@ def _in_context(
     analyses = {unit: unit.analysis for unit in units if unit.analysis}
     loaders, result = Loaders(sources), dict(analyses)
     chosen: dict[Unit, str] = {}
-    for unit, analysis in analyses.items():
-        needs = _union(
+    for unit in analyses:
+        needs = union(
             it.required | it.unresolved for it in map(analyses.get, [unit, *unit.libraries]) if it
         )
         if (
@@ -142,10 +136,10 @@ def summarise(
         analyses = _in_context([unit for unit in units if unit.links.arch == arch], sources, masks)
         whole = Analysis(
             "",
-            *(
-                _union(getattr(analysis, field) for analysis in analyses.values())
-                for field in ("required", "at_load", "dispatched", "unresolved")
-            ),
+            required=union(it.required for it in analyses.values()),
+            at_load=union(it.at_load for it in analyses.values()),
+            dispatched=union(it.dispatched for it in analyses.values()),
+            unresolved=union(it.unresolved for it in analyses.values()),
         )
         joined = _binary("", whole, masks)
         targets.append(

@@ -32,7 +32,7 @@ def main() -> None:
         package = Path(scratch, "tflite_runtime")
         package.mkdir()
         (package / "__init__.py").write_text(f"__version__ = {version()!r}\n")
-        for file in (sys.argv[1], *(_LITE / "python" / name for name in _SOURCES)):
+        for file in (Path(sys.argv[1]), *(_LITE / "python" / name for name in _SOURCES)):
             shutil.copy(file, package)
         shutil.copy(_LITE / "tools/pip_package/setup_with_binary.py", Path(scratch, "setup.py"))
         env = dict(os.environ, PROJECT_NAME=package.name, PACKAGE_VERSION=version())

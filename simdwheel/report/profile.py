@@ -101,7 +101,8 @@ def comparison_blocks(comparison: ProfileComparison) -> list[Block]:
     """The total, then the ops that got slower, got faster, or are new."""
     old, new, slower = comparison.old_seconds, comparison.new_seconds, comparison.regressions
     change = f"{old / new:.2f}x faster" if new <= old else f"{new / old:.2f}x slower"
-    total = f"All ops went from {duration(old)} to {duration(new)} on the {comparison.device}, {change}."
+    times = f"from {duration(old)} to {duration(new)}"
+    total = f"All ops went {times} on the {comparison.device}, {change}."
     finding = (
         Text(
             f"{plural(len(slower), 'op')} got slower{' all the same' if new < old else ''}.", "bad"

@@ -38,7 +38,7 @@ class Memory(NamedTuple):
     """An operand. Without a base register, `offset` is an address."""
 
     base: int | None
-    index: int | None
+    scaled: int | None
     offset: int
     size: int = 8
 

@@ -54,7 +54,7 @@ _SCRATCH = -2
 
 @cache
 def _full(register: int) -> int:
-    return RegisterExt.full_register(register)
+    return RegisterExt.full_register(register)  # type: ignore[arg-type]
 
 
 class Lifter:
@@ -127,11 +127,11 @@ class Lifter:
         operands = Step(steps.COMPUTE, (), tuple(registers), memory, constant)
         if instruction.flow_control != FlowControl.NEXT:
             return (self._transfer(instruction, operands),)
-        if constant and (mnemonic in _MOVES or mnemonic == Mnemonic.PUSH):
-            if address := self._address(constant):
-                rest = operands._replace(reads=(*registers, _SCRATCH), constant=None)
-                take = Step(steps.LEA, (_SCRATCH,), (), Memory(None, None, address))
-                return (take, *self._data(instruction, rest))
+        copies = mnemonic in _MOVES or mnemonic == Mnemonic.PUSH
+        if constant and copies and (address := self._address(constant)):
+            rest = operands._replace(reads=(*registers, _SCRATCH), constant=None)
+            take = Step(steps.LEA, (_SCRATCH,), (), Memory(None, None, address))
+            return (take, *self._data(instruction, rest))
         return self._data(instruction, operands)
 
     def _transfer(self, instruction: Instruction, operands: Step) -> Step:

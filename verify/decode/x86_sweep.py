@@ -71,7 +71,7 @@ def _vex_keys(code: Blob, starts: Ints) -> Ints:
     prefix |= evex * (0x400 | (head >> 13 & 0x380)) | (first == 0x8F) * np.uint32(0x800)
     # Only tables 1 to 3, or XOP's 8 to 10, exist: keep a stray one apart from them.
     prefix |= (~short & ~evex & (head & 0x18 != (first == 0x8F) * 8)) * np.uint32(0xC00)
-    return (prefix << 12 | (tail & 0xFF) << 4 | _form(tail >> 8)).astype(np.int64)
+    return np.asarray(prefix << 12 | (tail & 0xFF) << 4 | _form(tail >> 8), np.int64)
 
 
 def _legacy(code: Blob, marked: Bytes, opcodes: Ints) -> tuple[Ints, Ints]:
@@ -90,7 +90,8 @@ def _legacy(code: Blob, marked: Bytes, opcodes: Ints) -> tuple[Ints, Ints]:
     raw = code.gather("<u4", opcodes).astype(np.uint32)
     table = (raw & 0xFF == 0x38) + 2 * (raw & 0xFF == 0x3A)
     raw = np.where(table > 0, raw >> 8, raw)
-    return starts, 1 << 24 | prefixes << 14 | table << 12 | (raw & 0xFF) << 4 | _form(raw >> 8)
+    form = _form(np.asarray(raw >> 8, np.uint32))
+    return starts, 1 << 24 | prefixes << 14 | table << 12 | (raw & 0xFF) << 4 | form
 
 
 def _batches(section: Section, starts: Ints) -> Iterator[tuple[int, int]]:

@@ -66,7 +66,7 @@ def split(image: Image, listing: Listing, end: int, returns: Callable[[Step], bo
         targets = [step.constant] if step.op in (steps.JUMP, steps.BRANCH) else []
         if step.op == steps.JUMP and step.constant is None:
             targets = list(_cases(image, listing[max(at - _CASE_SETUP, 0) : at + 1], set(index_of)))
-            unknown += [] if targets or (step.memory and step.memory.index is None) else [at + 1]
+            unknown += [] if targets or (step.memory and step.memory.scaled is None) else [at + 1]
         inner = [index_of[target] for target in targets if target in index_of]
         leaders.update(inner)
         exits[at + 1] = inner + [at + 1] * (step.op == steps.BRANCH)

@@ -2,16 +2,15 @@
 
 from bisect import bisect_left, insort
 from collections import deque
-from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
 from simdwheel.verify.decode import steps
-from simdwheel.verify.decode.steps import Convention, Listing, Step
 from simdwheel.verify.decode.sweep import ADDRESS
-from simdwheel.verify.dispatch.blocks import Block, split
-from simdwheel.verify.dispatch.flow import Findings, Flow
+from simdwheel.verify.dispatch.blocks import Block
+from simdwheel.verify.dispatch.bodies import Bodies
+from simdwheel.verify.dispatch.effects import Findings
+from simdwheel.verify.dispatch.flow import Flow
 from simdwheel.verify.dispatch.graph import Graph
 from simdwheel.verify.dispatch.values import (
     ABSOLUTE,
@@ -38,7 +37,6 @@ _SYSTEM_CHECKS = {
     "sysctlbyname": Summary(UNKNOWN, frozenset({(1, 0)})),
 }
 _SYSTEM_VARIABLES = ("__cpu_model", "__cpu_features2", "__aarch64_have_lse_atomics")
-_NEVER_RETURN = ["abort", "exit", "_exit", "__assert_fail", "__assert_rtn", "__stack_chk_fail", "__cxa_throw", "__cxa_rethrow", "_Unwind_Resume", "_ZSt9terminatev", "_CxxThrowException", "_invalid_parameter_noinfo_noreturn"]
 _GENU = int.from_bytes(b"Genu", "little")
 _CPUINFO = int.from_bytes(b"/proc/cp", "little")
 
@@ -50,26 +48,14 @@ _NEAR, _LARGEST_NEAR, _LARGEST_FAR = 3, 8192, 1024
 _CROWD, _LARGEST_IN_A_CROWD = 48, 192
 _MOST_CALLEES = 8
 _SMALLEST_COPY = 512
-_LARGEST_ACCESSOR = _PROLOGUE = 128
+_LARGEST_ACCESSOR = 128
 _ACCESSOR = Summary(Value(0, FIRST_ARGUMENT))
-_LARGEST_FUNCTION = 1 << 18
 _LARGEST_OBJECT = 1024
-
-
-class Lifter(Protocol):
-    """Reads functions as steps."""
-
-    @property
-    def convention(self) -> Convention:
-        """How they pass values."""
-
-    def lift(self, start: int, end: int) -> Listing:
-        """The steps of the code in a range."""
 
 
 def _consulted(graph: Graph) -> Bools:
     """The functions from which those near code above the baseline could learn about the CPU."""
-    near = graph.own != 0
+    near: Bools = graph.own != 0
     for _ in range(2):
         near[graph.sources[near[graph.targets]]] = True
     near &= graph.is_code
@@ -90,11 +76,11 @@ def _consulted(graph: Graph) -> Bools:
     return near
 
 
-class Checks:
+class Checks(Bodies):
     """Which functions and variables describe the CPU, and which functions consult them."""
 
     def __init__(self, graph: Graph, imported: frozenset[str], initialisers: Ints) -> None:
-        self.graph = graph
+        super().__init__(graph)
         self.aware: Bools = np.zeros(len(graph), bool)
         """For each node, whether something about the CPU may reach it."""
         self._summaries: dict[int, Summary] = {}
@@ -102,20 +88,18 @@ class Checks:
         self._variables: dict[int, Value] = {}
         self._informed: dict[int, frozenset[int]] = {}
         self._distances: dict[int, int] = {}
-        self._blocks: dict[int, list[Block]] = {}
         self._findings: dict[int, Findings] = {}
         self._work: deque[int] = deque()
-        self._inputs: dict[int, set[int | None]] = {}
         self._queued: set[int] = set()
         self._initialisers = set(initialisers.tolist())
         self._wanted = _consulted(graph) if len(graph.probes) > _CROWD else graph.is_code
         self._parsers = set(self._cpuinfo_readers())
         self._wake([*graph.probes.tolist(), *self._parsers], 0)
-        for node in graph.nodes_at(graph.image.resolvers).tolist() * (
-            graph.image.arch == "aarch64"
-        ):
-            self._informed[node] = frozenset({0, 1})
-            self._wake([node], 0)
+        if graph.image.arch == "aarch64":
+            # The loader hands each ifunc resolver the CPU's features.
+            for node in graph.nodes_at(graph.image.resolvers).tolist():
+                self._informed[node] = frozenset({0, 1})
+                self._wake([node], 0)
         for node, name in graph.imports.items():
             if name in _SYSTEM_CHECKS or name in _SYSTEM_VARIABLES or name in imported:
                 self._summaries[node] = _SYSTEM_CHECKS.get(name, _ASKING)
@@ -131,24 +115,14 @@ class Checks:
         texts = texts[graph.image.words_at(graph.bounds[texts], "<i8") == _CPUINFO]
         return [node for text in texts.tolist() for node in self._callers(text)]
 
-    @cached_property
-    def lifter(self) -> Lifter:
-        """The reader of this architecture."""
-        if self.graph.image.arch == "aarch64":
-            from simdwheel.verify.decode import aarch64_steps
-
-            return aarch64_steps.Lifter(self.graph.image)
-        from simdwheel.verify.decode import x86_steps
-
-        return x86_steps.Lifter(self.graph.image)
-
     def _callers(self, node: int) -> list[int]:
         """The functions that refer to a node, or to a variable that starts as a pointer to it."""
         graph = self.graph
         callers = graph.sources[graph.incoming.of(node)]
         variables = callers[~graph.is_code[callers] & (graph.sizes[callers] <= 32)]
         callers = distinct(joined([callers, graph.sources[graph.incoming.of_all(variables)]]))
-        return callers[graph.is_code[callers]].tolist()
+        functions: list[int] = callers[graph.is_code[callers]].tolist()
+        return functions
 
     def _wake(self, nodes: list[int], distance: int) -> None:
         largest = _LARGEST_NEAR if distance <= _NEAR else _LARGEST_FAR
@@ -185,12 +159,11 @@ class Checks:
         for node in self._initialisers.intersection(graph.probes.tolist()):
             found = [step for block in self.blocks(node) for _, step in block.steps]
             fixed = [it for it in found if it.memory and it.memory.base is None]
-            if fixed and (vendor := fixed[0].memory) and any(it.constant == _GENU for it in found):
-                if {1, 2} <= {it.constant for it in fixed if it.memory == vendor}:
-                    for offset in (4, 8, 12):
-                        self._note(
-                            vendor.offset + offset, Value(ANY, LIBGCC if offset == 12 else None), 1
-                        )
+            vendor = fixed[0].memory if fixed else None
+            stored = {it.constant for it in fixed if it.memory == vendor}
+            if vendor and {1, 2} <= stored and any(it.constant == _GENU for it in found):
+                for offset, word in ((4, None), (8, None), (12, LIBGCC)):
+                    self._note(vendor.offset + offset, Value(ANY, word), 1)
 
     def _note(self, address: int, value: Value, distance: int) -> None:
         old = self._variables.get(address)
@@ -209,11 +182,8 @@ class Checks:
             return value._replace(offset=8 * max(address - cells[0], 0)) if value.origin else value
         if cells:
             return Value(max(self._variables[it].cpu for it in cells))
-        return (
-            Value(ANY)
-            if self.graph.is_import(address) and self.graph.node_at(address) in self._summaries
-            else None
-        )
+        imported = self.graph.is_import(address) and self.graph.node_at(address) in self._summaries
+        return Value(ANY) if imported else None
 
     def leads_to_cpu(self, address: int) -> bool:
         """Whether the object at an address has a field that describes the CPU."""
@@ -227,25 +197,9 @@ class Checks:
         if found := self._summaries.get(node):
             return found
         graph = self.graph
-        if graph.is_code[node] and graph.sizes[node] <= _LARGEST_ACCESSOR:
-            if not graph.is_code[graph.targets[graph.outgoing.of(node)]].any():
-                return _ACCESSOR
-        return None
-
-    def takes(self, node: int, number: int) -> bool:
-        """Whether a function reads one of the argument registers before it overwrites it."""
-        convention = self.lifter.convention
-        if not self.graph.is_code[node] or convention.on_stack:
-            return bool(self.graph.is_code[node])
-        if node not in self._inputs:
-            start, end = self.graph.span(node)
-            read: set[int | None] = set()
-            written: set[int] = set()
-            for _, step in self.lifter.lift(start, min(end, start + _PROLOGUE)):
-                read |= {*step.reads, *(step.memory or ())[:2]} - written
-                written.update(convention.arguments if step.op == steps.CALL else step.writes)
-            self._inputs[node] = read
-        return convention.arguments[number] in self._inputs[node]
+        if not graph.is_code[node] or graph.sizes[node] > _LARGEST_ACCESSOR:
+            return None
+        return None if graph.is_code[graph.targets[graph.outgoing.of(node)]].any() else _ACCESSOR
 
     def works(self, block: Block) -> bool:
         """Whether a block calls something that has nothing to do with describing the CPU."""
@@ -258,51 +212,15 @@ class Checks:
                     return True
         return len(self.graph.instructions(block.start, block.end)[0]) > 1
 
-    def returns(self, step: Step) -> bool:
-        """Whether a call may come back."""
-        callee = self.callee(step)
-        if callee is None:
-            return True
-        name = self.graph.imports.get(callee, "")
-        return (
-            bool(self.graph.returns[callee])
-            and name not in _NEVER_RETURN
-            and "__throw_" not in name
-        )
-
-    def callee(self, step: Step) -> int | None:
-        """The node that a call or a jump names."""
-        target = step.constant
-        if step.memory and step.memory.base is None and step.memory.index is None:
-            target = self.graph.pointer_at(step.memory.offset)
-        return None if target is None or step.op < steps.CALL else self.graph.node_at(target)
-
-    def blocks(self, node: int) -> list[Block]:
-        """The blocks of a function; none if it is too large to follow."""
-        if node not in self._blocks:
-            start, end = self.graph.span(node)
-            listing = self.lifter.lift(start, end) if end - start <= _LARGEST_FUNCTION else []
-            self._blocks[node] = (
-                split(self.graph.image, listing, end, self.returns) if listing else []
-            )
-        return self._blocks[node]
-
     def findings(self, node: int) -> Findings:
         """What a function does with the CPU's description."""
         if node not in self._findings:
+            distance, informed = self._distances.get(node), self._informed.get(node, frozenset())
+            asks = distance == 0 or (distance == 1 and not informed)
             flow = Flow(self.graph, self.blocks(node), self.lifter.convention, self)
-            informed = self._informed.get(node, frozenset())
-            self._findings[node] = (
-                flow.run(
-                    informed,
-                    asks=(self._distances.get(node, 2) <= 1
-                    and node not in self._informed)
-                    or self._distances.get(node) == 0,
-                    parses=node in self._parsers,
-                )
-                if flow.blocks
-                else Findings()
-            )
+            parses = node in self._parsers
+            found = flow.run(informed, asks=asks, parses=parses) if flow.blocks else Findings()
+            self._findings[node] = found
         return self._findings[node]
 
     def spread(self) -> None:
@@ -350,13 +268,9 @@ class Checks:
             cpu = old.result.cpu
         if any(it.targets for it in found.results):
             cpu = old.result.cpu
-        result = (
-            Value(cpu)
-            if cpu
-            else old.result
-            if old.result != UNKNOWN or not objects
-            else objects[0]
-        )
+        result = Value(cpu) if cpu else old.result
+        if result == UNKNOWN and objects:
+            result = objects[0]
         self._tell(node, Summary(result, old.fills | fills), distance)
 
     def _asks(self, node: int) -> bool:
@@ -384,7 +298,7 @@ class Checks:
         return False
 
     def beside_checks(self) -> Ints:
-        """The tables that list a CPU check among other things, for which it must be the condition."""
+        """The tables that list a CPU check among other things, whose condition it must be."""
         graph = self.graph
         tests = ints(node for node, it in self._summaries.items() if it.result.cpu)
         tables = graph.sources[graph.incoming.of_all(tests[graph.is_code[tests]])]
@@ -392,7 +306,6 @@ class Checks:
 
     def keepers(self) -> Ints:
         """The functions that put the CPU's description where it cannot be followed."""
-        graph = self.graph
         found = [
             node
             for node in np.flatnonzero(self.aware).tolist()

@@ -32,7 +32,7 @@ class Entries:
 
 def _pointed_at(graph: Graph, nodes: Ints) -> Ints:
     edges = graph.outgoing.of_all(nodes)
-    return edges[graph.kinds[edges] == ADDRESS]
+    return edges.compress(graph.kinds[edges] == ADDRESS)
 
 
 def _set_up_functions(graph: Graph, initialisers: Ints) -> Ints:

@@ -44,7 +44,7 @@ class Index:
         """The edges of many nodes."""
         counts = self.first[nodes + 1] - self.first[nodes]
         shifts = np.repeat(self.first[nodes] - (counts.cumsum() - counts), counts)
-        return self.edges[shifts + np.arange(len(shifts))]
+        return self.edges.take(shifts + np.arange(len(shifts)))
 
 
 @dataclass
@@ -110,7 +110,8 @@ class Graph:
 
     def node_at(self, address: int) -> int:
         """The node that holds an address, past any stub."""
-        return int(self.aliases[min(self.bounds.searchsorted(address, "right"), len(self)) - 1])
+        after = int(self.bounds.searchsorted(address, "right"))
+        return int(self.aliases[min(after, len(self)) - 1])
 
     def span(self, node: int) -> tuple[int, int]:
         """A node's first address, and the one after its last."""
@@ -132,7 +133,7 @@ class Graph:
 
     def calls(self, edges: Ints) -> Ints:
         """Those of some edges that are calls or jumps."""
-        return edges[self.kinds[edges] != ADDRESS]
+        return edges.compress(self.kinds[edges] != ADDRESS)
 
     def reach(self, roots: Ints, follow: Callable[[Ints], Ints] | None = None) -> Ints:
         """For each node, the one before it on a shortest path from `roots`, or -1.
@@ -210,7 +211,7 @@ def _fallthroughs(image: Image, sweep: Sweep, starts: Ints) -> Ints:
     # What follows a call that never returns is another function.
     calls = np.sort(sweep.sites[sweep.kinds == CALL])
     length = 4 if image.arch == "aarch64" else 5
-    return loose[~among(loose - length, calls) & (image.words_at(loose - 1, "u1") != 0xCC)]
+    return loose.compress(~among(loose - length, calls) & (image.words_at(loose - 1, "u1") != 0xCC))
 
 
 def build(image: Image, sweep: Sweep) -> Graph:

@@ -8,7 +8,7 @@ import numpy as np
 from simdwheel.verify.decode import steps
 from simdwheel.verify.decode.sweep import ADDRESS
 from simdwheel.verify.dispatch.blocks import Block, reachable
-from simdwheel.verify.dispatch.flow import Findings, Use
+from simdwheel.verify.dispatch.effects import Findings, Use
 from simdwheel.verify.dispatch.graph import Graph, Needs
 from simdwheel.verify.dispatch.values import ANY
 from simdwheel.verify.formats.image import Ints

@@ -11,7 +11,8 @@ from simdwheel.verify.decode.steps import FLAGS, Memory, Step
 from simdwheel.verify.decode.sweep import ADDRESS
 from simdwheel.verify.dispatch.blocks import meeting_points, reachable
 from simdwheel.verify.dispatch.checks import Checks
-from simdwheel.verify.dispatch.flow import Flow, State
+from simdwheel.verify.dispatch.effects import State
+from simdwheel.verify.dispatch.flow import Flow
 from simdwheel.verify.dispatch.graph import Graph, Needs
 from simdwheel.verify.dispatch.guards import AWAY, Guarded
 from simdwheel.verify.dispatch.values import ABSOLUTE, ANY, STACK, UNKNOWN, Value
@@ -54,7 +55,7 @@ class _Guess(Flow):
         local = pointer.origin == STACK and pointer.offset < 0
         if value.targets or local or 0 < value.cpu < _GUESS:
             return value
-        return Value(_GUESS) if memory.index is None or value.cpu else value
+        return Value(_GUESS) if memory.scaled is None or value.cpu else value
 
     def compute(self, state: State, step: Step, address: int) -> None:
         inputs = self._inputs(state, step, address) if step.writes == (FLAGS,) else []

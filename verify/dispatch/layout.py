@@ -52,8 +52,7 @@ def after_a_stop(image: Image, sweep: Sweep, addresses: Ints) -> Bools:
         stopped: Bools = (at >= 0) & ((gap == 4) | padded)
         return stopped
     padded = np.isin(image.words_at(addresses - 1, "u1"), (0x00, 0x90, 0xCC, 0xF6, 0xFF, 0x27))
-    stopped = (at >= 0) & ((gap <= 6) | (padded & (gap < 80)))
-    return stopped
+    return np.logical_and(at >= 0, (gap <= 6) | (padded & (gap < 80)))
 
 
 def code_starts(image: Image, sweep: Sweep) -> Ints:

@@ -66,7 +66,7 @@ class _Judge:
         return public[~special], public[special]
 
     def _informed(self) -> tuple[Ints, Bools]:
-        """The addresses of functions that keep the CPU's description, and what they may pass it to."""
+        """Where the functions are that keep the CPU's description, and what may get it."""
         graph = self.graph
         keepers = nodes = self.checks.keepers()
         for _ in range(_CALLS_UP):

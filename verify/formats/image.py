@@ -42,7 +42,7 @@ def joined(parts: Iterable[NDArray[Any]]) -> Ints:
 def distinct(values: Ints) -> Ints:
     """Sorted, without repeats. `numpy.unique` hashes, which is many times slower here."""
     ordered = np.sort(values)
-    return ordered[np.diff(ordered, prepend=ordered[:1] - 1) != 0]
+    return ordered.compress(np.diff(ordered, prepend=ordered[:1] - 1) != 0)
 
 
 def among(values: Ints, ordered: Ints) -> Bools:
@@ -239,7 +239,8 @@ class Image:
     def pointers_in(self, start: int, end: int) -> list[int]:
         """Where the pointers stored in a range lead."""
         first, last = self.slots.searchsorted((start, end))
-        return self.targets[first:last].tolist()
+        found: list[int] = self.targets[first:last].tolist()
+        return found
 
     @cached_property
     def _by_address(self) -> tuple[Ints, Ints]:

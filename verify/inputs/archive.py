@@ -27,7 +27,8 @@ _RATIO_APPLIES_FROM = 64 << 20
 _LARGEST_DIRECTORY = 64 << 20
 _CHUNK = 1 << 20
 _BIG = 16 << 20
-_DAMAGE = (
+_DAMAGE: tuple[type[Exception], ...] = (
+    NotImplementedError,
     BadZipFile,
     EOFError,
     ValueError,
@@ -142,7 +143,7 @@ def _open(file: BinaryIO) -> tuple[ZipFile, list[ZipInfo]]:
     _check_directory(file)
     try:
         archive = ZipFile(file)
-    except (*_DAMAGE, NotImplementedError, OSError) as error:
+    except _DAMAGE as error:
         raise UnverifiableError(f"it is a corrupt zip archive: {error}") from error
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
     _check_members(archive.infolist(), file.seek(0, 2))
@@ -187,7 +188,7 @@ def unpack(path: Path, scratch: Path, progress: Callable[[str], None]) -> Conten
                 try:
                     chunks = _chunks(archive, file, member)
                     _take(member.filename, chunks, scratch / str(number), contents)
-                except (*_DAMAGE, NotImplementedError) as error:
+                except _DAMAGE as error:
                     contents.errors.append(f"{member.filename}: the member is corrupt: {error}")
 
     with path.open("rb") as file:

@@ -63,7 +63,7 @@ def _sites(prefix: Path) -> list[Path]:
 
 
 def environment(place: Path | None) -> list[Item]:
-    """The packages of an environment, from its folder or its interpreter. None is the active one."""
+    """The packages of an environment, by its folder or interpreter. None is the active one."""
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     if place is None and not active:
         folders = [

@@ -160,7 +160,7 @@ class Index:
     def lock(self, packages: Sequence[Locked], groups: frozenset[str]) -> list[Item]:
         """The wheels that a pylock.toml would install."""
         machine = platforms.marker_values(self.platform, self.python_version)
-        values = {**machine, "dependency_groups": groups}
+        values: dict[str, str | frozenset[str]] = {**machine, "dependency_groups": groups}
 
         def fetch(package: Locked) -> list[Item]:
             if not package.wheels:
