@@ -125,7 +125,7 @@ projects:
           optimiser.step()
           losses.append(loss.item())
       assert losses[-1] < losses[0], losses
-    workload: {name: torch-resnet18, requires: [numpy<2]}
+    workload: {name: torch-resnet18 --size 64, requires: [numpy<2]}  # The reference BLAS is slow.
 
   tensorflow:
     recipe: tensorflow

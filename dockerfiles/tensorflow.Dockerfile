@@ -16,6 +16,6 @@ RUN set -e; \
     apt-get update; \
     apt-get install -y --no-install-recommends ca-certificates ccache cmake g++ git make \
         ninja-build patch python3-dev python3-venv unzip zip; \
-    apt-get install -y --no-install-recommends libabsl-dev libcpuinfo-dev libeigen3-dev \
+    apt-get install -y --no-install-recommends libabsl-dev libeigen3-dev \
         libfarmhash-dev libfp16-dev libgemmlowp-dev libneon-2-sse-dev libpthreadpool-dev; \
     rm -rf /var/lib/apt/lists/*

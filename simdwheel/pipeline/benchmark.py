@@ -234,7 +234,8 @@ def compare_variant(
             # Another process may have rebuilt it while this one waited.
             built = find_built(resolver.matrix, resolver.name, name, resolver.context.out)
             minimum = task.bench.min_speedup
-            return comparison_stage(resolver.side_of(base), built, task, minimum, profile=False)
+            has_limit = resolver.matrix.policy.max_op_slowdown is not None
+            return comparison_stage(resolver.side_of(base), built, task, minimum, profile=has_limit)
     sides = [resolver.side_of(base), resolver.side_of(found)]
     return _compared(sides, task.workload, task.bench, resolver.facts if profile else None)
 

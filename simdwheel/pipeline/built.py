@@ -9,7 +9,7 @@ from simdwheel.builders.ledger import Ledger, Unit
 from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.matrix.model import Matrix
 from simdwheel.pipeline.evidence import LEDGER, MANIFEST, Folder, Manifest
-from simdwheel.verify.bench.sides import Side, parse_side
+from simdwheel.verify.bench.sides import Side
 from simdwheel.verify.profile.causes import BuildFacts, SubProject
 
 
@@ -75,11 +75,3 @@ def find_built(matrix: Matrix, project: str | None, variant: str, out: Path) -> 
     if not wheel.is_file() or store.sha256(wheel) != manifest.sha256:
         raise UnverifiableError(f"{wheel} is not the wheel that was built. Run {command}.")
     return Built(folder, manifest, ledger, settings.python)
-
-
-def baseline_side(matrix: Matrix, project: str | None, out: Path) -> Side:
-    """The project's baseline: a built variant, or a published wheel."""
-    baseline = matrix.baseline_of(matrix.project(project)[1])
-    if baseline.variant:
-        return find_built(matrix, project, baseline.variant, out).side
-    return parse_side(baseline.wheel or "")

@@ -1,6 +1,5 @@
 """Runs the sides in fresh processes, in rounds of random order, and reports on each pairing."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from simdwheel.verify.bench import differences, figures, machine_state, plan, ro
 from simdwheel.verify.bench.entrant import Entrant
 from simdwheel.verify.bench.results import BenchReport, Comparison, Measured
 from simdwheel.verify.bench.runner import log_path, new_folder
+from simdwheel.verify.bench.samples import Header, Sample, append
 from simdwheel.verify.bench.sampling.mix import shares
 from simdwheel.verify.bench.sides import Side
 from simdwheel.verify.bench.workloads import title
@@ -56,8 +56,7 @@ def _run_rounds(pairs: Sequence[_Pair], settings: BenchSettings, samples: TextIO
             report(f"pair {number} of {settings.pairs}")
             for group, schedule in groups:
                 for entrant, timing in rounds.play(_everyone(_valid(group)), schedule):
-                    row = {"side": entrant.arm.label, "pair": number, **asdict(timing)}
-                    print(json.dumps(row), file=samples, flush=True)
+                    append(samples, Sample(**asdict(timing), side=entrant.arm.label, pair=number))
             # After a round each arm has agreed with itself, so a difference is the candidate's.
             for base, candidate in _valid(pairs):
                 with candidate.or_drop():
@@ -135,12 +134,7 @@ def compare(
     pairs = _enter(pairings, workload, settings, folder)
     samples, machine = folder / "samples.jsonl", host.machine()
     with store.locked(samples), samples.open("w", encoding="utf-8") as file:
-        header = {"schema": 1, "workload": title(workload), "machine": asdict(machine)}
-        print(
-            json.dumps(header | {"settings": settings.model_dump(mode="json")}),
-            file=file,
-            flush=True,
-        )
+        append(file, Header(title(workload), machine, settings.model_dump(mode="json")))
         for entrant in _everyone(pairs):
             with entrant.or_drop():
                 trial.check_runnable(entrant.arm)

@@ -44,7 +44,8 @@ class Index:
         """The edges of many nodes."""
         counts = self.first[nodes + 1] - self.first[nodes]
         shifts = np.repeat(self.first[nodes] - (counts.cumsum() - counts), counts)
-        return self.edges.take(shifts + np.arange(len(shifts)))
+        found: Ints = self.edges[shifts + np.arange(len(shifts))]
+        return found
 
 
 @dataclass

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from threading import Event
-from typing import BinaryIO
+from typing import BinaryIO, cast
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 from isal import isal_zlib
@@ -27,14 +27,14 @@ _RATIO_APPLIES_FROM = 64 << 20
 _LARGEST_DIRECTORY = 64 << 20
 _CHUNK = 1 << 20
 _BIG = 16 << 20
-_DAMAGE: tuple[type[Exception], ...] = (
+_DAMAGE = (
     NotImplementedError,
     BadZipFile,
     EOFError,
     ValueError,
     struct.error,
     zlib.error,
-    isal_zlib.error,
+    cast(type[Exception], isal_zlib.error),
     lzma.LZMAError,
 )
 
