@@ -1,5 +1,6 @@
 """Reads functions as blocks of steps, each on first need."""
 
+import re
 from functools import cached_property
 from typing import Protocol
 
@@ -22,6 +23,7 @@ _NEVER_RETURN = [
     "_CxxThrowException",
     "_invalid_parameter_noinfo_noreturn",
 ]
+_CONST_METHOD = re.compile(r"_ZNK|\?.*@@QEBA")
 _PROLOGUE = 128
 _LARGEST_FUNCTION = 1 << 18
 
@@ -56,9 +58,15 @@ class Bodies:
 
         return x86_steps.Lifter(self.graph.image)
 
+    def is_const_method(self, node: int) -> bool:
+        """Whether an import, by its C++ name, only reports on the object that it is given."""
+        return bool(_CONST_METHOD.match(self.graph.imports.get(node, "")))
+
     def takes(self, node: int, number: int) -> bool:
         """Whether a function reads one of the argument registers before it overwrites it."""
         convention = self.lifter.convention
+        if self.is_const_method(node):
+            return number == 0
         if not self.graph.is_code[node] or convention.on_stack:
             return bool(self.graph.is_code[node])
         if node not in self._inputs:

@@ -197,6 +197,8 @@ class Checks(Bodies):
         if found := self._summaries.get(node):
             return found
         graph = self.graph
+        if self.is_const_method(node):
+            return _ACCESSOR
         if not graph.is_code[node] or graph.sizes[node] > _LARGEST_ACCESSOR:
             return None
         return None if graph.is_code[graph.targets[graph.outgoing.of(node)]].any() else _ACCESSOR
@@ -285,7 +287,8 @@ class Checks(Bodies):
         first = max(graph.span(graph.node_at(address))[0], address - _LARGEST_OBJECT)
         found = slice(*graph.touched.searchsorted((first, address + 4)))
         near = graph.touched[found]
-        return distinct(graph.touchers[found][(near == first) | (near > address - 16)])
+        by_pointer = graph.touched_by_pointer[found] & ((near == first) | (near > address - 16))
+        return distinct(graph.touchers[found][by_pointer | (near > address - 8)])
 
     def leads_to_check(self, node: int) -> bool:
         """Whether a function, or one that it calls within two steps, consults the CPU."""

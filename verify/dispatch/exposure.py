@@ -3,8 +3,10 @@
 import numpy as np
 
 from simdwheel.verify.dispatch.checks import Checks
+from simdwheel.verify.dispatch.effects import Findings
 from simdwheel.verify.dispatch.graph import Graph, Needs
 from simdwheel.verify.dispatch.guards import Guarded
+from simdwheel.verify.dispatch.offers import Offers
 from simdwheel.verify.formats.image import Bools, Ints, distinct, ints
 from simdwheel.verify.masks import Masks, union
 
@@ -20,24 +22,35 @@ class Exposure:
         """A function that is `loading` the module has no fallback in raising an error."""
         self.graph, self.checks, self.masks = graph, checks, masks
         self.guarded: dict[int, Guarded] = {}
-        self._own, self._loading = own, loading
+        self._own, self.loading = own, loading
         self._careful: Bools = checks.aware & graph.is_code
         self._closed = np.zeros(len(graph), bool)
         self._closed[checks.beside_checks()] = True
         self._raisers = {node for node, name in graph.imports.items() if name in _RAISERS}
+        self.offers = Offers(graph, checks.aware)
         self.needs: Needs = np.where(self._careful, np.uint64(0), own)
         first = np.flatnonzero(self._careful & (own != 0))
         self._spread(np.flatnonzero(self.needs), set(first.tolist()))
+
+    def plain_edges(self, node: int) -> Ints:
+        """The edges of a function, less those of its offers."""
+        edges = self.graph.outgoing.of(node)
+        return edges.compress(~self.offers.includes[edges])
+
+    def as_blocks(self, node: int, found: Findings) -> Guarded:
+        """A function with the choices that were `found` in it."""
+        blocks = self.checks.blocks(node)
+        return Guarded(self.graph, node, blocks, self.plain_edges(node), found, self.masks)
 
     def _need_of(self, node: int) -> int:
         if node not in self.guarded:
             found = self.checks.findings(node)
             if not (found.choices or found.lookups or any(it.chosen for it in found.uses)):
                 self._careful[node] = False
-                targets = self.graph.targets[self.graph.outgoing.of(node)]
+                targets = self.graph.targets[self.plain_edges(node)]
                 return int(np.bitwise_or.reduce(self.needs[targets]) | self._own[node])
-            function = Guarded(self.graph, node, self.checks.blocks(node), found, self.masks)
-            if self._loading[node]:
+            function = self.as_blocks(node, found)
+            if self.loading[node]:
                 refusals = function.refusals(self._raisers)
                 function.rule_out(lambda at, way: way not in refusals, function.choices)
             self.guarded[node] = function
@@ -50,16 +63,20 @@ class Exposure:
                 edges = graph.incoming.of_all(frontier)
                 sources, masks = graph.sources[edges], needs[graph.targets[edges]]
                 news = (masks & ~needs[sources] != 0) & ~self._closed[sources]
+                news &= ~self.offers.includes[edges]
                 pending.update(sources[news & self._careful[sources]].tolist())
                 news &= ~self._careful[sources]
                 np.bitwise_or.at(needs, sources[news], masks[news])
                 frontier = distinct(sources[news])
-            changed = []
+            sources, masks = graph.sources[self.offers.edges], self.offers.needs(needs)
+            news = masks & ~needs[sources] != 0
+            np.bitwise_or.at(needs, sources[news], masks[news])
+            changed = sources[news].tolist()
             for node in sorted(pending):
                 if (need := self._need_of(node)) & ~int(needs[node]):
                     needs[node] |= np.uint64(need)
                     changed.append(node)
-            frontier, pending = ints(changed), set()
+            frontier, pending = distinct(ints(changed)), set()
 
     def passes(self) -> tuple[Needs, Needs]:
         """The needs that travel back along each edge, and those that each node itself adds."""
@@ -72,4 +89,5 @@ class Exposure:
                 edges = graph.outgoing.of(node)
                 passes[edges] &= function.by_edge(found)
                 own[node] &= np.uint64(union(blocks))
+        passes[self.offers.edges] = self.offers.needs(self.needs)
         return passes, own

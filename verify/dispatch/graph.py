@@ -26,6 +26,7 @@ Needs = NDArray[np.uint64]
 # Each import is a node at a made-up address from here on.
 _IMPORTS = 1 << 62
 _LONGEST_STUB = 32
+_JUNK_IN_A_TABLE = 3
 
 
 class Index:
@@ -68,6 +69,8 @@ class Graph:
     touched: Ints
     touchers: Ints
     """With `touched`, the functions that use each writable address, sorted by address."""
+    touched_by_pointer: Bools
+    """Whether each of those uses takes the address, and so may reach what lies after it."""
     extended: Ints
     classes: Bytes
     class_masks: Needs
@@ -209,6 +212,9 @@ def _fallthroughs(image: Image, sweep: Sweep, starts: Ints) -> Ints:
     loose = starts[~among(starts, image.starts) & ~within(starts - 1, image.starts, image.ends)]
     loose = loose[~among(loose, ints(section.address for section in image.sections))]
     loose = loose[~layout.after_a_stop(image, sweep, loose)]
+    # A table of constants does not run.
+    before = starts[starts.searchsorted(loose) - 1]
+    loose = loose[np.diff(sweep.junk.searchsorted((before, loose)), axis=0)[0] < _JUNK_IN_A_TABLE]
     # What follows a call that never returns is another function.
     calls = np.sort(sweep.sites[sweep.kinds == CALL])
     length = 4 if image.arch == "aarch64" else 5
@@ -274,6 +280,7 @@ def build(image: Image, sweep: Sweep) -> Graph:
         pointers=pointers,
         touched=sweep.targets[data],
         touchers=nodes(sweep.sites[data]),
+        touched_by_pointer=sweep.kinds[data] == ADDRESS,
         extended=sweep.extended,
         classes=sweep.classes,
         class_masks=class_masks,

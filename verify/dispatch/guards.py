@@ -44,7 +44,13 @@ class Guarded:
     """A function as blocks, each with its own needs and the nodes to which it leads."""
 
     def __init__(
-        self, graph: Graph, node: int, blocks: list[Block], found: Findings, masks: Masks
+        self,
+        graph: Graph,
+        node: int,
+        blocks: list[Block],
+        edges: Ints,
+        found: Findings,
+        masks: Masks,
     ) -> None:
         self.graph, self.node, self.blocks, self.masks = graph, node, blocks, masks
         self.choices = dict(found.choices)
@@ -58,7 +64,7 @@ class Guarded:
         addresses, needs = graph.instructions(*graph.span(node))
         for block, mask in set(zip(self._blocks_at(addresses), needs.tolist(), strict=True)):
             self._own[block] |= mask
-        self._place_options(found)
+        self._place_options(edges, found)
         self._costs: list[int] = []
         self._needs: Needs = graph.own
 
@@ -85,8 +91,8 @@ class Guarded:
                 self.options[use.block].add((tuple(sorted(kept)), use.chosen))
         return placed
 
-    def _place_options(self, found: Findings) -> None:
-        graph, edges = self.graph, self.graph.outgoing.of(self.node)
+    def _place_options(self, edges: Ints, found: Findings) -> None:
+        graph = self.graph
         targets, kinds = graph.targets[edges].tolist(), graph.kinds[edges].tolist()
         taken = {target for target, kind in zip(targets, kinds, strict=True) if kind == ADDRESS}
         self.tables = {it for it in graph.nodes_at(found.lookups).tolist() if not graph.is_code[it]}

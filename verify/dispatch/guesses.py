@@ -4,6 +4,8 @@ Libraries keep the answer in an object, or hand it down through many calls. What
 a test of a flag, with a version of some work on either side.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from simdwheel.verify.decode import steps
@@ -12,11 +14,12 @@ from simdwheel.verify.decode.sweep import ADDRESS
 from simdwheel.verify.dispatch.blocks import meeting_points, reachable
 from simdwheel.verify.dispatch.checks import Checks
 from simdwheel.verify.dispatch.effects import State
+from simdwheel.verify.dispatch.exposure import Exposure
 from simdwheel.verify.dispatch.flow import Flow
 from simdwheel.verify.dispatch.graph import Graph, Needs
 from simdwheel.verify.dispatch.guards import AWAY, Guarded
 from simdwheel.verify.dispatch.values import ABSOLUTE, ANY, STACK, UNKNOWN, Value
-from simdwheel.verify.masks import Masks, rank
+from simdwheel.verify.masks import rank
 
 _NOTHING = 0
 _GUESS = ANY + 1
@@ -135,6 +138,22 @@ def _does_work(function: Guarded, at: int, way: int, meeting: int) -> bool:
     )
 
 
+def _skips_a_fast_path(function: Guarded, at: int, way: int, meeting: int) -> bool:
+    """Whether a way passes over optional code by a flag in an object, and leads on to a loop."""
+    blocks = function.blocks
+    tests = [step for _, step in blocks[at].steps if FLAGS in step.writes]
+    field = tests[-1].memory if tests else None
+    if way == AWAY or meeting < 0 or not (field and field.size == 1):
+        return False
+    onward = reachable(blocks, [meeting], at)
+    return any(
+        block in reachable(blocks, [it], at)
+        for block in onward
+        for it in blocks[block].after
+        if it <= block and it in onward
+    )
+
+
 def _is_a_ladder(nodes: tuple[int, ...], needs: Needs) -> bool:
     """Whether some nodes look like versions by level, and not like unrelated operations."""
     ranks = [rank(int(needs[node])) for node in nodes]
@@ -180,10 +199,37 @@ def _register_together(function: Guarded, needs: Needs) -> None:
                 options.add((together, ANY))
 
 
-def guess(
-    graph: Graph, node: int, checks: Checks, masks: Masks, needs: Needs
-) -> tuple[Guarded, bool] | None:
+def _pick_from_a_list(function: Guarded, needs: Needs) -> bool:
+    """Make one choice of the few versions, each of another level, whose addresses it lists."""
+    graph, edges = function.graph, function.graph.outgoing.of(function.node)
+    taken = set(graph.targets[edges[graph.kinds[edges] == ADDRESS]].tolist())
+    versions = {it for it in taken if graph.is_code[it] and (needs[it] or _is_version(graph, it))}
+    ranks = [rank(int(needs[it])) for it in versions]
+    if not 1 < len(set(ranks)) == len(ranks):
+        return False
+    for options in function.options:
+        if listed := {it for it in options if versions.intersection(it[0])}:
+            options -= listed
+            options |= {((it,), 0) for nodes, _ in listed for it in nodes if it not in versions}
+            options.add((tuple(versions), ANY))
+    return True
+
+
+def _walk_tables(function: Guarded, checks: Iterable[int]) -> bool:
+    """With a CPU check in a loop, it goes through its tables for the entries that suit the CPU."""
+    blocks, graph = function.blocks, function.graph
+    if not any(at in reachable(blocks, blocks[at].after) for at in checks):
+        return False
+    for options in function.options:
+        tables = {it for it in options if not it[1] and not graph.is_code[list(it[0])].any()}
+        options -= tables
+        options |= {((_NOTHING, *nodes), ANY) for nodes, _ in tables}
+    return True
+
+
+def guess(exposure: Exposure, node: int, needs: Needs) -> tuple[Guarded, bool] | None:
     """A function with its likely dispatches as choices, and whether a CPU check is in sight."""
+    graph, checks = exposure.graph, exposure.checks
     if graph.sizes[node] > _LARGEST_FUNCTION or not (blocks := checks.blocks(node)):
         return None
     found = _Guess(graph, blocks, checks.lifter.convention, checks).run(
@@ -198,9 +244,20 @@ def guess(
         if (sure and table in sure.lookups)
         or _is_a_ladder(tuple(graph.successors(graph.node_at(table))), needs)
     }
-    function = Guarded(graph, node, blocks, found, masks)
+    function = exposure.as_blocks(node, found)
     meets = meeting_points(blocks) if guessed else {}
-    function.rule_out(lambda at, way: _does_work(function, at, way, meets.get(at, -1)), guessed)
-    if checks.any and not graph.own[node]:
+    may_dispatch = checks.any and not graph.own[node]
+
+    def is_fallback(at: int, way: int) -> bool:
+        meeting = meets.get(at, -1)
+        if _does_work(function, at, way, meeting):
+            return True
+        return may_dispatch and _skips_a_fast_path(function, at, way, meeting)
+
+    function.rule_out(is_fallback, guessed)
+    in_sight = _offer_together(function, checks, needs)
+    if may_dispatch:
         _register_together(function, needs)
-    return function, _offer_together(function, checks, needs)
+    if may_dispatch and sure and not exposure.loading[node]:
+        in_sight |= _pick_from_a_list(function, needs) | _walk_tables(function, sure.choices)
+    return function, in_sight

@@ -119,7 +119,7 @@ class Loaders:
         return [
             name
             for name, text in self._sources.items()
-            if name != path and spellings[-1] in text and not _is_test(name) and word.search(text)
+            if name != path and spellings[-1] in text and _is_used(name) and word.search(text)
         ]
 
     def mentions(self, path: str) -> bool:
@@ -163,5 +163,6 @@ class Loaders:
         )
 
 
-def _is_test(path: str) -> bool:
-    return bool(re.search(r"(?i)(^|/)((self)?tests?/|test_[^/]*$)", path))
+def _is_used(path: str) -> bool:
+    """Tests and build scripts are shipped now and then, but the package does not import them."""
+    return not re.search(r"(?i)(^|/)((self)?tests?/|test_[^/]*$|setup\.py$)", path)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simdwheel.verify.dispatch.checks import Checks
 from simdwheel.verify.dispatch.exposure import Exposure
 from simdwheel.verify.dispatch.graph import Graph, Needs
 from simdwheel.verify.dispatch.guesses import guess
@@ -42,8 +41,8 @@ def _shallow(graph: Graph, passes: Needs, own: Needs) -> list[Needs]:
 class Search:
     """Follows the edges that no proven check guards. Near an instruction, it looks for a fork."""
 
-    def __init__(self, exposure: Exposure, checks: Checks) -> None:
-        self.graph, self._exposure, self._checks = exposure.graph, exposure, checks
+    def __init__(self, exposure: Exposure) -> None:
+        self.graph, self._exposure = exposure.graph, exposure
         self.passes, self.own = exposure.passes()
         self._layers = _shallow(self.graph, self.passes, self.own)
         self._shallow = self._layers[-1]
@@ -61,15 +60,16 @@ class Search:
     def _examine(self, node: int) -> None:
         graph, shallow = self.graph, self._shallow
         self._examined.add(node)
-        if not (guessed := guess(graph, node, self._checks, self._exposure.masks, shallow)):
+        if not (guessed := guess(self._exposure, node, shallow)):
             return
         function, in_sight = guessed
         edges = graph.outgoing.of(node)
+        plain = ~self._exposure.offers.includes[edges]
         targets, hidden = graph.targets[edges], np.zeros(len(edges), np.uint64)
         seen, hidden_own = hidden.copy(), 0
         # The nearest kernels are judged first, as a fallback may lead on to forks of its own.
         for depth, layer in enumerate(self._layers):
-            if (new := self.passes[edges] & layer[targets] & ~seen).any() or not depth:
+            if (new := self.passes[edges] * plain & layer[targets] & ~seen).any() or not depth:
                 function.need(layer)
                 found, blocks = function.passes()
                 hidden |= new & ~function.by_edge(found)
@@ -85,6 +85,14 @@ class Search:
             used = np.isin(targets, list(function.leads_to()))
             hides = int(np.bitwise_or.reduce(hidden[used] & seen[used])) | hidden_own
             self.forks.append(Fork(node, hides & ~RUNGS, in_sight))
+
+    def finds_a_fork(self, path: list[int], feature: int) -> bool:
+        """Examine the functions on a path that `open_needs` had no reason to look at."""
+        known = len(self.forks)
+        for node in path:
+            if self.graph.is_code[node] and self._may_fork(node, feature):
+                self._examine(node)
+        return len(self.forks) > known
 
     def _flood(self, reached: Needs, frontier: Ints, wanted: np.uint64) -> Ints:
         """Carry `reached` one step on, and return the nodes at which it grew."""

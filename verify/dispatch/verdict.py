@@ -37,7 +37,7 @@ class _Judge:
         self.checks.spread()
         self.loading = entries.near_loading(graph, self.entries)
         self.exposure = Exposure(graph, self.checks, self.masks, graph.own, self.loading)
-        self.search = Search(self.exposure, self.checks)
+        self.search = Search(self.exposure)
         self.evidence: list[Evidence] = []
 
     def _whole(self, mask: int) -> int:
@@ -97,18 +97,25 @@ class _Judge:
         self.evidence.append(item)
         return self.masks.of(item.features)
 
+    def _open_path(self, roots: Ints, feature: int, *, calls: bool = False) -> list[int]:
+        """A shortest way to a feature, of those that pass no fork."""
+        search = self.search
+        while True:
+            ways = search.open_passes, search.open_own, feature
+            path = evidence.nearest(self.graph, roots, *ways, calls=calls)
+            if not search.finds_a_fork(path, feature):
+                return path
+
     def _cite_required(self, roots: Ints, required: int) -> int:
         """Returns the part that loading reaches by direct calls."""
-        graph, search, at_load, shown = self.graph, self.search, 0, 0
+        at_load = shown = 0
         for feature in evidence.leading_features(self.masks, required):
-            ways = search.open_passes, search.open_own, feature
-            if path := evidence.nearest(graph, self.entries.loading, *ways, calls=True):
+            if path := self._open_path(self.entries.loading, feature, calls=True):
                 at_load |= feature
             if not feature & shown:
                 reason = f"no CPU check lies on the way from {'loading' if path else 'an entry'}"
-                shown |= self._cite(
-                    path or evidence.nearest(graph, roots, *ways), feature, "required", reason
-                )
+                path = path or self._open_path(roots, feature)
+                shown |= self._cite(path, feature, "required", reason)
         return self._whole(at_load)
 
     def _cite_others(self, starts: Ints, mask: int, status: Status, reason: str) -> None:
@@ -165,7 +172,8 @@ class _Judge:
         live = graph.reach(distinct(joined([roots, self.entries.public]))) >= 0
         dispatched = _all(graph.own[live]) & ~RUNGS & ~required
         doubts = unresolved
-        guards = ints([*search.guarded, *checks.beside_checks().tolist()])
+        offering = graph.sources[self.exposure.offers.edges]
+        guards = joined([ints(search.guarded), checks.beside_checks(), offering])
         self._cite_others(
             guards[live[guards]], dispatched & ~doubts, "dispatched", "a CPU check chooses it"
         )
