@@ -247,6 +247,8 @@ class Effects:
         first, *rest = self._inputs(state, step, address)
         check = state.get(FLAGS, UNKNOWN).cpu
         value = values.merge(first, rest[0] if rest else first, check, check)
+        if value.chosen:
+            self._use(value, left_over=True)
         for register in step.writes:
             state[register] = Value(max(check, value.cpu)) if check and not value.targets else value
 

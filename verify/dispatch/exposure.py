@@ -11,20 +11,36 @@ from simdwheel.verify.formats.image import Bools, Ints, distinct, ints
 from simdwheel.verify.masks import Masks, union
 
 _RAISERS = ("PyErr_SetString", "PyErr_Format", "PyErr_SetObject")
+_LARGEST_ASSEMBLY = 2048
+
+
+def _built_for_avx(graph: Graph, masks: Masks) -> Bools:
+    """The large functions that use AVX from their start and no SSE, so that no check helps them."""
+    found = (graph.own & np.uint64(masks.bits.get("avx", 0)) != 0) & (graph.vector_counts == 0)
+    nodes = np.flatnonzero(found & (graph.sizes > _LARGEST_ASSEMBLY))
+    starts = graph.bounds[nodes]
+    early = graph.extended[graph.extended.searchsorted(starts)] - starts < graph.sizes[nodes] // 8
+    result = np.zeros(len(graph), bool)
+    result[nodes[early]] = True
+    return result
 
 
 class Exposure:
     """For each node, the features without which a CPU may fault on entering it."""
 
     def __init__(
-        self, graph: Graph, checks: Checks, masks: Masks, own: Needs, loading: Bools
+        self, checks: Checks, masks: Masks, own: Needs, loading: Bools, among: Bools
     ) -> None:
-        """A function that is `loading` the module has no fallback in raising an error."""
+        """Only the nodes `among` some are analysed, which must include all that they lead to.
+
+        A function that is `loading` the module has no fallback in raising an error.
+        """
+        graph, own = checks.graph, own * among
         self.graph, self.checks, self.masks = graph, checks, masks
         self.guarded: dict[int, Guarded] = {}
         self._own, self.loading = own, loading
-        self._careful: Bools = checks.aware & graph.is_code
-        self._closed = np.zeros(len(graph), bool)
+        self._careful: Bools = checks.aware & graph.is_code & ~_built_for_avx(graph, masks)
+        self._closed = ~among
         self._closed[checks.beside_checks()] = True
         self._raisers = {node for node, name in graph.imports.items() if name in _RAISERS}
         self.offers = Offers(graph, checks.aware)
@@ -69,7 +85,7 @@ class Exposure:
                 np.bitwise_or.at(needs, sources[news], masks[news])
                 frontier = distinct(sources[news])
             sources, masks = graph.sources[self.offers.edges], self.offers.needs(needs)
-            news = masks & ~needs[sources] != 0
+            news = (masks & ~needs[sources] != 0) & ~self._closed[sources]
             np.bitwise_or.at(needs, sources[news], masks[news])
             changed = sources[news].tolist()
             for node in sorted(pending):

@@ -23,8 +23,8 @@ from simdwheel.verify.formats.image import (
 
 Needs = NDArray[np.uint64]
 
-# Each import is a node at a made-up address from here on.
-_IMPORTS = 1 << 62
+# Each import is a node at a made-up address from here on, with room for the fields of a variable.
+_IMPORTS, _IMPORT_SIZE = 1 << 62, 1 << 16
 _LONGEST_STUB = 32
 _JUNK_IN_A_TABLE = 3
 
@@ -157,7 +157,7 @@ class Graph:
 
 def _all_pointers(image: Image) -> tuple[Ints, Ints, list[str]]:
     names = sorted(set(image.imports.values()))
-    numbers = {name: _IMPORTS + at for at, name in enumerate(names)}
+    numbers = {name: _IMPORTS + at * _IMPORT_SIZE for at, name in enumerate(names)}
     slots = joined([image.slots, ints(image.imports)])
     targets = joined([image.targets, ints(numbers[name] for name in image.imports.values())])
     order = np.argsort(slots, kind="stable")
@@ -207,6 +207,10 @@ def _load_pointers(image: Image, sweep: Sweep, slots: Ints, pointers: Ints) -> N
     sweep.kinds = np.concatenate([sweep.kinds, more])
 
 
+def _call_length(image: Image) -> int:
+    return 4 if image.arch == "aarch64" else 5
+
+
 def _fallthroughs(image: Image, sweep: Sweep, starts: Ints) -> Ints:
     """The starts into which the code before them runs on."""
     loose = starts[~among(starts, image.starts) & ~within(starts - 1, image.starts, image.ends)]
@@ -217,8 +221,8 @@ def _fallthroughs(image: Image, sweep: Sweep, starts: Ints) -> Ints:
     loose = loose[np.diff(sweep.junk.searchsorted((before, loose)), axis=0)[0] < _JUNK_IN_A_TABLE]
     # What follows a call that never returns is another function.
     calls = np.sort(sweep.sites[sweep.kinds == CALL])
-    length = 4 if image.arch == "aarch64" else 5
-    return loose.compress(~among(loose - length, calls) & (image.words_at(loose - 1, "u1") != 0xCC))
+    after_a_call = among(loose - _call_length(image), calls)
+    return loose.compress(~after_a_call & (image.words_at(loose - 1, "u1") != 0xCC))
 
 
 def build(image: Image, sweep: Sweep) -> Graph:
@@ -233,7 +237,7 @@ def build(image: Image, sweep: Sweep) -> Graph:
     taken = joined([sweep.targets[sweep.kinds == ADDRESS], image.targets])
     objects = layout.data_starts(image, taken[taken < _IMPORTS])
     code_ends = ints(it.address + it.size for it in image.sections if it.code)
-    made_up = _IMPORTS + np.arange(len(names) + 1)
+    made_up = _IMPORTS + _IMPORT_SIZE * np.arange(len(names) + 1)
     bounds = distinct(joined([ints([0]), starts, objects, code_ends, made_up]))
     count = len(bounds) - 1
 
@@ -266,6 +270,12 @@ def build(image: Image, sweep: Sweep) -> Graph:
     sources, targets = nodes(sites), aliases[nodes(ends)]
     keep = sources != targets
     is_code = image.inside(bounds[:-1], code=True)
+    returns = ~is_code | (np.diff(np.searchsorted(sweep.stops, bounds)) > 0)
+    returns |= among(bounds[1:], runs_on)
+    # A compiler ends a function with a call only if that call cannot come back.
+    outside = np.flatnonzero((targets >= count - len(names)) & (kinds == CALL))
+    last = among(sites[outside] + _call_length(image), np.sort(image.ends))
+    returns[targets[outside[last]]] = False
     return Graph(
         image=image,
         bounds=bounds,
@@ -287,7 +297,5 @@ def build(image: Image, sweep: Sweep) -> Graph:
         own=own,
         vector_counts=np.diff(np.searchsorted(sweep.vector, bounds)),
         probes=distinct(nodes(sweep.probes)),
-        returns=~is_code
-        | (np.diff(np.searchsorted(sweep.stops, bounds)) > 0)
-        | among(bounds[1:], runs_on),
+        returns=returns,
     )

@@ -26,7 +26,7 @@ _GUESS = ANY + 1
 _LARGEST_CHOICE = 16
 # A fallback is private to its dispatch, unlike what reports errors or frees memory.
 _MOST_CALLERS = 8
-_LARGEST_GETTER = 96
+_LARGEST_GETTER = 128
 _STEPS_OF_WORK = 64
 _LARGEST_FUNCTION = 1 << 15
 

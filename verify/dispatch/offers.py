@@ -8,6 +8,7 @@ import numpy as np
 from simdwheel.verify.decode.sweep import ADDRESS
 from simdwheel.verify.dispatch.graph import Graph, Needs
 from simdwheel.verify.formats.image import Bools, Ints, distinct
+from simdwheel.verify.masks import RUNGS
 
 # A chooser does little else, and so do the functions between it and the check.
 _LARGEST_CHOOSER, _CALLS_TO_THE_CHECK = 512, 4
@@ -60,8 +61,22 @@ class Offers:
         self.includes: Bools = np.zeros(len(graph.sources), bool)
         self.includes[self.edges] = True
         self._firsts = np.flatnonzero(np.diff(call[keep], prepend=-1))
+        self._counts = np.diff(self._firsts, append=len(self.edges))
 
     def needs(self, needs: Needs) -> Needs:
         """For each of `edges`, what every version in its group needs."""
         shared = np.bitwise_and.reduceat(needs[self.graph.targets[self.edges]], self._firsts)
-        return np.repeat(shared, np.diff(self._firsts, append=len(self.edges)))
+        return np.repeat(shared, self._counts)
+
+    def kernels(self, passes: Needs, own: Needs) -> Ints:
+        """Those of `edges` that are no fallback, which is the version farthest from any need."""
+        graph, distances = self.graph, np.full(len(self.graph), len(self.graph))
+        frontier, distance = np.flatnonzero(own & np.uint64(RUNGS)), 0
+        while len(frontier) and len(self.edges):
+            distances[frontier], distance = distance, distance + 1
+            edges = graph.incoming.of_all(frontier)
+            sources = graph.sources[edges[passes[edges] & np.uint64(RUNGS) != 0]]
+            frontier = distinct(sources[distances[sources] > distance])
+        found = distances[graph.targets[self.edges]]
+        farthest = np.repeat(np.maximum.reduceat(found, self._firsts), self._counts)
+        return self.edges.compress(found < farthest)

@@ -44,6 +44,8 @@ class Search:
     def __init__(self, exposure: Exposure) -> None:
         self.graph, self._exposure = exposure.graph, exposure
         self.passes, self.own = exposure.passes()
+        # A fallback may seem to share a kernel's needs, through forks that are yet to be found.
+        self.passes[exposure.offers.kernels(self.passes, self.own)] = 0
         self._layers = _shallow(self.graph, self.passes, self.own)
         self._shallow = self._layers[-1]
         self._examined: set[int] = set()

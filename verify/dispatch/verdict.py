@@ -36,9 +36,14 @@ class _Judge:
         self.checks = Checks(graph, job.import_checks, first)
         self.checks.spread()
         self.loading = entries.near_loading(graph, self.entries)
-        self.exposure = Exposure(graph, self.checks, self.masks, graph.own, self.loading)
+        roots = joined([self.entries.own, self.entries.imported, self.entries.public])
+        self.live: Bools = graph.reach(distinct(roots)) >= 0
+        self.exposure = self._exposure(graph.own, self.live)
         self.search = Search(self.exposure)
         self.evidence: list[Evidence] = []
+
+    def _exposure(self, own: Needs, among: Bools) -> Exposure:
+        return Exposure(self.checks, self.masks, own, self.loading, among)
 
     def _whole(self, mask: int) -> int:
         """A mask with its rungs, from its features."""
@@ -120,16 +125,14 @@ class _Judge:
 
     def _cite_others(self, starts: Ints, mask: int, status: Status, reason: str) -> None:
         """One instruction for each level in `mask`, with the way to it from one of `starts`."""
-        shown = set()
+        graph, shown = self.graph, set()
         for feature in evidence.leading_features(self.masks, mask):
             if (label := self.masks.label(self._whole(feature))) not in shown or (
                 label == "other" and status == "unresolved"
             ):
                 shown.add(label)
-                needs = self.exposure.needs | self.graph.own
-                path = evidence.nearest(
-                    self.graph, starts, needs[self.graph.targets], self.graph.own, feature
-                )
+                needs = np.where(self.live, self.exposure.needs | graph.own, np.uint64(feature))
+                path = evidence.nearest(graph, starts, needs[graph.targets], graph.own, feature)
                 self._cite(path, feature, status, reason)
 
     def _guarded_imports(self, roots: Ints) -> frozenset[str]:
@@ -139,7 +142,7 @@ class _Judge:
             return frozenset()
         own = np.zeros(len(graph), np.uint64)
         own[list(nodes)] = [wanted[name] for name in nodes.values()]
-        passes = Exposure(graph, self.checks, self.masks, own, self.loading).passes()[0]
+        passes = self._exposure(own, self.live).passes()[0]
         reached = graph.reach(roots, lambda edges: edges[passes[edges] != 0]) >= 0
         return frozenset(name for node, name in nodes.items() if not reached[node])
 
@@ -150,6 +153,17 @@ class _Judge:
         for name, mask in zip(names, needs.tolist(), strict=True):
             if mask & required & ~RUNGS:
                 yield name, self._whole(mask & required)
+
+    def _strays(self, wanted: int) -> int:
+        """The features, of those `wanted`, that no check guards in the code without an entry."""
+        graph, live = self.graph, self.live
+        orphans = np.flatnonzero(~live & (np.diff(graph.incoming.first) == 0))
+        adopted = graph.reach(orphans, lambda it: it[~live[graph.targets[it]]]) >= 0
+        orphans = joined([orphans, np.flatnonzero(~live & ~adopted)])
+        found = Search(self._exposure(graph.own, np.ones_like(live))).open_needs(orphans, wanted)
+        reason = "neither a way to it nor a CPU check was found"
+        self._cite_others(orphans, found, "unresolved", reason)
+        return found
 
     def judge(self) -> Analysis:
         graph, search, checks = self.graph, self.search, self.checks
@@ -169,7 +183,7 @@ class _Judge:
         self._cite_others(special, offered, "unresolved", reason)
         unresolved |= offered
 
-        live = graph.reach(distinct(joined([roots, self.entries.public]))) >= 0
+        live = self.live
         dispatched = _all(graph.own[live]) & ~RUNGS & ~required
         doubts = unresolved
         offering = graph.sources[self.exposure.offers.edges]
@@ -182,14 +196,9 @@ class _Judge:
         # Code that nothing refers to is dead, or is reached in a way that was not seen. Beside
         # other code of its level, it adds nothing to the verdict.
         highest = rank(self._whole(required | dispatched))
-        orphans = np.flatnonzero(~live & (np.diff(graph.incoming.first) == 0))
-        adopted = graph.reach(orphans, lambda it: it[~live[graph.targets[it]]]) >= 0
-        orphans = joined([orphans, np.flatnonzero(~live & ~adopted)])
         wanted = self.masks.above(self._whole(_all(graph.own[~live])), highest) & ~unresolved
-        strays = search.open_needs(orphans, wanted)
+        strays = self._strays(wanted) if wanted else 0
         dispatched |= wanted & ~strays & ~RUNGS
-        reason = "neither a way to it nor a CPU check was found"
-        self._cite_others(orphans, strays, "unresolved", reason)
         unresolved |= strays
 
         exposed = graph.reach(roots, lambda it: it[search.open_passes[it] != 0]) >= 0
