@@ -255,7 +255,7 @@ class Checks(Bodies):
             if self.graph.is_code[callee] and number not in informed:
                 self._informed[callee] = informed | {number}
                 self._wake([callee], distance)
-        if distance > 1 and node in self._informed and not self._asks(node):
+        if distance > 1 and self.is_only_told(node):
             return
         old = self._summaries.get(node, Summary())
         fills = {(origin - FIRST_ARGUMENT, at) for origin, at in found.cells if origin < -50}
@@ -275,12 +275,14 @@ class Checks(Bodies):
             result = objects[0]
         self._tell(node, Summary(result, old.fills | fills), distance)
 
-    def _asks(self, node: int) -> bool:
-        """Whether a function learns about the CPU by itself, and not only from an argument."""
+    def is_only_told(self, node: int) -> bool:
+        """Whether all that a function knows of the CPU comes from an argument."""
         graph = self.graph
+        if node not in self._informed or self._distances.get(node) == 0:
+            return False
         if any(callee in self._summaries for callee in graph.successors(node)):
-            return True
-        return any(self.leads_to_cpu(it) for it in graph.touched[graph.touching.of(node)].tolist())
+            return False
+        return not any(map(self.leads_to_cpu, graph.touched[graph.touching.of(node)].tolist()))
 
     def _users(self, address: int) -> Ints:
         graph = self.graph

@@ -56,7 +56,14 @@ class Exposure:
     def as_blocks(self, node: int, found: Findings) -> Guarded:
         """A function with the choices that were `found` in it."""
         blocks = self.checks.blocks(node)
-        return Guarded(self.graph, node, blocks, self.plain_edges(node), found, self.masks)
+        function = Guarded(self.graph, node, blocks, self.plain_edges(node), found, self.masks)
+        if self.loading[node]:
+            refusals = function.refusals(self._raisers)
+            function.rule_out(lambda at, way: way not in refusals, function.choices)
+        # The argument may be a length that the CPU decided, and short lengths skip vector loops.
+        if self.graph.own[node] and self.checks.is_only_told(node):
+            function.expose_own()
+        return function
 
     def _need_of(self, node: int) -> int:
         if node not in self.guarded:
@@ -65,11 +72,7 @@ class Exposure:
                 self._careful[node] = False
                 targets = self.graph.targets[self.plain_edges(node)]
                 return int(np.bitwise_or.reduce(self.needs[targets]) | self._own[node])
-            function = self.as_blocks(node, found)
-            if self.loading[node]:
-                refusals = function.refusals(self._raisers)
-                function.rule_out(lambda at, way: way not in refusals, function.choices)
-            self.guarded[node] = function
+            self.guarded[node] = self.as_blocks(node, found)
         return self.guarded[node].need(self.needs)
 
     def _spread(self, frontier: Ints, pending: set[int]) -> None:

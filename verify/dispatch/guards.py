@@ -113,6 +113,10 @@ class Guarded:
             elif kind != ADDRESS or target not in placed:
                 self.options[at].add(((target,), 0))
 
+    def expose_own(self) -> None:
+        """Let no choice guard the function's own instructions."""
+        self._own[0] = union(self._own)
+
     def leads_to(self) -> set[int]:
         """The nodes that it calls or puts to use, and does not just compare."""
         nodes = {it for options in self.options for option, _ in options for it in option}

@@ -221,7 +221,7 @@ def _walk_tables(function: Guarded, checks: Iterable[int]) -> bool:
     if not any(at in reachable(blocks, blocks[at].after) for at in checks):
         return False
     for options in function.options:
-        tables = {it for it in options if not it[1] and not graph.is_code[list(it[0])].any()}
+        tables = {it for it in options if it[1] or not graph.is_code[list(it[0])].any()}
         options -= tables
         options |= {((_NOTHING, *nodes), ANY) for nodes, _ in tables}
     return True
