@@ -1,7 +1,7 @@
 """Analyses the binaries of one package, each after the libraries that it links to."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -11,6 +11,7 @@ from simdwheel.verify.jobs import Analysis, Failure, Job, Links
 from simdwheel.verify.workers import Workers
 
 _FOREIGN_CALLS = (b"ctypes", b"cffi", b"dlopen")
+_DWARFS = 4
 
 
 @dataclass(eq=False)
@@ -63,6 +64,18 @@ def _job(unit: Unit, named: frozenset[str]) -> Job:
     )
 
 
+def _is_dwarfed(unit: Unit, others: Iterable[Unit]) -> bool:
+    return any(it.path.stat().st_size > _DWARFS * unit.path.stat().st_size for it in others)
+
+
+def _holds(guessed: Job, result: Analysis | Failure, job: Job) -> bool:
+    """Whether a result stands, now that the binary's libraries have been analysed."""
+    if guessed == job or isinstance(result, Failure):
+        return True
+    # Checks matter only to code above the baseline, or to the binaries that import them in turn.
+    return not (result.function_count or job.import_needs or job.imported)
+
+
 def analyse_all(
     contents: Contents, workers: Workers, progress: Callable[[str], None]
 ) -> tuple[list[Unit], list[tuple[str, Failure]]]:
@@ -70,9 +83,18 @@ def analyse_all(
     units: list[Unit] = []
     failures: list[tuple[str, Failure]] = []
 
-    def analyse(unit: Unit) -> None:
+    early: dict[Unit, tuple[Job, Analysis | Failure]] = {}
+
+    def run(unit: Unit, job: Job) -> Analysis | Failure:
         progress(unit.name)
-        result = workers.analyse(_job(unit, named), lambda step: progress(f"{unit.name}, {step}"))
+        return workers.analyse(job, lambda step: progress(f"{unit.name}, {step}"))
+
+    def anticipate(unit: Unit) -> None:
+        early[unit] = (job := _job(unit, named)), run(unit, job)
+
+    def analyse(unit: Unit) -> None:
+        job = _job(unit, named)
+        result = early[unit][1] if unit in early and _holds(*early[unit], job) else run(unit, job)
         if isinstance(result, Failure):
             failures.append((unit.name, result))
         else:
@@ -93,13 +115,17 @@ def analyse_all(
             running: dict[Future[None], Unit] = {}
             while waiting or running:
                 unfinished = {*waiting, *running.values()}
-                ready = [unit for unit in waiting if unfinished.isdisjoint(unit.libraries)]
+                idle = [unit for unit in waiting if unit not in running.values()]
+                ready = [unit for unit in idle if unfinished.isdisjoint(unit.libraries)]
                 # Libraries that need one another have no order.
-                for unit in (ready or ([] if running else waiting[:1]))[
-                    : workers.size - len(running)
-                ]:
+                for unit in (ready or ([] if running else idle[:1]))[: workers.size - len(running)]:
                     waiting.remove(unit)
                     running[pool.submit(analyse, unit)] = unit
+                # A worker that would wait for a big library goes ahead without its result.
+                ahead = [it for it in idle if it in waiting and it not in early]
+                ahead = [it for it in ahead if _is_dwarfed(it, running.values())]
+                for unit in ahead[: workers.size - len(running)]:
+                    running[pool.submit(anticipate, unit)] = unit
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     future.result()
                     del running[future]

@@ -129,8 +129,9 @@ def test_leb128_inverts_its_encoding(number, rest):
 def test_the_sweep_ends_each_instruction_where_iced_does(bits, seed):
     noise = random.Random(seed).randbytes(200_000)
     valid = [noise[it.ip : it.next_ip] for it in Decoder(bits, noise) if not it.is_invalid]
-    # No compiler emits far pointers, control registers or the other address size.
-    valid = [it for it in valid if not re.search(rb"[\x67\x9a\xea]|\x0f[\x20-\x27]", it)]
+    # No compiler emits far pointers, system instructions, or addresses of another size.
+    unreal = rb"(?s)[\x67\x9a\xea]|\x0f[\x20-\x27\x78]|\x66.*([\xe8\xe9]|\x0f[\x80-\x8f])"
+    valid = [it for it in valid if not re.search(unreal, it)]
     code = Blob(memoryview(b"".join(valid)))
     marks = x86_marks.mark(code.bytes, ints([0]), bits)
     ends = [it.next_ip - 1 for it in Decoder(bits, bytes(code.view))]

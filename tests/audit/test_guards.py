@@ -215,7 +215,7 @@ def test_single_instructions(instruction, level, features, tmp_path):
 def test_constants_among_the_code_are_neither_code_nor_a_way_into_it(tmp_path):
     numbers = ", ".join(str(pow(7, 31 + at, 2**64)) for at in range(256))
     assembly = rf"""
-        __asm__(".text; constants: .quad {numbers}; .p2align 6; .skip 64\n"
+        __asm__(".text; constants: .quad {numbers}; .skip 16, 0x90\n"
                 ".type wide, @function; wide: vpaddd %ymm0, %ymm0, %ymm0; ret; .size wide, .-wide");
         API long *run(void) {{ long *p; __asm__("lea constants(%%rip), %0" : "=r"(p)); return p; }}
         API void more(void) {{ if (HAS_AVX2) __asm__("call wide"); }}

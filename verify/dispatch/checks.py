@@ -192,6 +192,10 @@ class Checks(Bodies):
             return False
         return self.graph.node_at(address) == self.graph.node_at(self._cells[at])
 
+    def tells(self, node: int) -> bool:
+        """Whether calling a function is known to tell something about the CPU."""
+        return node in self._summaries
+
     def summary(self, node: int) -> Summary | None:
         """What calling a function tells."""
         if found := self._summaries.get(node):

@@ -12,6 +12,8 @@ from simdwheel.verify.masks import Masks, union
 
 _RAISERS = ("PyErr_SetString", "PyErr_Format", "PyErr_SetObject")
 _LARGEST_ASSEMBLY = 2048
+# With fewer references, two functions could have one shape by chance.
+_FEWEST_EDGES = 6
 
 
 def _built_for_avx(graph: Graph, masks: Masks) -> Bools:
@@ -38,6 +40,8 @@ class Exposure:
         graph, own = checks.graph, own * among
         self.graph, self.checks, self.masks = graph, checks, masks
         self.guarded: dict[int, Guarded] = {}
+        self._models: dict[tuple[object, ...], int] = {}
+        self._outcomes: dict[tuple[int, bytes], tuple[int, Needs, int]] = {}
         self._own, self.loading = own, loading
         self._careful: Bools = checks.aware & graph.is_code & ~_built_for_avx(graph, masks)
         self._closed = ~among
@@ -65,15 +69,50 @@ class Exposure:
             function.expose_own()
         return function
 
+    def _model_of(self, node: int) -> int:
+        """The first function of the same shape. Generated dispatchers come in thousands."""
+        graph, edges = self.graph, self.graph.outgoing.of(node)
+        if len(edges) < _FEWEST_EDGES or self._own[node] or self.loading[node]:
+            return node
+        start, end = graph.span(node)
+        targets = graph.targets[edges].tolist()
+        checks = [it for it in targets if self.checks.tells(it)]
+        places = (graph.sites[edges] - start).tobytes(), graph.kinds[edges].tobytes()
+        shape = end - start, *places, tuple(map(targets.index, targets)), tuple(checks)
+        model = self._models.setdefault(shape, node) if checks else node
+        return node if model in self.guarded and self.guarded[model].looks_up else model
+
+    def _analyse(self, node: int) -> None:
+        if (model := self._model_of(node)) == node:
+            found = self.checks.findings(node)
+            if found.choices or found.lookups or any(it.chosen for it in found.uses):
+                self.guarded[node] = self.as_blocks(node, found)
+        if model in self.guarded:
+            self.guarded[node] = self.guarded[model]
+        else:
+            self._careful[node] = False
+
+    def _outcome(self, node: int) -> tuple[int, Needs, int]:
+        """What a guarded function needs: in all, through each edge, and for its own code."""
+        graph, function = self.graph, self.guarded[node]
+        costs = self.needs[graph.targets[graph.outgoing.of(node)]]
+        key = function.node, costs.tobytes()
+        if function.looks_up or key not in self._outcomes:
+            # The model is judged with this function's callees in the place of its own.
+            theirs = graph.targets[graph.outgoing.of(function.node)]
+            before, self.needs[theirs] = self.needs[theirs], costs
+            need, (found, blocks) = function.need(self.needs), function.passes()
+            self._outcomes[key] = need, function.by_edge(found), union(blocks)
+            self.needs[theirs] = before
+        return self._outcomes[key]
+
     def _need_of(self, node: int) -> int:
         if node not in self.guarded:
-            found = self.checks.findings(node)
-            if not (found.choices or found.lookups or any(it.chosen for it in found.uses)):
-                self._careful[node] = False
-                targets = self.graph.targets[self.plain_edges(node)]
-                return int(np.bitwise_or.reduce(self.needs[targets]) | self._own[node])
-            self.guarded[node] = self.as_blocks(node, found)
-        return self.guarded[node].need(self.needs)
+            self._analyse(node)
+        if node in self.guarded:
+            return self._outcome(node)[0]
+        targets = self.graph.targets[self.plain_edges(node)]
+        return int(np.bitwise_or.reduce(self.needs[targets]) | self._own[node])
 
     def _spread(self, frontier: Ints, pending: set[int]) -> None:
         graph, needs = self.graph, self.needs
@@ -101,12 +140,10 @@ class Exposure:
         """The needs that travel back along each edge, and those that each node itself adds."""
         graph = self.graph
         passes, own = self.needs[graph.targets] & self.needs[graph.sources], self._own & self.needs
-        for node, function in self.guarded.items():
+        for node in self.guarded:
             if self.needs[node]:
-                function.need(self.needs)
-                found, blocks = function.passes()
-                edges = graph.outgoing.of(node)
-                passes[edges] &= function.by_edge(found)
-                own[node] &= np.uint64(union(blocks))
+                _, by_edge, by_itself = self._outcome(node)
+                passes[graph.outgoing.of(node)] &= by_edge
+                own[node] &= np.uint64(by_itself)
         passes[self.offers.edges] = self.offers.needs(self.needs)
         return passes, own

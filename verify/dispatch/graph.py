@@ -196,7 +196,7 @@ def _load_pointers(image: Image, sweep: Sweep, slots: Ints, pointers: Ints) -> N
     own = ~within(places, firsts, firsts + ints(section.size for section in linkers))
     own &= ~among(places, np.sort(ints(image.imports))) & (sweep.kinds[loads] == ACCESS)
     # One load may take two pointers, and a displacement may be that of a whole table.
-    pairs = own & among(places + image.word, slots)
+    pairs = own & among(places + image.word, slots) & ~among(places, layout.handles(image))
     tables = own & (image.anchor is not None)
     sweep.targets[loads] = pointers[np.searchsorted(slots, places)]
     sweep.kinds[loads] = np.where(sweep.kinds[loads] == THROUGH, CALL, ADDRESS)

@@ -246,7 +246,7 @@ def guess(exposure: Exposure, node: int, needs: Needs) -> tuple[Guarded, bool] |
     }
     function = exposure.as_blocks(node, found)
     meets = meeting_points(blocks) if guessed else {}
-    may_dispatch = checks.any and not graph.own[node]
+    may_dispatch = checks.any and rank(int(graph.own[node])) < rank(int(needs[node]))
 
     def is_fallback(at: int, way: int) -> bool:
         meeting = meets.get(at, -1)

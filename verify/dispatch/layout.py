@@ -147,6 +147,12 @@ def data_in_code(image: Image, sweep: Sweep, starts: Ints) -> tuple[Ints, Ints]:
     return firsts[order], lasts[order]
 
 
+def handles(image: Image) -> Ints:
+    """The pointers to themselves that open a section. `__dso_handle` is one, in every library."""
+    own = image.slots[image.slots == image.targets]
+    return own[among(own, ints(section.address for section in image.sections))]
+
+
 def data_starts(image: Image, taken: Ints) -> Ints:
     """Where each object begins: at a symbol, or else wherever an address that is `taken` leads."""
     symbols = image.symbols
@@ -163,6 +169,7 @@ def data_starts(image: Image, taken: Ints) -> Ints:
             if it.slots
         ),
         symbols.addresses,
+        handles(image) + image.word,
         lasts,
         taken[~within(taken, firsts, lasts)],
     ]

@@ -13,6 +13,7 @@ from simdwheel.verify.masks import RUNGS, union
 # A dispatch stands right above its kernels, or above a wrapper or two.
 _NEAR = 3
 _LARGEST_ASSEMBLY = 2048
+_MOST_FORKS = 8
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,13 @@ class Search:
         own = int(self.graph.own[node]) if self.graph.sizes[node] > _LARGEST_ASSEMBLY else 0
         return node not in self._examined and int(self._shallow[node]) & wanted & ~own != 0
 
+    def _is_common(self, node: int) -> bool:
+        """Whether a kernel has so many callers that their flags must be about something else."""
+        graph = self.graph
+        if not graph.own[node]:
+            return False
+        return len(distinct(graph.sources[graph.calls(graph.incoming.of(node))])) > _MOST_FORKS
+
     def _examine(self, node: int) -> None:
         graph, shallow = self.graph, self._shallow
         self._examined.add(node)
@@ -69,6 +77,8 @@ class Search:
         plain = ~self._exposure.offers.includes[edges]
         targets, hidden = graph.targets[edges], np.zeros(len(edges), np.uint64)
         seen, hidden_own = hidden.copy(), 0
+        if not in_sight:
+            plain &= ~np.isin(targets, [it for it in set(targets.tolist()) if self._is_common(it)])
         # The nearest kernels are judged first, as a fallback may lead on to forks of its own.
         for depth, layer in enumerate(self._layers):
             if (new := self.passes[edges] * plain & layer[targets] & ~seen).any() or not depth:

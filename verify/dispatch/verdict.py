@@ -34,7 +34,8 @@ class _Judge:
         first = entries.initialisers(graph)
         self.entries = entries.find(graph, job, first)
         self.checks = Checks(graph, job.import_checks, first)
-        self.checks.spread()
+        if graph.own.any() or job.import_needs or job.imported:
+            self.checks.spread()
         self.loading = entries.near_loading(graph, self.entries)
         roots = joined([self.entries.own, self.entries.imported, self.entries.public])
         self.live: Bools = graph.reach(distinct(roots)) >= 0
