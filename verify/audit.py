@@ -3,6 +3,7 @@
 import hashlib
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache as remember
@@ -119,6 +120,8 @@ class Auditor:
                 contents = read(cleanup, progress)
             except UnverifiableError as error:
                 return [replace(blank, errors=(str(error),))]
+            # Getting ready to write JSON takes as long as a small analysis, so the two overlap.
+            cleanup.enter_context(ThreadPoolExecutor(1)).submit(store.adapter, AuditReport)
             units, failures = analyse_all(contents, self._workers, progress)
         blank = replace(blank, errors=tuple(contents.errors))
         targets = tuple(summarise(blank, units, failures, contents.sources))

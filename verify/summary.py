@@ -44,7 +44,7 @@ def _called_behind_checks(unit: Unit, analysis: Analysis) -> bool:
     return bool(uses) and all(uses)
 
 
-def _is_one_of_several_builds(unit: Unit, analysis: Analysis, others: Iterable[Analysis]) -> bool:
+def _has_a_lower_twin(unit: Unit, analysis: Analysis, others: Iterable[Analysis]) -> bool:
     """Whether native code may pick this plugin among others that export the same names."""
     others = list(others)
     return (
@@ -83,8 +83,8 @@ def _in_context(
         elif _called_behind_checks(unit, analysis):
             reason = "the binaries that call it check the CPU first"
             result[unit] = _excused(analysis, "dispatched", reason, analysis.without_importers)
-        elif not loaders.mentions(unit.name) and _is_one_of_several_builds(
-            unit, analysis, analyses.values()
+        elif _has_a_lower_twin(unit, analysis, analyses.values()) and not loaders.mentions(
+            unit.name
         ):
             reason = "it has a twin for older CPUs, but the code that picks one was not found"
             result[unit] = _excused(analysis, "unresolved", reason)

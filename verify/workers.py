@@ -18,6 +18,12 @@ from simdwheel.verify.jobs import Analysis, Failure, Job, Links
 _MOST_WORKERS = 4
 # Hundreds of times what a real binary takes.
 _SECONDS, _SECONDS_PER_MEGABYTE = 300, 5
+_VARIABLES = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would give each large temporary array back to the system, and fault it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 _START = (
     "import sys; sys.path[:] = sys.argv[1:]; from simdwheel.verify.worker import serve; serve()"
 )
@@ -64,7 +70,7 @@ class Workers:
             log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             # Without the current folder on its path, a worker cannot import what it audits.
             command = [sys.executable, "-P", "-c", _START, *filter(None, sys.path)]
-            env = {**os.environ, "OPENBLAS_NUM_THREADS": "1"}
+            env = {**os.environ, **_VARIABLES}
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
             return self._cleanup.enter_context(process.started(command, env=env, **pipes)), log
 

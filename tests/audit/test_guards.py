@@ -147,6 +147,26 @@ def test_what_is_no_guard_never_reads_as_safe(kind, compiler, tmp_path):
     assert "avx2" in (required, unresolved)
 
 
+def test_a_kernel_under_many_untraced_flags_is_required(tmp_path):
+    callers = "".join(
+        f"API int run{n}(char *s, int *a) {{ return s[{n}] ? fast(a, {n}) : plain(a, {n}); }}"
+        for n in range(12)
+    )
+    path = library(tmp_path / "x.so", "API void make(int *s) { *s = HAS_AVX2; }", callers, *KERNELS)
+    assert verdict(target_of(path)) == ("avx2", None, None)
+
+
+@pytest.mark.parametrize(("fallback", "level"), [("plain", "sse2"), ("fast", "avx2")])
+def test_dispatchers_of_one_shape_are_each_judged_by_their_own_kernels(fallback, level, tmp_path):
+    others = "".join(f'APART void step{n}(void) {{ __asm__("nop"); }}' for n in range(4))
+    body = "{{ step0(); step1(); step2(); step3(); return 1 + (has() ? wide(a, n) : {}(a, n)); }}"
+    source = f"{others} kernel wide; APART int has(void) {{ return HAS_AVX2; }}"
+    source += "API int first(int *a, int n)" + body.format("plain")
+    source += "API int second(int *a, int n)" + body.format(fallback)
+    units = (source, "-O2 -fno-ipa-icf"), (kernel("wide"), f"-O3 {V3}"), *KERNELS
+    assert target_of(library(tmp_path / "x.so", *units)).requires.level == level
+
+
 def test_clones_are_dispatched(tmp_path):
     clones = '__attribute__((target_clones("default", "avx2", "avx512f")))' + kernel("fast")
     path = library(tmp_path / "x.so", UNGUARDED, (clones.replace("APART", ""), "-O3"))

@@ -13,7 +13,7 @@ from simdwheel.verify.masks import Masks, union
 _RAISERS = ("PyErr_SetString", "PyErr_Format", "PyErr_SetObject")
 _LARGEST_ASSEMBLY = 2048
 # With fewer references, two functions could have one shape by chance.
-_FEWEST_EDGES = 6
+_FEWEST_CALLEES = 6
 
 
 def _built_for_avx(graph: Graph, masks: Masks) -> Bools:
@@ -69,18 +69,25 @@ class Exposure:
             function.expose_own()
         return function
 
+    def _callees(self, node: int) -> Ints:
+        """What a function refers to, and then the entries of the tables among that."""
+        graph = self.graph
+        targets = graph.targets[graph.outgoing.of(node)]
+        tables = targets[~graph.is_code[targets]]
+        return np.concatenate([targets, graph.targets[graph.outgoing.of_all(tables)]])
+
     def _model_of(self, node: int) -> int:
         """The first function of the same shape. Generated dispatchers come in thousands."""
         graph, edges = self.graph, self.graph.outgoing.of(node)
-        if len(edges) < _FEWEST_EDGES or self._own[node] or self.loading[node]:
+        callees = self._callees(node).tolist()
+        checks = tuple(filter(self.checks.tells, callees))
+        if not checks or len(callees) < _FEWEST_CALLEES or self._own[node] or self.loading[node]:
             return node
         start, end = graph.span(node)
-        targets = graph.targets[edges].tolist()
-        checks = [it for it in targets if self.checks.tells(it)]
         places = (graph.sites[edges] - start).tobytes(), graph.kinds[edges].tobytes()
-        shape = end - start, *places, tuple(map(targets.index, targets)), tuple(checks)
-        model = self._models.setdefault(shape, node) if checks else node
-        return node if model in self.guarded and self.guarded[model].looks_up else model
+        firsts = {it: at for at, it in enumerate(callees)}
+        shape = end - start, *places, tuple(map(firsts.get, callees)), checks
+        return self._models.setdefault(shape, node)
 
     def _analyse(self, node: int) -> None:
         if (model := self._model_of(node)) == node:
@@ -94,12 +101,11 @@ class Exposure:
 
     def _outcome(self, node: int) -> tuple[int, Needs, int]:
         """What a guarded function needs: in all, through each edge, and for its own code."""
-        graph, function = self.graph, self.guarded[node]
-        costs = self.needs[graph.targets[graph.outgoing.of(node)]]
+        function, costs = self.guarded[node], self.needs[self._callees(node)]
         key = function.node, costs.tobytes()
-        if function.looks_up or key not in self._outcomes:
+        if key not in self._outcomes:
             # The model is judged with this function's callees in the place of its own.
-            theirs = graph.targets[graph.outgoing.of(function.node)]
+            theirs = self._callees(function.node)
             before, self.needs[theirs] = self.needs[theirs], costs
             need, (found, blocks) = function.need(self.needs), function.passes()
             self._outcomes[key] = need, function.by_edge(found), union(blocks)

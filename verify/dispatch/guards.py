@@ -65,8 +65,6 @@ class Guarded:
         for block, mask in set(zip(self._blocks_at(addresses), needs.tolist(), strict=True)):
             self._own[block] |= mask
         self._place_options(edges, found)
-        self.looks_up = any(map(graph.successors, self.tables))
-        """Whether it takes pointers from a table, which its own edges do not show."""
         self._costs: list[int] = []
         self._needs: Needs = graph.own
 
