@@ -1,6 +1,7 @@
 """tf_cnn_benchmarks, the real script, run as it is and watched from the side."""
 
 import importlib.util
+import itertools
 import os
 import re
 import runpy
@@ -84,6 +85,15 @@ class _Watcher:
         return watched
 
 
+def _number_random_ops() -> None:
+    """Seed each random op by its turn. TensorFlow goes by the op's place in the graph, which
+    differs between versions, so two of them would start from different weights."""
+    from tensorflow.python.framework import random_seed
+
+    usual, turns = random_seed.get_seed, itertools.count(1)
+    random_seed.get_seed = lambda op_seed: usual(next(turns) if op_seed is None else op_seed)
+
+
 def measure(options: Options, window: Window, request: Dict[str, Any]) -> Dict[str, Any]:
     """Run the script. Its first step's logits or loss are the result."""
     script, *flags = sys.argv[1:]
@@ -97,6 +107,7 @@ def measure(options: Options, window: Window, request: Dict[str, Any]) -> Dict[s
     sys.argv = [script, *_flags(options), *flags]
     sys.path.insert(0, os.path.dirname(script))
     sys.dont_write_bytecode = True  # The checkout is the user's.
+    _number_random_ops()
     watcher: Any = _Watcher(window, request)
     BaseSession.run = watcher.around(BaseSession.run)
     with redirect_stdout(watcher):
