@@ -13,6 +13,9 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+# The line breaks stay, so that errors give the right line.
+_FENCED = re.compile(r"(?s)\A(\s*)```\w*(\n.*\n)```\s*\Z")
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -39,11 +42,12 @@ def decode(data: bytes) -> str:
 
 
 def read_text(path: Path) -> str:
-    """The contents of a file that a user wrote or pasted."""
+    """The contents of a file that a user wrote, or pasted from a terminal or a chat."""
     try:
-        return decode(path.read_bytes())
+        text = _COLOUR.sub("", decode(path.read_bytes()))
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
+    return _FENCED.sub(r"\1\2", text)
 
 
 def printable(text: str) -> str:

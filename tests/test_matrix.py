@@ -43,6 +43,7 @@ def loaded(folder, data):
         CLEAN.replace("avx2", "AVX2").replace("baseline: sse2", "Baseline: SSE2"),
         CLEAN.replace('["-O3", "-DNAME=a b"]', "-O3 '-DNAME=a b'"),
         f"---\n{CLEAN}...\n",
+        f"```yaml\n{CLEAN}```\n",
     ],
 )
 def test_every_way_to_save_it_means_the_same(tmp_path, saved):

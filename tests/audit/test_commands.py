@@ -46,6 +46,7 @@ def test_questions(name, question, status, wheels):
     [
         f"Architecture:  x86_64\r\nModel name:  Old Xeon\r\n  Flags:  {FLAGS}\r\n",
         f"processor\t: 0\nmodel name\t: Old Xeon\nflags\t\t: {FLAGS}\n",
+        f"```\nflags: {FLAGS}\n```\n".replace("avx", "\x1b[01;31m\x1b[Kavx\x1b[m\x1b[K"),
     ],
 )
 def test_a_pasted_cpu(text, encoding, wheels, tmp_path):

@@ -15,7 +15,6 @@ from simdwheel.verify.bench import caps, machine_state, plan, runner, trial, wor
 from simdwheel.verify.bench.runner import RunError, Trace
 from simdwheel.verify.bench.sampling.mix import Spot, level_run, shares
 from simdwheel.verify.bench.sampling.samplers import SamplerName
-from simdwheel.verify.bench.sides import Side
 from simdwheel.verify.profile.results import Function, Library, Op, Profile
 
 K = TypeVar("K")
@@ -133,10 +132,3 @@ def profile_arm(
         warnings=tuple(warnings),
         machine=host.machine(),
     )
-
-
-def profile_side(
-    side: Side, workload: WorkloadSpec, settings: BenchSettings, *, folder: Path | None = None
-) -> Profile:
-    """Like `profile_arm`, under the first value of each axis."""
-    return profile_arm(plan.arms([side], settings)[0], workload, settings, folder=folder)

@@ -29,7 +29,6 @@ _COLUMNS = {
 }
 _HEADER = re.compile(r"\bName\W+Self\W+CPU\b", re.IGNORECASE)
 _FOOTER = re.compile(rf"Self (\w+) time total:? ({_TIME})", re.IGNORECASE)
-_COLOURS = re.compile(r"\x1b\[[\d;]*m")
 _PART_OF_A_ROW = re.compile(rf"^\W*\w+::\S|\d ?% {_TIME}|{_TIME} {_TIME}|{_TIME} \d+$")
 _SEPARATORS = re.compile(r"[\s\0|;\"`\u2502]+")
 
@@ -105,7 +104,7 @@ def _merged(ops: list[Op]) -> tuple[Op, ...]:
 def parse_table(text: str, label: str) -> Profile:
     """The ops in a torch profiler table. On an accelerator, their times there."""
     # A notebook shows a table that was not printed as one line, with its line breaks spelt out.
-    lines = re.split(r"\n|\\n", _COLOURS.sub("", text))
+    lines = re.split(r"\n|\\n", text)
     headers = [index for index, line in enumerate(lines) if _HEADER.search(line)]
     if not headers:
         raise UsageError(
