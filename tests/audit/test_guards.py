@@ -39,6 +39,9 @@ GUARDS = {
         + RUN
         + "{ return chosen(a, n); }"
     ],
+    "a variable of the system's libcpuinfo": [
+        "extern char cpuinfo_isa[];" + RUN + "{ return (cpuinfo_isa[24] ? fast : plain)(a, n); }"
+    ],
     "ifunc": [
         "static kernel *resolve(void) { return HAS_AVX2 ? fast : plain; }"
         + RUN

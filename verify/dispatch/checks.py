@@ -36,7 +36,8 @@ _SYSTEM_CHECKS = {
     "elf_aux_info": Summary(UNKNOWN, frozenset({(1, 0)})),
     "sysctlbyname": Summary(UNKNOWN, frozenset({(1, 0)})),
 }
-_SYSTEM_VARIABLES = ("__cpu_model", "__cpu_features2", "__aarch64_have_lse_atomics")
+# Those of libgcc, and of the libcpuinfo that distributions ship.
+_SYSTEM_VARIABLES = ("__cpu_model", "__cpu_features2", "__aarch64_have_lse_atomics", "cpuinfo_isa")
 _GENU = int.from_bytes(b"Genu", "little")
 _CPUINFO = int.from_bytes(b"/proc/cp", "little")
 

@@ -10,8 +10,9 @@ from simdwheel.verify.dispatch.graph import Graph, Needs
 from simdwheel.verify.formats.image import Bools, Ints, distinct
 from simdwheel.verify.masks import RUNGS
 
-# A chooser does little else, and so do the functions between it and the check.
-_LARGEST_CHOOSER, _CALLS_TO_THE_CHECK = 512, 4
+# A chooser does little else, and so do the functions between it and the check. The size allows
+# for unoptimised code.
+_LARGEST_CHOOSER, _CALLS_TO_THE_CHECK = 1024, 4
 # The arguments of a call are set up within this many bytes before it.
 _SET_UP = 96
 _LARGEST_POINTER = 16
