@@ -42,6 +42,18 @@ GUARDS = {
     "a variable of the system's libcpuinfo": [
         "extern char cpuinfo_isa[];" + RUN + "{ return (cpuinfo_isa[24] ? fast : plain)(a, n); }"
     ],
+    "features copied through an aligned stack": [
+        "struct cpu { char flags[64]; } cpu; void detect(struct cpu *);"
+        "__attribute__((constructor)) static void init(void) {"
+        "    _Alignas(64) struct cpu found; detect(&found); cpu = found; }"
+        + RUN
+        + "{ return cpu.flags[20] ? fast(a, n) : plain(a, n); }",
+        "void detect(char *flags) { flags[20] = HAS_AVX2; }",
+    ],
+    "an enumeration with a bit for each level": [
+        "API void make(char *path) { *path = HAS_AVX2 ? 64 : 1; }"
+        "API int run(char *path, int *a, int n) { return *path == 64 ? fast(a, n) : plain(a, n); }"
+    ],
     "ifunc": [
         "static kernel *resolve(void) { return HAS_AVX2 ? fast : plain; }"
         + RUN

@@ -22,6 +22,7 @@ from simdwheel.verify.dispatch.values import (
 
 # For the leaves of cpuid that list features, which register holds a word of them.
 _WORDS = {1: (2, values.LEAF_1), 7: (1, values.LEAF_7), 0x80000001: (2, values.EXTENDED_LEAF)}
+_REALIGNMENT = 1 << 24
 
 State = dict[int | Cell, Value]
 
@@ -233,6 +234,9 @@ class Effects:
                 result = word._replace(offset=min(word.offset + (step.constant or 0) % 64, 32))
         for register in step.writes:
             state[register] = result
+        if step.op == steps.MASK and step.writes[:1] == (self.convention.stack,):
+            # Aligning the stack moves it by an unknown amount, to below all that is known.
+            state[step.writes[0]] = Value(0, STACK, inputs[0].offset - _REALIGNMENT)
 
     def update(self, state: State, step: Step, address: int) -> None:
         assert step.memory

@@ -24,6 +24,8 @@ from simdwheel.verify.masks import rank
 _NOTHING = 0
 _GUESS = ANY + 1
 _LARGEST_CHOICE = 16
+# An enumeration may give each of its values a bit.
+_BITS = (32, 64, 128)
 # A fallback is private to its dispatch, unlike what reports errors or frees memory.
 _MOST_CALLERS = 8
 _LARGEST_GETTER = 128
@@ -38,7 +40,7 @@ def _is_flag_test(step: Step) -> bool:
         # A run of low bits is a test of length or alignment.
         return step.constant < 2 or step.constant & (step.constant + 1) != 0
     if step.writes == (FLAGS,):
-        return step.flaglike and (0 <= step.constant <= _LARGEST_CHOICE)
+        return step.flaglike and (0 <= step.constant <= _LARGEST_CHOICE or step.constant in _BITS)
     return step.op == steps.SHIFT or abs(step.constant) <= _LARGEST_CHOICE
 
 

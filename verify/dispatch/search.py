@@ -1,6 +1,6 @@
 """Looks, for each feature, for a way from an entry to an instruction that nothing could guard."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,6 +53,7 @@ class Search:
         self.open_passes, self.open_own = self.passes.copy(), self.own.copy()
         """`passes` and `own`, less what the forks found so far hide."""
         self.forks: list[Fork] = []
+        self._reached = np.zeros(len(self.graph), np.uint64)
         self.guarded = dict(exposure.guarded)
 
     def _may_fork(self, node: int, wanted: int) -> bool:
@@ -140,4 +141,9 @@ class Search:
             )
             near += frontier[close][order].tolist()
             frontier = self._flood(reached, frontier[~close], left)
+        self._reached |= reached
         return found
+
+    def deciding_forks(self) -> list[Fork]:
+        """The forks, each hiding only the features that no check before it has ruled out."""
+        return [replace(it, hides=it.hides & int(self._reached[it.node])) for it in self.forks]

@@ -83,7 +83,8 @@ class _Judge:
 
     def _doubtful_forks(self, required: int) -> list[Fork]:
         """The forks whose flag cannot well have come from a CPU check."""
-        forks = [it for it in self.search.forks if it.hides & ~required and not it.in_sight]
+        forks = self.search.deciding_forks()
+        forks = [it for it in forks if it.hides & ~required and not it.in_sight]
         if not forks:
             return []
         keepers, near = self._informed()
