@@ -7,6 +7,8 @@ from simdwheel.builders.plan import Job, Plan
 from simdwheel.errors import UsageError
 
 _MODULE = "_pywrap_tensorflow_interpreter_wrapper"
+# TensorFlow leaves out the sources whose whole path holds "sse", as that of the sse2 build does.
+_FILTER_BY_FILE_NAME = r's#"(\.\*neon\.\*|\.\*sse\.\*)#"(neon|sse)[^/]*#'
 _INCLUDE_FLAGS = (
     "import numpy, pybind11, sysconfig; "
     "print(*('-I' + p for p in (sysconfig.get_path('include'), pybind11.get_include(), "
@@ -38,6 +40,7 @@ def plan(job: Job, source: Path | None) -> Plan:
     pack = [folder.shims / "tflite_wheel.py", folder.build / f"{_MODULE}.so", folder.wheels]
     return Plan(
         commands=(
+            shlex.join(["sed", "-i", _FILTER_BY_FILE_NAME, "tensorflow/lite/CMakeLists.txt"]),
             f'CXXFLAGS="${{CXXFLAGS-}} $(python -c {shlex.quote(_INCLUDE_FLAGS)})" '
             + shlex.join(configure),
             shlex.join(["cmake", "--build", str(folder.build), "--target", _MODULE]),
