@@ -222,7 +222,8 @@ def _fallthroughs(image: Image, sweep: Sweep, starts: Ints) -> Ints:
     # What follows a call that never returns is another function.
     calls = np.sort(sweep.sites[sweep.kinds == CALL])
     after_a_call = among(loose - _call_length(image), calls)
-    return loose.compress(~after_a_call & (image.words_at(loose - 1, "u1") != 0xCC))
+    found: Ints = loose[~after_a_call & (image.words_at(loose - 1, "u1") != 0xCC)]
+    return found
 
 
 def build(image: Image, sweep: Sweep) -> Graph:

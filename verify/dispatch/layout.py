@@ -149,7 +149,7 @@ def data_in_code(image: Image, sweep: Sweep, starts: Ints) -> tuple[Ints, Ints]:
 
 def handles(image: Image) -> Ints:
     """The pointers to themselves that open a section. `__dso_handle` is one, in every library."""
-    own = image.slots[image.slots == image.targets]
+    own: Ints = image.slots[image.slots == image.targets]
     return own[among(own, ints(section.address for section in image.sections))]
 
 
