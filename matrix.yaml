@@ -24,7 +24,9 @@ projects:
   # Its build script overwrites CMAKE_CXX_FLAGS, so CXXFLAGS reach only the Python binding.
   sentencepiece:
     source: sentencepiece==0.2.2
-    patches: builders/patches/sentencepiece-0.2.2-offline.patch
+    patches:
+      - builders/patches/sentencepiece-0.2.2-offline.patch
+      - builders/patches/sentencepiece-0.2.2-bmi2.patch
 
   # It appends -march=native.
   hnswlib:
