@@ -40,9 +40,10 @@ def _tensors() -> Iterator[tuple[str, tuple[int, ...]]]:
 
 
 def _model() -> Iterator[bytes]:
-    """The parts of a ggml file with 16-bit weights, no filters and an empty vocabulary."""
+    """The parts of a ggml file with 16-bit weights, and empty filters and vocabulary."""
     stack = (_WIDTH, _HEADS, _LAYERS)
-    header = (_MAGIC, _MULTILINGUAL_VOCABULARY, _FRAMES, *stack, _TOKENS, *stack, _MELS, 1, 0, 0, 0)
+    sizes = (_MULTILINGUAL_VOCABULARY, _FRAMES, *stack, _TOKENS, *stack, _MELS)
+    header = (_MAGIC, *sizes, 1, _MELS, 0, 0)
     yield struct.pack(f"<{len(header)}i", *header)
     for name, shape in _tensors():
         is_half = name.endswith("weight") and len(shape) > 1
