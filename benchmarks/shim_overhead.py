@@ -1,7 +1,7 @@
 """Measures what the shims add to a build's CPU time: `shim_overhead.py [PROJECT] [ROUNDS]`.
 
-Each round builds the project twice at once, each build on a core of its own, so that both meet
-the same noise. One has the shims. The other gets the same level through CC and CXX.
+Each round builds the project twice at once on each core, so that the two builds of a core meet the
+same noise. One has the shims. The other gets the same level through CC and CXX.
 """
 
 import os
@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from simdwheel.builders import flags, script, shims, sources, tree
@@ -48,25 +49,25 @@ def cpu_seconds(pid: int) -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def main(name: str = "pillow-simd", rounds: str = "4") -> None:
+def main(name: str = "pillow-simd", rounds: str = "1") -> None:
     """Print each round, and the mean ratio."""
     matrix = load_matrix(shipped_matrix())
     name, project = matrix.project(name)
     real = Job(name, project, *matrix.variant("avx2"))
     uncached = revised(project, execution=revised(project.execution, cache="none", jobs=1))
-    job = replace(real, project=uncached, variant_name="overhead")
-    cores, ratios = sorted(os.sched_getaffinity(0))[:2], []
+    cores, ratios = sorted(os.sched_getaffinity(0)), []
     with build(real) as (_, ledger):  # It leaves an environment with the build's requirements.
         for _ in range(int(rounds)):
-            cores.reverse()
             with tempfile.TemporaryDirectory() as scratch:
-                pids = [
-                    start(job, real.folder.env, Path(scratch, str(core)), core, shimmed=shimmed)
-                    for core, shimmed in zip(cores, (False, True), strict=True)
-                ]
-                plain, with_shims = map(cpu_seconds, pids)
-            ratios.append(with_shims / plain)
-            print(f"plain {plain:.1f} s, shims {with_shims:.1f} s: {ratios[-1]:.3f}", flush=True)
+                pids = []
+                for core, shimmed in product(cores, (False, True)):
+                    job = replace(real, project=uncached, variant_name=f"overhead-{core}")
+                    folder = Path(scratch, f"{core}-{shimmed:d}")
+                    pids.append(start(job, real.folder.env, folder, core, shimmed=shimmed))
+                seconds = [cpu_seconds(pid) for pid in pids]
+            for plain, with_shims in zip(seconds[::2], seconds[1::2], strict=True):
+                ratios.append(with_shims / plain)
+                print(f"plain {plain:.1f} s, shims {with_shims:.1f} s: {ratios[-1]:.3f}")
     added = statistics.geometric_mean(ratios) - 1
     print(f"The shims add {added:.1%} to the CPU time of {name} ({len(ledger.units)} units).")
 

@@ -26,6 +26,8 @@ from simdwheel.verify.workers import Workers
 
 _ANALYSER = ("formats/*.py", "decode/*.py", "dispatch/*.py", "inputs/*.py", "*.py")
 
+_BIG = 8 << 20
+
 Progress = Callable[[str], None]
 
 
@@ -84,6 +86,8 @@ class Auditor:
                 raise UnverifiableError("it is not a wheel, nor an ELF, PE or Mach-O binary")
             from simdwheel.verify.inputs.archive import unpack
 
+            if path.stat().st_size > _BIG:
+                self._workers.warm_up()
             contents = unpack(path, cleanup.enter_context(_scratch()), progress)
             if path.suffix.lower() != ".whl" and not contents.binaries and not contents.errors:
                 raise UnverifiableError("it is an archive that holds no binary, and not a wheel")

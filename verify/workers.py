@@ -63,16 +63,24 @@ class Workers:
             self._closed = True
             self._cleanup.close()
 
+    def _start(self) -> _Worker:
+        log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        # Without the current folder on its path, a worker cannot import what it audits.
+        command = [sys.executable, "-P", "-c", _START, *filter(None, sys.path)]
+        env = {**os.environ, **_VARIABLES}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+        return self._cleanup.enter_context(process.started(command, env=env, **pipes)), log
+
+    def warm_up(self) -> None:
+        """Start every worker, so that they load while something else is done."""
+        with self._lock:
+            self._idle += [self._start() for _ in range(self.size - len(self._idle))]
+
     def _take(self) -> _Worker | None:
         with self._lock:
-            if self._closed or self._idle:
-                return None if self._closed else self._idle.pop()
-            log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            # Without the current folder on its path, a worker cannot import what it audits.
-            command = [sys.executable, "-P", "-c", _START, *filter(None, sys.path)]
-            env = {**os.environ, **_VARIABLES}
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-            return self._cleanup.enter_context(process.started(command, env=env, **pipes)), log
+            if self._closed:
+                return None
+            return self._idle.pop() if self._idle else self._start()
 
     def _ask(self, request: Job | Path, path: Path, progress: Callable[[str], None]) -> Any:
         if (worker := self._take()) is None:

@@ -25,7 +25,7 @@ HIGHEST_RATIO = 200
 # Padding makes small files shrink far more than code does.
 _RATIO_APPLIES_FROM = 64 << 20
 _LARGEST_DIRECTORY = 64 << 20
-_CHUNK = 1 << 20
+_CHUNK = 1 << 18  # Larger ones fall out of the CPU's cache.
 _BIG = 16 << 20
 _DAMAGE = (
     NotImplementedError,
