@@ -6,9 +6,9 @@ from pathlib import Path
 from simdwheel import process
 from simdwheel.builders.script import MISSING
 from simdwheel.errors import BuildError, SimdwheelError, UnverifiableError
+from simdwheel.text import without_colour
 
 _STEP = re.compile(rb"\[ *(\d[\d,]* ?/ ?[\d,]+|\d+%)\]")
-_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 # Most telling first.
 _ERRORS = (
     re.compile(r"\S:\d+(:\d+)?: (fatal )?error|\(\d+,\d+\): (fatal )?error|^error\[E\d+\]"),
@@ -26,7 +26,7 @@ def last_step(output: bytes) -> str | None:
 
 def first_error(output: str) -> str:
     """The first compiler error with its context, or else the end of the output."""
-    lines = _COLOUR.sub("", output).splitlines()
+    lines = without_colour(output).splitlines()
     for pattern in _ERRORS:
         for number, line in enumerate(lines):
             if pattern.search(line):

@@ -41,10 +41,15 @@ def decode(data: bytes) -> str:
     return re.sub("[\xa0\u202f]", " ", re.sub("\r+\n|\r", "\n", text))
 
 
+def without_colour(text: str) -> str:
+    """A program's output, less the codes that colour it."""
+    return _COLOUR.sub("", text)
+
+
 def read_text(path: Path) -> str:
     """The contents of a file that a user wrote, or pasted from a terminal or a chat."""
     try:
-        text = _COLOUR.sub("", decode(path.read_bytes()))
+        text = without_colour(decode(path.read_bytes()))
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from error
     return _FENCED.sub(r"\1\2", text)

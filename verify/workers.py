@@ -12,7 +12,7 @@ from pathlib import Path
 from threading import Lock, Timer
 from typing import IO, Any, Self
 
-from simdwheel import process
+from simdwheel import host, process
 from simdwheel.verify.jobs import Analysis, Failure, Job, Links
 
 _MOST_WORKERS = 4
@@ -44,8 +44,7 @@ class Workers:
     """A pool that threads may share. Leaving the `with` block ends every worker."""
 
     def __init__(self) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.size = min(cores or 1, _MOST_WORKERS)
+        self.size = min(len(host.usable_cpus()), _MOST_WORKERS)
         self._idle: list[_Worker] = []
         self._cleanup = ExitStack()
         self._lock = Lock()

@@ -67,6 +67,26 @@ def test_guards_on_aarch64(caller, flags, tmp_path):
     assert verdict(target_of(path)) == ("armv8", "armv8.1", None)
 
 
+@pytest.mark.parametrize(
+    ("instruction", "features"),
+    [
+        ("fmla v0.4s, v1.4s, v2.4s; paciasp; bti c; fcvt s0, h1", ""),
+        ("casal x0, x1, [x2]", "lse"),
+        ("sqrdmlah v0.4s, v1.4s, v2.4s", "rdm"),
+        ("crc32cx w0, w1, x2", "crc32"),
+        ("fmla v0.8h, v1.8h, v2.8h", "fp16"),
+        ("sdot v0.4s, v1.16b, v2.16b", "dotprod"),
+        ("ldapr x0, [x1]", "rcpc"),
+        ("ptrue p0.s", "sve"),
+        ("smullb z0.s, z1.h, z2.h", "sve sve2"),
+    ],
+)
+def test_single_aarch64_instructions(instruction, features, tmp_path):
+    unit = f'API void run(void) {{ __asm__("{instruction}"); }}', "-march=armv8.5-a+fp16+sve2"
+    target = target_of(cross(tmp_path / "x.so", "aarch64-linux-gnu", ELF, unit))
+    assert target.requires.features == tuple(features.split())
+
+
 def test_a_universal_binary_has_a_verdict_and_a_question_for_each_architecture(tmp_path):
     need("llvm-lipo-14")
     slices = [

@@ -66,3 +66,14 @@ def test_a_field_of_another_librarys_variable_is_a_check(tmp_path):
     outer = features + "extern struct features cpu; APART int has(void) { return cpu.avx2; }"
     outer += "API int run(int *a, int n) { return has() ? fast(a, n) : plain(a, n); }"
     assert verdict(linked(tmp_path, [inner], [outer, *KERNELS])) == ("sse2", "avx2", None)
+
+
+def test_a_const_method_of_another_librarys_cpu_object_is_a_check(tmp_path):
+    inner = """
+        static int cpu;
+        API int *instance(void) { cpu = HAS_AVX2; return &cpu; }
+        API int _ZNK3Cpu3hasEv(int *self) { return *self; }"""
+    outer = """
+        int *instance(void), _ZNK3Cpu3hasEv(int *);
+        API int run(int *a, int n) { return (_ZNK3Cpu3hasEv(instance()) ? fast : plain)(a, n); }"""
+    assert verdict(linked(tmp_path, [inner], [outer, *KERNELS])) == ("sse2", "avx2", None)

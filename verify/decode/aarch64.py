@@ -1,7 +1,7 @@
 """What single AArch64 instructions need of a CPU, from a table of their fixed bits.
 
 capstone 5 names none of these extensions, and capstone 6 is an alpha that reads 0.4 MB a second.
-The tests check this table against LLVM's disassembler.
+The tests check the features of the ladder against LLVM's assembler.
 """
 
 from functools import cache
