@@ -26,7 +26,9 @@ def exit_code_of(verdict: Verdict) -> Exit:
 
 def verdict_of(code: Exit) -> Verdict:
     """The word for an exit status."""
-    return next((word for word, it in _EXIT_CODES.items() if it == code), "unverified")
+    if code == Exit.PASSED:
+        return "passed"
+    return "failed" if code in (Exit.FAILED, Exit.BUILD_FAILED) else "unverified"
 
 
 def ladder_of(arch: str) -> str:

@@ -18,7 +18,8 @@ from simdwheel.pipeline.run_checks import (
     speedup_check,
 )
 from simdwheel.pipeline.terms import Terms, terms_for
-from simdwheel.pipeline.verdict import Check, GateReport, Result, WheelVerdict, result_of
+from simdwheel.pipeline.verdict import Check, GateReport, Result, WheelVerdict
+from simdwheel.verify.findings import verdict_of
 
 CODE_CHECKS = ("flags", "level", "unresolved")
 BENCH_CHECKS = ("results", "speedup")
@@ -90,7 +91,7 @@ def _verdict(dossier: Dossier, checks: tuple[Check, ...]) -> WheelVerdict:
     return WheelVerdict(
         project=manifest.project,
         variant=manifest.variant,
-        verdict=result_of(worst(check.exit_code for check in checks)),
+        verdict=verdict_of(worst(check.exit_code for check in checks)),
         checks=checks,
         level=manifest.level,
         wheel=str(dossier.wheel) if dossier.wheel else None,
@@ -138,7 +139,7 @@ def judge(
     ]
     if not verdicts:
         verdicts.append(_without_evidence("-", "-", "No wheel or evidence was found."))
-    return GateReport(result_of(worst(v.exit_code for v in verdicts)), tuple(verdicts))
+    return GateReport(verdict_of(worst(v.exit_code for v in verdicts)), tuple(verdicts))
 
 
 def _order(dossier: Dossier) -> tuple[str, int, str]:

@@ -4,9 +4,10 @@ from collections.abc import Collection, Sequence
 
 from simdwheel.pipeline.dossier import Dossier
 from simdwheel.pipeline.terms import Terms
-from simdwheel.pipeline.verdict import Check, Result, result_of
+from simdwheel.pipeline.verdict import Check, Result
 from simdwheel.text import some
 from simdwheel.verify.bench.results import Comparison, judge
+from simdwheel.verify.findings import verdict_of
 from simdwheel.verify.profile.compare import regressions
 
 # One machine's failure stands. Otherwise a machine that could tell beats one that could not.
@@ -69,7 +70,7 @@ def results_check(dossier: Dossier) -> Check:
 
 
 def _judged(each: Comparison, dossier: Dossier, minimum: float | None) -> Check:
-    result = result_of(judge(each, minimum))
+    result = verdict_of(judge(each, minimum))
     if not (each.speedup and each.interval):
         lacks_level = each.failure == "cpu-lacks-level"
         advice = f"See {each.log}." if each.log else "Run the workload by hand."

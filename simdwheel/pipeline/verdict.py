@@ -28,13 +28,6 @@ class Check:
         return _EXITS.get(self.result, Exit.PASSED)
 
 
-def result_of(code: Exit) -> Result:
-    """The word for an exit status."""
-    if code == Exit.PASSED:
-        return "passed"
-    return "failed" if code in (Exit.FAILED, Exit.BUILD_FAILED) else "unverified"
-
-
 @dataclass(frozen=True)
 class WheelVerdict:
     """Every check of one variant's wheel."""

@@ -11,7 +11,7 @@ from simdwheel.verify.formats.image import Bools, Ints, distinct, ints
 from simdwheel.verify.masks import Masks, union
 
 _RAISERS = ("PyErr_SetString", "PyErr_Format", "PyErr_SetObject")
-_LARGEST_ASSEMBLY = 2048
+LARGEST_ASSEMBLY = 2048
 # With fewer references, two functions could have one shape by chance.
 _FEWEST_CALLEES = 6
 
@@ -19,7 +19,7 @@ _FEWEST_CALLEES = 6
 def _built_for_avx(graph: Graph, masks: Masks) -> Bools:
     """The large functions that use AVX from their start and no SSE, so that no check helps them."""
     found = (graph.own & np.uint64(masks.bits.get("avx", 0)) != 0) & (graph.vector_counts == 0)
-    nodes = np.flatnonzero(found & (graph.sizes > _LARGEST_ASSEMBLY))
+    nodes = np.flatnonzero(found & (graph.sizes > LARGEST_ASSEMBLY))
     starts = graph.bounds[nodes]
     early = graph.extended[graph.extended.searchsorted(starts)] - starts < graph.sizes[nodes] // 8
     result = np.zeros(len(graph), bool)

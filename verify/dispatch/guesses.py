@@ -11,7 +11,7 @@ import numpy as np
 from simdwheel.verify.decode import steps
 from simdwheel.verify.decode.steps import FLAGS, Memory, Step
 from simdwheel.verify.decode.sweep import ADDRESS
-from simdwheel.verify.dispatch.blocks import meeting_points, reachable
+from simdwheel.verify.dispatch.blocks import Block, meeting_points, reachable
 from simdwheel.verify.dispatch.checks import Checks
 from simdwheel.verify.dispatch.effects import State
 from simdwheel.verify.dispatch.exposure import Exposure
@@ -117,6 +117,20 @@ def _is_version(graph: Graph, node: int) -> bool:
     return bool(graph.returns[node]) and len(set(callers.tolist())) <= _MOST_CALLERS
 
 
+def _has_a_loop(blocks: list[Block], region: set[int], stop: int) -> bool:
+    return any(
+        block in reachable(blocks, [it], stop)
+        for block in region
+        for it in blocks[block].after
+        if it <= block and it in region
+    )
+
+
+def _addresses_taken(function: Guarded) -> set[int]:
+    graph, edges = function.graph, function.graph.outgoing.of(function.node)
+    return set(graph.targets[edges[graph.kinds[edges] == ADDRESS]].tolist())
+
+
 def _does_work(function: Guarded, at: int, way: int, meeting: int) -> bool:
     graph, blocks = function.graph, function.blocks
     if way == AWAY:
@@ -132,12 +146,7 @@ def _does_work(function: Guarded, at: int, way: int, meeting: int) -> bool:
     size = sum(len(blocks[it].steps) for it in region if not blocks[it].stuck)
     if len(blocks[at].after) > 2 and size >= _STEPS_OF_WORK:
         return True
-    return any(
-        block in reachable(blocks, [it], meeting)
-        for block in region
-        for it in blocks[block].after
-        if it <= block and it in region and not blocks[it].stuck
-    )
+    return _has_a_loop(blocks, region, meeting)
 
 
 def _skips_a_fast_path(function: Guarded, at: int, way: int, meeting: int) -> bool:
@@ -147,13 +156,7 @@ def _skips_a_fast_path(function: Guarded, at: int, way: int, meeting: int) -> bo
     field = tests[-1].memory if tests else None
     if way == AWAY or meeting < 0 or not (field and field.size == 1):
         return False
-    onward = reachable(blocks, [meeting], at)
-    return any(
-        block in reachable(blocks, [it], at)
-        for block in onward
-        for it in blocks[block].after
-        if it <= block and it in onward
-    )
+    return _has_a_loop(blocks, reachable(blocks, [meeting], at), at)
 
 
 def _is_a_ladder(nodes: tuple[int, ...], needs: Needs) -> bool:
@@ -166,8 +169,7 @@ def _is_a_ladder(nodes: tuple[int, ...], needs: Needs) -> bool:
 
 def _offer_together(function: Guarded, checks: Checks, needs: Needs) -> bool:
     """Make one choice of the versions that a block hands to a function that checks the CPU."""
-    graph, edges = function.graph, function.graph.outgoing.of(function.node)
-    taken = set(graph.targets[edges[graph.kinds[edges] == ADDRESS]].tolist())
+    graph, taken = function.graph, _addresses_taken(function)
     found = False
     for options in function.options:
         singles = {nodes[0] for nodes, check in options if len(nodes) == 1 and not check}
@@ -203,8 +205,7 @@ def _register_together(function: Guarded, needs: Needs) -> None:
 
 def _pick_from_a_list(function: Guarded, needs: Needs) -> bool:
     """Make one choice of the few versions, each of another level, whose addresses it lists."""
-    graph, edges = function.graph, function.graph.outgoing.of(function.node)
-    taken = set(graph.targets[edges[graph.kinds[edges] == ADDRESS]].tolist())
+    graph, taken = function.graph, _addresses_taken(function)
     versions = {it for it in taken if graph.is_code[it] and (needs[it] or _is_version(graph, it))}
     ranks = [rank(int(needs[it])) for it in versions]
     if not 1 < len(set(ranks)) == len(ranks):

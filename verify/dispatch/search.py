@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from simdwheel.verify.dispatch.exposure import Exposure
+from simdwheel.verify.dispatch.exposure import LARGEST_ASSEMBLY, Exposure
 from simdwheel.verify.dispatch.graph import Graph, Needs
 from simdwheel.verify.dispatch.guesses import guess
 from simdwheel.verify.formats.image import Ints, distinct, ints
@@ -12,7 +12,6 @@ from simdwheel.verify.masks import RUNGS, union
 
 # A dispatch stands right above its kernels, or above a wrapper or two.
 _NEAR = 3
-_LARGEST_ASSEMBLY = 2048
 _MOST_FORKS = 8
 
 
@@ -58,7 +57,7 @@ class Search:
 
     def _may_fork(self, node: int, wanted: int) -> bool:
         """A compiler builds a whole function for one CPU, so only assembly forks within itself."""
-        own = int(self.graph.own[node]) if self.graph.sizes[node] > _LARGEST_ASSEMBLY else 0
+        own = int(self.graph.own[node]) if self.graph.sizes[node] > LARGEST_ASSEMBLY else 0
         return node not in self._examined and int(self._shallow[node]) & wanted & ~own != 0
 
     def _is_common(self, node: int) -> bool:
