@@ -2,6 +2,10 @@
 
 import pytest
 
+from simdwheel.verify.decode import x86_sweep
+from simdwheel.verify.dispatch import entries, graph
+from simdwheel.verify.dispatch.checks import Checks
+from simdwheel.verify.formats.reader import map_file, read_image
 from tests.audit.fixtures import (
     GUARDED,
     KERNELS,
@@ -180,6 +184,21 @@ def test_dispatchers_of_one_shape_are_each_judged_by_their_own_kernels(fallback,
     source += "API int second(int *a, int n)" + body.format(fallback)
     units = (source, "-O2 -fno-ipa-icf"), (kernel("wide"), f"-O3 {V3}"), *KERNELS
     assert target_of(library(tmp_path / "x.so", *units)).requires.level == level
+
+
+def test_reading_a_neighbour_of_the_cpu_flag_is_no_check(tmp_path):
+    """MSVC keeps its stack cookie there, and nearly every function reads that."""
+    source = (
+        "volatile struct { long cookie, gap; int flag; } g;"
+        "API void init(void) { g.flag = HAS_AVX2; }"
+        "API int has(void) { return g.flag; } API long cookie(void) { return g.cookie; }"
+    )
+    image = read_image(map_file(library(tmp_path / "x.so", source, link="")))
+    references = graph.build(image, x86_sweep.sweep(image))
+    checks = Checks(references, frozenset(), entries.initialisers(references))
+    checks.spread()
+    nodes = references.nodes_at(image.exports[name] for name in ("has", "cookie"))
+    assert checks.aware[nodes].tolist() == [True, False]
 
 
 def test_clones_are_dispatched(tmp_path):
