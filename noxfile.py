@@ -2,6 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #   "archspec>=0.2.5",
+#   "beautifulsoup4>=4.13",
 #   "docker>=7",
 #   "filelock>=3.13",
 #   "iced-x86>=1.21; platform_machine in 'x86_64 AMD64 i686 x86'",
@@ -38,15 +39,19 @@ register("matrix.yaml")
 
 
 def _install(session: nox.Session, group: str) -> None:
-    project = nox.project.load_toml("pyproject.toml")
-    session.install("-e", ".", *nox.project.dependency_groups(project, group))
+    """Install the project and a dependency group, unless pyproject.toml is as it was then."""
+    text, installed = Path("pyproject.toml").read_text(), Path(session.bin, "installed.toml")
+    if not installed.exists() or installed.read_text() != text:
+        project = nox.project.load_toml("pyproject.toml")
+        session.install("-e", ".", *nox.project.dependency_groups(project, group))
+        installed.write_text(text)
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Run the tests. Arguments for pytest go after --."""
+    """Run the tests. Arguments for pytest go after --, as in: -- -m "not slow"."""
     _install(session, "test")
-    session.run("pytest", *(session.posargs or ["-n", "auto", "--dist", "loadfile"]))
+    session.run("pytest", "-n", "auto", "--dist", "loadfile", *session.posargs)
 
 
 @nox.session

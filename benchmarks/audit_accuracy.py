@@ -9,7 +9,7 @@ import corpus
 
 from simdwheel import audit, store
 from simdwheel.levels import LEVELS
-from simdwheel.verify.findings import Target, ladder_of
+from simdwheel.verify.audit.results import Target, ladder_of
 
 FEWEST_EXACT, MOST_UNRESOLVED = 69 / 71, 0.10
 

@@ -13,7 +13,7 @@ from tabulate import tabulate
 
 from simdwheel import audit, wheels
 from simdwheel.levels import LADDERS, X86
-from simdwheel.verify.emulate import emulate
+from simdwheel.verify.emulate.emulator import emulate
 
 
 def lowest_level(wheel: Path, code: str) -> str:

@@ -17,8 +17,8 @@ from pathlib import Path
 from tabulate import tabulate
 
 from simdwheel import host
-from simdwheel.verify.formats.reader import map_file, parts, read_image
-from simdwheel.verify.inputs.archive import unpack
+from simdwheel.verify.audit.inputs.archive import unpack
+from simdwheel.verify.binary.formats.reader import map_file, parts, read_image
 
 OBJDUMP = """
 unzip -q "$0" -d "$1" && cd "$1" && find . -type f ! -name '*.py*' ! -name '*.h' -print0 |

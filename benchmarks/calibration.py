@@ -18,7 +18,7 @@ from statistics import median
 from simdwheel import host, process
 from simdwheel.matrix.bench import Axes, BenchSettings
 from simdwheel.matrix.load import shipped_matrix
-from simdwheel.pipeline.benchmark import Context, compare
+from simdwheel.pipeline.measure import Context, compare
 from simdwheel.verify.bench.machine_state import idle_ticks
 from simdwheel.verify.bench.results import Comparison
 

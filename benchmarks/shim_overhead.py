@@ -14,10 +14,11 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from simdwheel.builders import flags, script, shims, sources, tree
+from simdwheel.builders import flags, script, sources, tree
 from simdwheel.builders.build import build
 from simdwheel.builders.plan import Job
 from simdwheel.builders.recipes import plan_for
+from simdwheel.builders.shim.install import SCRIPTS, write_shims
 from simdwheel.matrix.load import load_matrix, revised, shipped_matrix
 
 
@@ -26,11 +27,11 @@ def start(job: Job, env: Path, folder: Path, core: int, *, shimmed: bool) -> int
     source = sources.fetch(job.project.source)
     tree.lay_out(folder, {".": source}, job.project.patches)
     variables = os.environ | job.project.env | {"PATH": f"{env}/bin:{os.environ['PATH']}"}
-    command = shlex.join(["python", str(shims.SCRIPTS / "frontend.py"), "out"])
+    command = shlex.join(["python", str(SCRIPTS / "frontend.py"), "out"])
     if shimmed:
         plan = plan_for(job, source)
         job.folder.temp.mkdir(parents=True, exist_ok=True)
-        shims.write_shims(job, plan)
+        write_shims(job, plan)
         variables |= script.variables(job, plan)
         command = f'sh "$0/install.sh" && . "$0/activate.sh" && {command}'
     else:

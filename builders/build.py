@@ -1,5 +1,6 @@
 """Runs one build from source to wheel and ledger, resuming an earlier attempt where it can."""
 
+import logging
 import os
 import shutil
 import sys
@@ -10,16 +11,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simdwheel import process, store
-from simdwheel.builders import log, objects, shims, sources, tree
-from simdwheel.builders.calls import read_calls
+from simdwheel.builders import log, sources, tree
 from simdwheel.builders.executors import executor_for
 from simdwheel.builders.flags import sibling_compilers
-from simdwheel.builders.ledger import Ledger
+from simdwheel.builders.ledger import objects
+from simdwheel.builders.ledger.calls import read_calls
+from simdwheel.builders.ledger.results import Ledger
+from simdwheel.builders.ledger.units import account
 from simdwheel.builders.plan import Job, Plan
 from simdwheel.builders.recipes import plan_for
-from simdwheel.builders.units import account
+from simdwheel.builders.shim.install import write_shims
 from simdwheel.errors import BuildError, UnverifiableError
 from simdwheel.progress import activity, say
+
+_log = logging.getLogger(__name__)
 
 # Inherited variables that change what is compiled.
 _INHERITED = (
@@ -95,8 +100,11 @@ def _inputs(job: Job, plan: Plan, fetched: dict[str, Path]) -> str:
 def _saved_state(job: Job, inputs: str) -> _State | None:
     try:
         state = store.load(_state_file(job), _State)
-    except UnverifiableError:
+    except UnverifiableError as error:
+        _log.debug("%s starts afresh: %s", _title(job), error)
         return None
+    if state.inputs != inputs:
+        _log.debug("%s starts afresh: its source or settings changed", _title(job))
     return state if state.inputs == inputs else None
 
 
@@ -117,7 +125,7 @@ def _attempt(job: Job, plan: Plan, state: _State) -> _State:
     for path in (folder.wheels, folder.temp):
         path.mkdir(exist_ok=True)
     store.write_text(folder.script, executor.script(job, plan))
-    shims.write_shims(job, plan)
+    write_shims(job, plan)
 
     began, step = time.monotonic(), "preparing"
 

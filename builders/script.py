@@ -8,7 +8,7 @@ from pathlib import Path
 
 from simdwheel.builders.flags import sibling_compilers
 from simdwheel.builders.plan import Job, Plan
-from simdwheel.builders.shims import flag_variables
+from simdwheel.builders.shim.install import flag_variables
 from simdwheel.cpus import host_arch
 from simdwheel.errors import UsageError
 from simdwheel.text import printable

@@ -1,18 +1,82 @@
-"""`build` and `gate` for Python programs. Import them from `simdwheel`."""
+"""The public functions, and every type that they take or return. Import them from `simdwheel`."""
 
 import os
 from pathlib import Path
 
 from simdwheel.builders.plan import Inject
-from simdwheel.errors import UsageError
+from simdwheel.errors import (
+    BuildError,
+    Exit,
+    NothingSelectedError,
+    SimdwheelError,
+    UnverifiableError,
+    UsageError,
+)
+from simdwheel.host import Machine
+from simdwheel.matrix.bench import Axes, BenchSettings, Extension, WorkloadSpec
 from simdwheel.matrix.load import load_matrix, policy_matrix
-from simdwheel.pipeline.dossier import collect
-from simdwheel.pipeline.gate import judge
+from simdwheel.pipeline.evidence.merge import collect
+from simdwheel.pipeline.gate.judge import judge
+from simdwheel.pipeline.gate.results import Check, GateReport, WheelVerdict
+from simdwheel.pipeline.measure import Context, compare
 from simdwheel.pipeline.request import Request, choose_project
 from simdwheel.pipeline.run import build_and_judge
-from simdwheel.pipeline.verdict import GateReport
+from simdwheel.store import AnyPath
+from simdwheel.verify.audit.auditor import audit
+from simdwheel.verify.audit.results import (
+    AuditCheck,
+    AuditReport,
+    Binary,
+    Evidence,
+    FunctionCounts,
+    Requirement,
+    Target,
+)
+from simdwheel.verify.bench.results import (
+    BenchReport,
+    Cause,
+    Change,
+    Comparison,
+    Dispatch,
+    Measured,
+)
+from simdwheel.verify.bench.sides import Side
 
-AnyPath = str | os.PathLike[str]
+__all__ = [
+    "AuditCheck",
+    "AuditReport",
+    "Axes",
+    "BenchReport",
+    "BenchSettings",
+    "Binary",
+    "BuildError",
+    "Cause",
+    "Change",
+    "Check",
+    "Comparison",
+    "Context",
+    "Dispatch",
+    "Evidence",
+    "Exit",
+    "Extension",
+    "FunctionCounts",
+    "GateReport",
+    "Machine",
+    "Measured",
+    "NothingSelectedError",
+    "Requirement",
+    "Side",
+    "SimdwheelError",
+    "Target",
+    "UnverifiableError",
+    "UsageError",
+    "WheelVerdict",
+    "WorkloadSpec",
+    "audit",
+    "build",
+    "compare",
+    "gate",
+]
 
 
 def build(

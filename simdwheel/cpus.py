@@ -104,7 +104,10 @@ def host_arch() -> str:
 
 @cache
 def host_cpu() -> Cpu:
-    """This machine's CPU. The first call takes about half a second."""
+    """This machine's CPU."""
+    if (file := Path("/proc/cpuinfo")).exists() and host_arch() in LADDERS:
+        # py-cpuinfo would start another Python and time the clock, which takes a second.
+        return cpu_from_text(file.read_text(errors="replace"), "this CPU")
     import cpuinfo
 
     info = cpuinfo.get_cpu_info()

@@ -1,5 +1,6 @@
 """Progress on stderr, which leaves stdout to the results."""
 
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,26 @@ def say(message: str) -> None:
     """Tell the user what is happening."""
     with suppress(BrokenPipeError):  # A reader that has gone must not change the verdict.
         print(printable_lines(message), file=sys.stderr, flush=True)
+
+
+class _SayHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(printable(f"debug: {record.name.removeprefix('simdwheel.')}: {record.getMessage()}"))
+
+
+@contextmanager
+def debugging(enabled: bool) -> Iterator[None]:
+    """Print what simdwheel's modules log during the block, as `-v` does."""
+    logger, handler = logging.getLogger("simdwheel"), _SayHandler()
+    level = logger.level
+    if enabled:
+        logger.setLevel(logging.DEBUG)
+        logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 T = TypeVar("T")
+AnyPath = str | os.PathLike[str]
 
 
 def cache_dir(*parts: str) -> Path:

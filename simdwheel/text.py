@@ -1,18 +1,11 @@
 """Text that comes from outside: files as people save them, and names that may be hostile."""
 
-import codecs
+import json
 import re
 from pathlib import Path
 
 from simdwheel.errors import UsageError
 
-# UTF-32 goes first, as its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 # The line breaks stay, so that errors give the right line.
 _FENCED = re.compile(r"(?s)\A(\s*)```\w*(\n.*\n)```\s*\Z")
@@ -21,22 +14,12 @@ _UNPRINTABLE = re.compile(
 )
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    head = data[:200]
-    if head.count(0) > len(head) // 3:
-        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    return "utf-8-sig"
-
-
 def decode(data: bytes) -> str:
     """Text with plain newlines and spaces, from UTF-8, UTF-16 or Windows-1252 bytes."""
-    try:
-        text = data.decode(_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    from bs4.dammit import UnicodeDammit
+
+    # It takes the first encoding that fits. A statistical detector reads "6.5.0" as Chinese.
+    text = UnicodeDammit(data, [json.detect_encoding(data), "cp1252"]).unicode_markup or ""
     text = text.replace("\ufeff", "").replace("\u200b", "").rstrip("\x1a")
     return re.sub("[\xa0\u202f]", " ", re.sub("\r+\n|\r", "\n", text))
 

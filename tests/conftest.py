@@ -1,7 +1,11 @@
 import os
+import shutil
 import signal
 
 import pytest
+
+from tests.sample import write_sample
+from tests.support import STORED, need, need_level, simdwheel
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -9,9 +13,36 @@ def private_cache(tmp_path_factory):
     """Tests never read or fill the user's cache, nor write to a CI job's summary."""
     os.environ["SIMDWHEEL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("GITHUB_STEP_SUMMARY", None)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each command would compile simdwheel anew.
 
 
 @pytest.fixture(scope="session", autouse=True)
 def interruptible():
     """A shell starts background jobs with Ctrl-C ignored, and our children would inherit that."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """A project whose release has passed. Do not change it."""
+    need("gcc", "make", "qemu-x86_64")
+    need_level("avx2")
+    policy = "{min_speedup: 1.5, require_emulation: true}"
+    folder = write_sample(tmp_path_factory.mktemp("released"), policy=policy)
+    result = simdwheel("release", cwd=folder)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return folder
+
+
+@pytest.fixture
+def copy(tmp_path):
+    """The evidence of such a release, as a CI job would download it."""
+    shutil.copytree(STORED / "v1/evidence/sample", tmp_path / "dist/sample")
+    return tmp_path
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "released" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)

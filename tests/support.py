@@ -14,6 +14,7 @@ from simdwheel.cpus import host_cpu
 from simdwheel.levels import LEVELS
 
 ROOT = Path(__file__).parent.parent
+STORED = ROOT / "tests/stored"
 
 
 def absent(reason):

@@ -26,6 +26,7 @@ def test_the_noxfile_lists_the_same_dependencies():
     assert nox.project.load_toml(ROOT / "noxfile.py")["dependencies"] == project["dependencies"]
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file_under_one_name(wheel):
     names = set(zipfile.ZipFile(wheel).namelist())
     assert {name.split("/")[0] for name in names if ".dist-info/" not in name} == {"simdwheel"}
@@ -36,6 +37,7 @@ def test_the_wheel_holds_every_file_under_one_name(wheel):
     assert {"simdwheel/py.typed", "simdwheel/matrix.yaml"} <= names
 
 
+@pytest.mark.slow
 def test_the_installed_package_builds_the_default_in_an_empty_folder(wheel, tmp_path):
     need("g++")
     zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")

@@ -5,7 +5,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from simdwheel import store
 from simdwheel.cli.outcome import Outcome
 from simdwheel.report.audit import audit_document
-from simdwheel.verify.audit import audit
+from simdwheel.verify.audit.auditor import audit
 
 
 def add_download_options(parser: ArgumentParser) -> None:

@@ -14,7 +14,7 @@ from simdwheel.cli.outcome import Outcome, add_matrix_option, add_output_option
 from simdwheel.errors import UsageError
 from simdwheel.matrix.bench import Axes, BenchSettings, WorkloadSpec
 from simdwheel.matrix.load import validated
-from simdwheel.pipeline.benchmark import Context, compare, compare_variant
+from simdwheel.pipeline.measure import Context, compare, compare_variant
 from simdwheel.report.bench import bench_blocks
 from simdwheel.report.document import Document
 from simdwheel.verify.bench.workloads import WORKLOADS

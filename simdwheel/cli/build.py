@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from simdwheel.cli import requests, verdicts
 from simdwheel.cli.outcome import Outcome
 from simdwheel.pipeline.run import build_and_judge
-from simdwheel.report.evidence import build_document
+from simdwheel.report.release import build_document
 
 EXTRA_FORMATS = verdicts.EXTRA_FORMATS
 

@@ -7,10 +7,10 @@ from simdwheel.cli.audit import add_download_options
 from simdwheel.cli.outcome import Outcome
 from simdwheel.errors import UsageError
 from simdwheel.report.audit import diff_document
-from simdwheel.verify.audit import Auditor
-from simdwheel.verify.changes import diff
-from simdwheel.verify.inputs.items import Item
-from simdwheel.verify.inputs.selection import Selection
+from simdwheel.verify.audit.auditor import Auditor
+from simdwheel.verify.audit.diff import diff
+from simdwheel.verify.audit.inputs.items import Item
+from simdwheel.verify.audit.inputs.selection import Selection
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -9,9 +9,9 @@ from simdwheel.cpus import parse_cpu
 from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.report.audit import emulation_document
 from simdwheel.text import read_text
-from simdwheel.verify.emulate import SECONDS, emulate
-from simdwheel.verify.inputs.items import Unavailable
-from simdwheel.verify.inputs.selection import Selection
+from simdwheel.verify.audit.inputs.items import Unavailable
+from simdwheel.verify.audit.inputs.selection import Selection
+from simdwheel.verify.emulate.emulator import SECONDS, emulate
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 from simdwheel.cli import verdicts
 from simdwheel.cli.outcome import Outcome
 from simdwheel.matrix.load import policy_matrix
-from simdwheel.pipeline.dossier import collect
-from simdwheel.pipeline.gate import judge
-from simdwheel.pipeline.index import write_index
+from simdwheel.pipeline.evidence.merge import collect
+from simdwheel.pipeline.gate.judge import judge
+from simdwheel.pipeline.publish.index import write_index
 
 EXTRA_FORMATS = verdicts.EXTRA_FORMATS
 

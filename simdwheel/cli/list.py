@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from simdwheel.builders.flags import gnu_flags
 from simdwheel.cli.outcome import Outcome, add_matrix_option
 from simdwheel.matrix.load import load_matrix
-from simdwheel.pipeline.terms import terms_for
+from simdwheel.pipeline.evidence.policy import policy_for
 from simdwheel.report.document import Document, Heading, Table
 
 
@@ -37,18 +37,18 @@ def run(args: Namespace) -> Outcome:
     """Run the command."""
     matrix = load_matrix(args.matrix)
     chosen, project = matrix.project(args.project)
-    terms = terms_for(matrix, chosen, project)
+    policy = policy_for(matrix, chosen, project)
     variants = [
         {
             "name": name,
             "level": variant.level,
             "arch": variant.target.arch,
             "flags": " ".join([gnu_flags(variant.target), *variant.flags]),
-            "baseline": name == terms.baseline,
-            "released": name in terms.variants,
+            "baseline": name == policy.baseline,
+            "released": name in policy.variants,
         }
         for name, variant in matrix.variants.items()
-        if not args.release or name in (*terms.variants, terms.baseline)
+        if not args.release or name in (*policy.variants, policy.baseline)
     ]
     projects = [
         {

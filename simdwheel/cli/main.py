@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from simdwheel import __version__
 from simdwheel.errors import Exit, SimdwheelError, UsageError, suggest
-from simdwheel.progress import say
+from simdwheel.progress import debugging, say
 
 if TYPE_CHECKING:
     from simdwheel.cli.outcome import Outcome
@@ -59,6 +59,9 @@ def _parse(argv: Sequence[str]) -> Namespace:
     parser = ArgumentParser(prog=f"simdwheel {argv[0]}", description=module.__doc__)
     formats = (*FORMATS, *getattr(module, "EXTRA_FORMATS", ()))
     parser.add_argument("--format", choices=formats, default="table", type=str.lower)
+    parser.add_argument(
+        "-v", "--verbose", action="store_true", help="say why each stage ran, and each verdict fell"
+    )
     parser.set_defaults(module=module)
     module.configure(parser)
     return parser.parse_intermixed_args(argv[1:])
@@ -96,7 +99,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
-        outcome: Outcome = args.module.run(args)
+        with debugging(args.verbose):
+            outcome: Outcome = args.module.run(args)
         _print(_render(outcome, args))
         return outcome.exit_code
     except SimdwheelError as error:

@@ -7,8 +7,8 @@ from simdwheel.cli import verdicts
 from simdwheel.cli.outcome import Outcome
 from simdwheel.cpus import parse_cpu
 from simdwheel.errors import NothingSelectedError
-from simdwheel.pipeline.dossier import collect
-from simdwheel.pipeline.pick import pick
+from simdwheel.pipeline.evidence.merge import collect
+from simdwheel.pipeline.publish.pick import pick
 from simdwheel.report.document import Document, Text
 
 

@@ -9,13 +9,13 @@ from simdwheel import store
 from simdwheel.cli.bench import add_run_options, run_options
 from simdwheel.cli.outcome import Outcome
 from simdwheel.errors import Exit, UsageError, worst
-from simdwheel.pipeline.benchmark import profile
+from simdwheel.pipeline.measure import profile
 from simdwheel.report.document import Document, Text
 from simdwheel.report.profile import comparison_blocks, profile_blocks
-from simdwheel.verify.bench.sampling.samplers import SamplerName
-from simdwheel.verify.profile.compare import LEAST_RATIO, compare_profiles
+from simdwheel.verify.profile.regressions import LEAST_RATIO, compare_profiles
 from simdwheel.verify.profile.results import Profile
 from simdwheel.verify.profile.tables import read_profile
+from simdwheel.verify.sampling.samplers import SamplerName
 
 
 def configure(parser: ArgumentParser) -> None:

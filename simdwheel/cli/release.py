@@ -9,13 +9,13 @@ from simdwheel import store
 from simdwheel.cli import requests, verdicts
 from simdwheel.cli.outcome import Outcome
 from simdwheel.pipeline import run as pipeline
-from simdwheel.pipeline.gate import judge
-from simdwheel.pipeline.index import write_index
+from simdwheel.pipeline.gate.judge import judge
+from simdwheel.pipeline.publish.index import write_index
 from simdwheel.progress import say
-from simdwheel.report.evidence import full_document
 from simdwheel.report.html import html
 from simdwheel.report.junit import junit
 from simdwheel.report.plain import markdown
+from simdwheel.report.release import full_document
 
 EXTRA_FORMATS = verdicts.EXTRA_FORMATS
 _REPORTS = ("gate.json", "report.html", "report.md", "junit.xml")

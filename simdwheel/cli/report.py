@@ -6,9 +6,9 @@ from simdwheel import store
 from simdwheel.cli import verdicts
 from simdwheel.cli.outcome import Outcome
 from simdwheel.matrix.load import policy_matrix
-from simdwheel.pipeline.dossier import collect
-from simdwheel.pipeline.gate import judge
-from simdwheel.report.evidence import build_document, full_document
+from simdwheel.pipeline.evidence.merge import collect
+from simdwheel.pipeline.gate.judge import judge
+from simdwheel.report.release import build_document, full_document
 
 EXTRA_FORMATS = verdicts.EXTRA_FORMATS
 

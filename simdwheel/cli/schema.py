@@ -4,7 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 
 from simdwheel.cli.outcome import Outcome
-from simdwheel.pipeline.formats import NAMES, json_schema
+from simdwheel.pipeline.schemas import NAMES, json_schema
 from simdwheel.report.document import Code, Document
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from simdwheel import store
 from simdwheel.cli.outcome import Outcome
-from simdwheel.pipeline.dossier import Collection
-from simdwheel.pipeline.verdict import GateReport
+from simdwheel.pipeline.evidence.merge import EvidenceSet
+from simdwheel.pipeline.gate.results import GateReport
 from simdwheel.report.document import Document
-from simdwheel.report.evidence import full_document
 from simdwheel.report.gate import verdict_blocks
 from simdwheel.report.junit import junit
 from simdwheel.report.plain import markdown
+from simdwheel.report.release import full_document
 
 EXTRA_FORMATS = {
     "junit": lambda outcome: junit(store.adapter(GateReport).validate_python(outcome.data))
@@ -47,7 +47,7 @@ def summary(report: GateReport) -> Document:
     return Document("simdwheel", tuple(verdict_blocks(report)))
 
 
-def conclude(report: GateReport, found: Collection, document: Document, form: str) -> Outcome:
+def conclude(report: GateReport, found: EvidenceSet, document: Document, form: str) -> Outcome:
     """The outcome of a verdict, which also goes to the job's summary under GitHub Actions."""
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         with Path(path).open("a", encoding="utf-8") as file:

@@ -5,9 +5,11 @@ from argparse import ArgumentParser, Namespace
 from simdwheel.cli import verdicts
 from simdwheel.cli.outcome import Outcome, add_matrix_option, add_output_option
 from simdwheel.matrix.load import load_matrix, policy_matrix
-from simdwheel.pipeline.gate import CODE_CHECKS, judge
+from simdwheel.matrix.policy import CheckName
+from simdwheel.pipeline.gate.checks import CODE_CHECKS
+from simdwheel.pipeline.gate.judge import judge
 from simdwheel.pipeline.run import verify
-from simdwheel.report.evidence import build_document
+from simdwheel.report.release import build_document
 
 EXTRA_FORMATS = verdicts.EXTRA_FORMATS
 
@@ -26,5 +28,5 @@ def run(args: Namespace) -> Outcome:
     """Run the command."""
     found = verify(load_matrix(args.matrix), args.project, args.variants, args.output)
     policy = policy_matrix(args.matrix)
-    report = judge(found, policy, checks=(*CODE_CHECKS, "emulation"), complete=False)
+    report = judge(found, policy, checks=(*CODE_CHECKS, CheckName.EMULATION), complete=False)
     return verdicts.conclude(report, found, build_document(report, found), args.format)

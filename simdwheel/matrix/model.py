@@ -30,7 +30,9 @@ from simdwheel.matrix.base import (
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
 from simdwheel.matrix.execution import Execution
 from simdwheel.matrix.policy import Policy
+from simdwheel.matrix.ports import moved_patch, port_folders
 from simdwheel.matrix.source import SourceSpec
+from simdwheel.matrix.yaml import read_yaml
 
 
 def _safe_name(name: str) -> str:
@@ -93,10 +95,14 @@ class Baseline(Section):
 class Project(Section):
     """Something to build."""
 
+    port: Annotated[str | None, lower_case] = None
+    """A folder of builders/ports/, whose port.yaml supplies every key that is not given here."""
     source: SourceSpec
     recipe: Annotated[RecipeName, lower_case] = "pep517"
     """How to build it."""
-    patches: Annotated[tuple[LocalPath, ...], one_or_more] = ()
+    patches: Annotated[
+        tuple[Annotated[LocalPath, AfterValidator(moved_patch)], ...], one_or_more
+    ] = ()
     """Patch files, applied with -p1 to a copy of the source."""
     prepare: Names = ()
     """Shell commands to run in that copy before the build."""
@@ -118,6 +124,23 @@ class Project(Section):
     baseline: Baseline | None = None
     workload: WorkloadSpec | None = None
     bench: BenchSettings = BenchSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_port(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        given = {key.lower().replace("-", "_"): it for key, it in data.items() if it is not None}
+        if not isinstance(name := given.get("port"), str):
+            return data
+        if (folder := port_folders().get(name.lower())) is None:
+            raise KeyedError(("port",), f"'{name}' is not a port. {suggest(name, port_folders())}")
+        port = cls.model_validate(read_yaml(folder / "port.yaml")[0], context={"folder": folder})
+        merged = {key: getattr(port, key) for key in port.model_fields_set} | given
+        for key in ("options", "env"):
+            if isinstance(given.get(key), dict):
+                merged[key] = getattr(port, key) | given[key]
+        return merged
 
 
 class Matrix(Section):

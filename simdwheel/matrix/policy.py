@@ -1,15 +1,25 @@
 """The `policy` section: what a release must satisfy."""
 
 import re
-from typing import Annotated, Literal
+from enum import StrEnum
+from typing import Annotated
 
 from pydantic import Field, StringConstraints, ValidationInfo, field_validator
 
 from simdwheel.matrix.base import Names, Section, folder_of, lower_case
 
-CheckName = Literal[
-    "flags", "level", "unresolved", "emulation", "results", "speedup", "ops", "history"
-]
+
+class CheckName(StrEnum):
+    """The gate's checks, each of which a policy may waive."""
+
+    FLAGS = "flags"
+    LEVEL = "level"
+    UNRESOLVED = "unresolved"
+    EMULATION = "emulation"
+    RESULTS = "results"
+    SPEEDUP = "speedup"
+    OPS = "ops"
+    HISTORY = "history"
 
 
 class Waiver(Section):

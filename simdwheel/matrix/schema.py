@@ -25,6 +25,7 @@ def matrix_schema() -> dict[str, Any]:
     """It checks the keys. `simdwheel list` checks the values too."""
     schema = Matrix.model_json_schema()
     del schema["$defs"]["Variant"]["required"]  # A variant's name may be its level.
+    del schema["$defs"]["Project"]["required"]  # A port may supply the source.
     schema["properties"]["variants"]["type"] = ["object", "array", "string"]
     loose: dict[str, Any] = _loosened(schema)
     return loose | {"type": "object"}

@@ -9,7 +9,7 @@ from simdwheel.cpus import host_cpu
 from simdwheel.matrix.load import revised, shipped_matrix, validated
 from simdwheel.matrix.model import Matrix, Project
 from simdwheel.matrix.source import SourceSpec
-from simdwheel.pipeline.evidence import Folder
+from simdwheel.pipeline.evidence.folder import Folder
 
 
 def choose_project(matrix: Matrix, name: str | None, source: str | None) -> tuple[str, Project]:

@@ -7,34 +7,37 @@ from simdwheel import store
 from simdwheel.builders.plan import Job
 from simdwheel.errors import BuildError, UnverifiableError
 from simdwheel.matrix.model import Matrix
-from simdwheel.pipeline import stages
-from simdwheel.pipeline.built import Built, find_built
-from simdwheel.pipeline.comparison import comparison_stage
-from simdwheel.pipeline.dossier import Collection, collect
-from simdwheel.pipeline.evidence import mark_output
-from simdwheel.pipeline.gate import BENCH_CHECKS, CODE_CHECKS, judge
+from simdwheel.pipeline.evidence.built import BuiltWheel, find_built
+from simdwheel.pipeline.evidence.folder import mark_output
+from simdwheel.pipeline.evidence.merge import EvidenceSet, collect
+from simdwheel.pipeline.evidence.policy import policy_for
+from simdwheel.pipeline.gate.checks import BENCH_CHECKS, CODE_CHECKS
+from simdwheel.pipeline.gate.judge import judge
+from simdwheel.pipeline.gate.results import GateReport
 from simdwheel.pipeline.request import Request
-from simdwheel.pipeline.terms import terms_for
-from simdwheel.pipeline.verdict import GateReport
+from simdwheel.pipeline.stages.audit import audit_stage
+from simdwheel.pipeline.stages.build import build_stage, record_failure
+from simdwheel.pipeline.stages.compare import comparison_stage
+from simdwheel.pipeline.stages.emulate import emulation_stage
 from simdwheel.verify.bench.sides import Side, parse_side
 
 
-def _build(request: Request, job: Job) -> Built | None:
-    folder, terms = request.folder(job), terms_for(request.matrix, job.name, job.project)
+def _build(request: Request, job: Job) -> BuiltWheel | None:
+    folder, policy = request.folder(job), policy_for(request.matrix, job.name, job.project)
     guard = request.import_guard or request.matrix.policy.import_guard
     with store.locked(folder.path):
         try:
-            built = stages.build_stage(job, folder, terms, guard=guard, clean=request.clean)
+            built = build_stage(job, folder, policy, guard=guard, clean=request.clean)
         except (BuildError, UnverifiableError) as error:
-            stages.record_failure(job, folder, terms, error)
+            record_failure(job, folder, policy, error)
             return None
-        stages.audit_stage(built)
+        audit_stage(built)
         if request.thorough:
-            stages.emulation_stage(built, job.project)
+            emulation_stage(built, job.project)
     return built
 
 
-def _baseline(request: Request, built: dict[str, Built | None]) -> Side | None:
+def _baseline(request: Request, built: dict[str, BuiltWheel | None]) -> Side | None:
     baseline = request.matrix.baseline_of(request.project)
     if baseline.variant is None:
         return parse_side(baseline.wheel or "")
@@ -42,7 +45,7 @@ def _baseline(request: Request, built: dict[str, Built | None]) -> Side | None:
     return found.side if found else None
 
 
-def run(request: Request, variants: Sequence[str]) -> Collection:
+def run(request: Request, variants: Sequence[str]) -> EvidenceSet:
     """Build, audit and compare, and return the evidence of the variants concerned."""
     jobs = request.jobs(variants)
     mark_output(request.out)
@@ -56,17 +59,17 @@ def run(request: Request, variants: Sequence[str]) -> Collection:
     return collect([request.folder(job).path for job in jobs])
 
 
-def verify(matrix: Matrix, project: str | None, variants: Sequence[str], out: Path) -> Collection:
+def verify(matrix: Matrix, project: str | None, variants: Sequence[str], out: Path) -> EvidenceSet:
     """Audit and emulate wheels that are already built."""
     found = [find_built(matrix, project, variant, out) for variant in variants]
     for built in found:
         with store.locked(built.folder.path):
-            stages.audit_stage(built)
-            stages.emulation_stage(built, matrix.projects.get(built.manifest.project))
+            audit_stage(built)
+            emulation_stage(built, matrix.projects.get(built.manifest.project))
     return collect([built.folder.path for built in found])
 
 
-def build_and_judge(request: Request, variants: Sequence[str]) -> tuple[GateReport, Collection]:
+def build_and_judge(request: Request, variants: Sequence[str]) -> tuple[GateReport, EvidenceSet]:
     """The main job: the checks that need no emulator and no earlier release."""
     found = run(request, variants)
     checks = CODE_CHECKS + BENCH_CHECKS if request.bench else CODE_CHECKS

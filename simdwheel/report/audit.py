@@ -6,17 +6,17 @@ from simdwheel.cpus import oldest_cpus
 from simdwheel.levels import LEVELS
 from simdwheel.report.document import Block, Bullets, Code, Document, Heading, Table, Text, Tone
 from simdwheel.text import plural, some
-from simdwheel.verify.changes import Change, DiffReport
-from simdwheel.verify.emulation import Emulation
-from simdwheel.verify.findings import (
+from simdwheel.verify.audit.diff import DiffReport, TargetChange
+from simdwheel.verify.audit.results import (
     AuditReport,
     Binary,
     Evidence,
+    Reachability,
     Requirement,
-    Status,
     Target,
     ladder_of,
 )
+from simdwheel.verify.emulate.results import Emulation
 
 _TONES: dict[str, Tone] = {"passed": "good", "failed": "bad", "unverified": "doubt"}
 _FATES = {"import": "at import", "use": "on use"}
@@ -37,7 +37,7 @@ def _cited(path: str, item: Evidence) -> str:
     return f"{path}: `{item.instruction}` at {item.address:#x} in {_short(item.function)}"
 
 
-def _first_evidence(target: Target, status: Status) -> str | None:
+def _first_evidence(target: Target, status: Reachability) -> str | None:
     """The instruction of the highest level, from a binary that fails as early as the whole."""
     found = [
         (binary, item)
@@ -134,7 +134,7 @@ def _details(target: Target) -> list[Block]:
             (_short(it.name), it.status, counts(it.instructions)) for it in binary.functions
         ):
             title = f"Function ({len(rows)} of {binary.function_count:,})"
-            blocks.append(Table((title, "Status", "Instructions"), rows))
+            blocks.append(Table((title, "Reachability", "Instructions"), rows))
     return blocks
 
 
@@ -213,7 +213,7 @@ def _needs(needs: Requirement | None) -> str:
     )
 
 
-def _change_blocks(change: Change) -> list[Block]:
+def _change_blocks(change: TargetChange) -> list[Block]:
     blocks: list[Block] = []
     if change.old and change.new:
         rows = tuple(

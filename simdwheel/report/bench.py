@@ -142,7 +142,16 @@ def bench_blocks(report: BenchReport) -> list[Block]:
     if report.skipped:
         return [Heading("Speed"), Text(report.skipped, "doubt" if report.exit_code else "plain")]
     comparisons = report.comparisons
-    headers = ("Base", "Candidate", "Before", "After", "Speedup", "Interval", "Results", "Verdict")
+    headers = (
+        "Base",
+        "Candidate",
+        "Before",
+        "After",
+        "Speedup",
+        "Interval",
+        "Results",
+        "Verdict",
+    )
     blocks: list[Block] = [
         Heading(f"Speed of {report.workload}" if report.workload else "Speed"),
         Table(headers, tuple(_row(each, report) for each in comparisons)),

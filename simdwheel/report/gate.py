@@ -1,6 +1,7 @@
 """The gate's verdict, as blocks: one table, and the next thing to do for each failure."""
 
-from simdwheel.pipeline.verdict import GateReport, Result, WheelVerdict
+from simdwheel.matrix.policy import CheckName
+from simdwheel.pipeline.gate.results import GateReport, Result, WheelVerdict
 from simdwheel.report.document import Block, Bullets, Code, Heading, Table, Text, Tone
 
 _WORDS: dict[Result, tuple[str, Tone]] = {
@@ -26,7 +27,9 @@ def _toned(wheel: WheelVerdict, text: str, *names: str) -> str | Text:
 def _speedup(wheel: WheelVerdict) -> str:
     if wheel.speedup and wheel.interval:
         return "{:.2f}x ({:.2f} to {:.2f})".format(wheel.speedup, *wheel.interval)
-    is_base = any(c.name == "speedup" and "is the baseline" in c.message for c in wheel.checks)
+    is_base = any(
+        c.name == CheckName.SPEEDUP and "is the baseline" in c.message for c in wheel.checks
+    )
     return "baseline" if is_base else "not measured"
 
 
@@ -38,9 +41,9 @@ def _row(wheel: WheelVerdict) -> tuple[str | Text, ...]:
     return (
         wheel.project,
         wheel.variant,
-        _toned(wheel, reached, "flags"),
-        _toned(wheel, wheel.requires or "-", "level", "unresolved"),
-        _toned(wheel, _speedup(wheel), "speedup"),
+        _toned(wheel, reached, CheckName.FLAGS),
+        _toned(wheel, wheel.requires or "-", CheckName.LEVEL, CheckName.UNRESOLVED),
+        _toned(wheel, _speedup(wheel), CheckName.SPEEDUP),
         verdict,
     )
 

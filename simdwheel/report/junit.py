@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from simdwheel.pipeline.verdict import GateReport
+from simdwheel.pipeline.gate.results import GateReport
 from simdwheel.text import printable, printable_lines
 
 # CI systems count `skipped` as a success, so "could not verify" must be an error.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from simdwheel.builders.ledger import Ledger, Subproject
+from simdwheel.builders.ledger.results import Ledger, Subproject
 from simdwheel.report.document import Block, Bullets, Heading, Table, Text
 from simdwheel.text import plural, some
 

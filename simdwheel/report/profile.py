@@ -5,9 +5,9 @@ from itertools import accumulate
 from simdwheel.report.bench import calls, change_blocks, duration
 from simdwheel.report.document import Block, Bullets, Heading, Shares, Table, Text
 from simdwheel.text import plural
-from simdwheel.verify.bench.sampling.mix import level_run
-from simdwheel.verify.profile.compare import LEAST_RATIO, LEAST_SHARE, ProfileComparison
+from simdwheel.verify.profile.regressions import LEAST_RATIO, LEAST_SHARE, ProfileComparison
 from simdwheel.verify.profile.results import Profile
+from simdwheel.verify.sampling.mix import level_run
 
 _ROWS = 12
 _SMALLEST_SHARE = 0.005

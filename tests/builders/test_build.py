@@ -37,6 +37,7 @@ def ledger_of(folder, variant, project="sample"):
     return json.loads((folder / "dist" / project / variant / "ledger.json").read_text())
 
 
+@pytest.mark.slow
 def test_the_default_project_through_nox(tmp_path):
     nox = [sys.executable, "-m", "nox", "-f", ROOT / "noxfile.py", "--script-mode", "none"]
 
@@ -55,6 +56,7 @@ def test_the_default_project_through_nox(tmp_path):
     assert "missed 3 of 5 units: 'kernels'" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_build_leaves_the_source_alone_and_repeats_only_after_a_change(tmp_path):
     folder = write_sample(tmp_path / "a folder")
     # An object from the user's own build, which make would take for up to date.
@@ -67,7 +69,8 @@ def test_a_build_leaves_the_source_alone_and_repeats_only_after_a_change(tmp_pat
     assert "is up to date" in simdwheel("build", "avx2", "--no-bench", cwd=folder).stderr
 
     (folder / "project/top.c").write_text("int answer(int a) { return missing; }\n")
-    result = simdwheel("build", "avx2", "--no-bench", cwd=folder)
+    result = simdwheel("build", "avx2", "--no-bench", "-v", cwd=folder)
+    assert "starts afresh: its source" in result.stderr
     assert result.returncode == 5
     assert "top.c:1:28: error" in result.stdout
     log = Path(result.stdout.partition("The whole log is ")[2].splitlines()[0])
@@ -78,6 +81,7 @@ def test_a_build_leaves_the_source_alone_and_repeats_only_after_a_change(tmp_pat
 
 
 @pytest.mark.parametrize("flags", ["-msse4", "-mavx2"])
+@pytest.mark.slow
 def test_a_higher_flag_of_the_project_does_not_pass_as_sse2(tmp_path, flags):
     write_sample(tmp_path, more=f"env: {{OWN: {flags}}}")
     status, report = simdwheel_json("build", "sse2", cwd=tmp_path)
@@ -85,6 +89,7 @@ def test_a_higher_flag_of_the_project_does_not_pass_as_sse2(tmp_path, flags):
     assert "inner/kernel.c" in checks(report, "sse2")["level"]["message"]
 
 
+@pytest.mark.slow
 def test_a_kernel_behind_a_cpu_check_passes_undeclared(tmp_path):
     makefile = FILES["Makefile"].replace(": top.o", ": top.o wide.o")
     makefile += "wide.o:\n\t$(CC) -O2 -fPIC -mavx512f -c wide.c\n"
@@ -95,6 +100,7 @@ def test_a_kernel_behind_a_cpu_check_passes_undeclared(tmp_path):
     assert "baseline" in checks(report, "sse2")["speedup"]["message"]
 
 
+@pytest.mark.slow
 def test_setuptools_keeps_its_optimisation_and_needs_no_matrix(tmp_path):
     need_level("avx2")
     files = {
@@ -112,6 +118,7 @@ def test_setuptools_keeps_its_optimisation_and_needs_no_matrix(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_an_interrupted_build_resumes_with_a_whole_ledger(tmp_path, number):
     tally, halfway = tmp_path / "tally", tmp_path / "halfway"
     makefile = FILES["Makefile"].replace("-c top.c", f"-c top.c && echo top >>{tally}")
@@ -144,6 +151,7 @@ def test_every_missing_tool_is_named_at_once(tmp_path):
     assert listed == ["no-such-tool", "(some-package)", "no/such.h"]
 
 
+@pytest.mark.slow
 def test_a_cross_build_is_audited_and_its_code_runs_under_qemu(tmp_path):
     need("aarch64-linux-gnu-gcc", "qemu-aarch64")
     atomic = "int bump(int *p) { return __atomic_add_fetch(p, 1, __ATOMIC_SEQ_CST); }\n"
@@ -175,6 +183,7 @@ def test_a_dry_run_prints_a_valid_script_and_fetches_nothing(tmp_path, project):
     assert (status, plan["flags"]) == (0, ["-march=x86-64-v3"])
     subprocess.run(["sh", "-n"], input=plan["script"], text=True, check=True)
     assert all(Path(patch).is_file() for patch in plan["patches"])
+    assert bool(plan["patches"]) == (project == "torch-debian")
     assert snapshot(tmp_path) == {}
 
 

@@ -55,6 +55,7 @@ def test_git_with_a_tag_a_moving_branch_and_a_submodule(tmp_path):
         fetched(f"git+file://{outer}@v9")
 
 
+@pytest.mark.slow
 def test_a_requirement_gives_its_sdist():
     assert (fetched("markupsafe==2.1.5") / "src/markupsafe/_speedups.c").is_file()
 

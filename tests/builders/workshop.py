@@ -6,10 +6,12 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from simdwheel.builders import objects, script, shims
-from simdwheel.builders.calls import read_calls
+from simdwheel.builders import script
+from simdwheel.builders.ledger import objects
+from simdwheel.builders.ledger.calls import read_calls
+from simdwheel.builders.ledger.units import Account, account
 from simdwheel.builders.plan import Job, Plan
-from simdwheel.builders.units import Account, account
+from simdwheel.builders.shim.install import write_shims
 from simdwheel.matrix.model import Project, Variant
 from tests.support import write_tree
 
@@ -48,7 +50,7 @@ def run_shimmed(folder, files, commands, *, level="avx2", inject="shim", variant
     plan, place = Plan(commands=()), job.folder
     write_tree(place.tree, files)
     place.temp.mkdir(exist_ok=True)
-    shims.write_shims(job, plan)
+    write_shims(job, plan)
     result = subprocess.run(
         ["sh", "-ec", f'sh "$0/install.sh"; . "$0/activate.sh"; {commands}', place.shims],
         cwd=place.tree,

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from simdwheel import host
 from simdwheel.levels import LADDERS, LEVELS, X86, Level
 from simdwheel.verify.bench.results import Dispatch
-from simdwheel.verify.bench.sampling.blocks import UNKNOWN
-from simdwheel.verify.bench.sampling.mix import Spot, shares
+from simdwheel.verify.sampling.blocks import UNKNOWN
+from simdwheel.verify.sampling.mix import Spot, shares
 
 MOST_ABOVE_CAP = 0.02
 # With fewer, a run that is 2% above the cap could well show no such sample.

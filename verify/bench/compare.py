@@ -8,40 +8,41 @@ from typing import TextIO
 from simdwheel import host, store
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
 from simdwheel.progress import activity, say
-from simdwheel.verify.bench import differences, figures, machine_state, plan, rounds, stats, trial
-from simdwheel.verify.bench.entrant import Entrant
+from simdwheel.verify.bench import design as plan
+from simdwheel.verify.bench import differences, figures, machine_state, rounds, stats, trial
+from simdwheel.verify.bench.arm_runs import ArmRuns
 from simdwheel.verify.bench.results import BenchReport, Comparison, Measured
 from simdwheel.verify.bench.runner import log_path, new_folder
 from simdwheel.verify.bench.samples import Header, Sample, append
-from simdwheel.verify.bench.sampling.mix import shares
 from simdwheel.verify.bench.sides import Side
 from simdwheel.verify.bench.workloads import title
+from simdwheel.verify.sampling.mix import shares
 
-_Pair = tuple[Entrant, Entrant]
+_Pair = tuple[ArmRuns, ArmRuns]
 
 
-def _enter(
+def _pair_up(
     pairings: Sequence[plan.Pairing], workload: WorkloadSpec, settings: BenchSettings, folder: Path
 ) -> list[_Pair]:
     arms = dict.fromkeys(arm for each in pairings for arm in (each.base, each.candidate))
-    entrants = {
-        arm: Entrant(arm, workload, settings, log_path(folder, f"{number}-{arm.label}"))
+    by_arm = {
+        arm: ArmRuns(arm, workload, settings, log_path(folder, f"{number}-{arm.label}"))
         for number, arm in enumerate(arms, 1)
     }
-    return [(entrants[each.base], entrants[each.candidate]) for each in pairings]
+    return [(by_arm[each.base], by_arm[each.candidate]) for each in pairings]
 
 
-def _everyone(pairs: Sequence[_Pair]) -> list[Entrant]:
-    return list(dict.fromkeys(entrant for pair in pairs for entrant in pair))
+def _arms(pairs: Sequence[_Pair]) -> list[ArmRuns]:
+    return list(dict.fromkeys(runs for pair in pairs for runs in pair))
 
 
 def _valid(pairs: Sequence[_Pair]) -> list[_Pair]:
     return [(base, candidate) for base, candidate in pairs if not (base.error or candidate.error)]
 
 
-def _live(pairs: Sequence[_Pair]) -> Iterator[Entrant]:
-    """Those who still have a valid pairing when they are reached."""
-    return (each for each in _everyone(pairs) if each in _everyone(_valid(pairs)))
+def _live(pairs: Sequence[_Pair]) -> Iterator[ArmRuns]:
+    """The arms that still have a valid pairing when they are reached."""
+    return (each for each in _arms(pairs) if each in _arms(_valid(pairs)))
 
 
 def _groups(pairs: Sequence[_Pair]) -> list[list[_Pair]]:
@@ -50,13 +51,13 @@ def _groups(pairs: Sequence[_Pair]) -> list[list[_Pair]]:
 
 
 def _run_rounds(pairs: Sequence[_Pair], settings: BenchSettings, samples: TextIO) -> None:
-    groups = [(each, rounds.schedule(_everyone(each))) for each in _groups(_valid(pairs))]
+    groups = [(each, rounds.schedule(_arms(each))) for each in _groups(_valid(pairs))]
     with activity("Benchmarking") as report:
         for number in range(1, settings.pairs + 1):
             report(f"pair {number} of {settings.pairs}")
             for group, schedule in groups:
-                for entrant, timing in rounds.play(_everyone(_valid(group)), schedule):
-                    append(samples, Sample(**asdict(timing), side=entrant.arm.label, pair=number))
+                for runs, timing in rounds.play(_arms(_valid(group)), schedule):
+                    append(samples, Sample(**asdict(timing), side=runs.arm.label, pair=number))
             # After a round each arm has agreed with itself, so a difference is the candidate's.
             for base, candidate in _valid(pairs):
                 with candidate.or_drop():
@@ -78,11 +79,11 @@ def _comparison(pair: _Pair, confidence: float) -> Comparison:
     labels = (base.arm.label, candidate.arm.label)
     blank = Comparison(*labels, base.sha256, candidate.sha256, None, None, "invalid", "", False)
     warnings = _warnings(pair)
-    for entrant in (candidate, base):
-        if error := entrant.error:
+    for runs in (candidate, base):
+        if error := runs.error:
             return replace(
                 blank,
-                reason=f"{entrant.arm.label} {error.reason}",
+                reason=f"{runs.arm.label} {error.reason}",
                 results_compared=error.failure == "results-differ",
                 warnings=tuple(warnings),
                 failure=error.failure,
@@ -98,13 +99,13 @@ def _comparison(pair: _Pair, confidence: float) -> Comparison:
     return figures.with_figures(blank, timings, clock, base.workload, base.settings, confidence)
 
 
-def _measured(entrant: Entrant) -> Measured:
-    seen = entrant.seen
+def _measured(runs: ArmRuns) -> Measured:
+    seen = runs.seen
     return Measured(
-        label=entrant.arm.label,
-        sha256=entrant.sha256,
+        label=runs.arm.label,
+        sha256=runs.sha256,
         python=seen.record.python if seen else None,
-        conditions=entrant.arm.conditions.described(),
+        conditions=runs.arm.conditions.described(),
         dispatch=seen.dispatch if seen else (),
         instruction_sets=shares(seen.spots, lambda spot: spot.instruction_set) if seen else {},
         own_rate=seen.record.own_rate if seen else None,
@@ -131,27 +132,27 @@ def compare(
         for arm in (pairing.base, pairing.candidate):
             trial.check_possible(arm, workload, cpus)
     folder = (folder or new_folder()).absolute()
-    pairs = _enter(pairings, workload, settings, folder)
+    pairs = _pair_up(pairings, workload, settings, folder)
     samples, machine = folder / "samples.jsonl", host.machine()
     with store.locked(samples), samples.open("w", encoding="utf-8") as file:
         append(file, Header(title(workload), machine, settings.model_dump(mode="json")))
-        for entrant in _everyone(pairs):
-            with entrant.or_drop():
-                trial.check_runnable(entrant.arm)
-        for entrant in _live(pairs):
-            with entrant.or_drop():
-                entrant.install(cpus)
-        for entrant in _live(pairs):
-            say(f"Trying {entrant.arm.label}")
-            with entrant.or_drop():
-                entrant.first_run()
+        for runs in _arms(pairs):
+            with runs.or_drop():
+                trial.check_runnable(runs.arm)
+        for runs in _live(pairs):
+            with runs.or_drop():
+                runs.install(cpus)
+        for runs in _live(pairs):
+            say(f"Trying {runs.arm.label}")
+            with runs.or_drop():
+                runs.first_run()
         _run_rounds(pairs, settings, file)
     say(f"The raw samples and the logs are in {folder}")
     confidence = stats.corrected(settings.confidence, len(pairs))
     return BenchReport(
         comparisons=tuple(_comparison(pair, confidence) for pair in pairs),
         workload=title(workload),
-        sides=tuple(map(_measured, _everyone(pairs))),
+        sides=tuple(map(_measured, _arms(pairs))),
         margin=settings.margin,
         confidence=settings.confidence,
         min_speedup=settings.min_speedup,

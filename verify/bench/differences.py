@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simdwheel.text import some
-from simdwheel.verify.bench.plan import Arm
+from simdwheel.verify.bench.design import Arm
 from simdwheel.verify.bench.runner import Record
-from simdwheel.verify.bench.sampling.mix import library_name
 from simdwheel.verify.bench.trial import Ready
+from simdwheel.verify.sampling.mix import library_name
 
 _INSTALLERS = frozenset({"pip", "setuptools", "wheel"})
 _COMPILER = re.compile(rb"(GCC): \([^)\0]*\) (\d[\d.]*)|(clang|rustc) version (\d[\d.]*)")

@@ -8,7 +8,7 @@ from statistics import geometric_mean, median
 
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
 from simdwheel.verify.bench import stats
-from simdwheel.verify.bench.plan import Conditions
+from simdwheel.verify.bench.design import Conditions
 from simdwheel.verify.bench.results import Clock, Comparison
 
 # CPU time cannot see waiting, so beyond this share it would hide a real cost.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean
 
 from simdwheel import host
-from simdwheel.verify.bench.entrant import Entrant
+from simdwheel.verify.bench.arm_runs import ArmRuns
 from simdwheel.verify.bench.figures import Timing
 from simdwheel.verify.bench.runner import Orders, Run
 
@@ -27,7 +27,7 @@ class Schedule:
     together: bool
 
 
-def schedule(group: Sequence[Entrant]) -> Schedule:
+def schedule(group: Sequence[ArmRuns]) -> Schedule:
     """Size the timed runs from the first runs."""
     settings = group[0].settings
     jobs = [each.ready.job for each in group if each.ready]
@@ -50,26 +50,26 @@ def schedule(group: Sequence[Entrant]) -> Schedule:
     return Schedule(Orders(turns, steps), together)
 
 
-def _take_turns(group: Sequence[Entrant], orders: Orders) -> Iterator[tuple[Entrant, Timing]]:
-    runs: dict[Entrant, Run] = {}
+def _take_turns(group: Sequence[ArmRuns], orders: Orders) -> Iterator[tuple[ArmRuns, Timing]]:
+    runs: dict[ArmRuns, Run] = {}
     unfinished = list(group)
     with ExitStack() as stack:
         # The first pass takes each process through its set-up, and each other pass is a turn.
         while unfinished:
-            for entrant in random.sample(unfinished, len(unfinished)):
-                with entrant.or_drop():
-                    run = runs[entrant] = runs.get(entrant) or entrant.start(orders, stack)
+            for arm in random.sample(unfinished, len(unfinished)):
+                with arm.or_drop():
+                    run = runs[arm] = runs.get(arm) or arm.start(orders, stack)
                     if run.proceed():
                         run.freeze()
                         continue
-                    yield entrant, entrant.add_sample(run.finish())
-                unfinished.remove(entrant)
+                    yield arm, arm.add_sample(run.finish())
+                unfinished.remove(arm)
 
 
-def play(group: Sequence[Entrant], plan: Schedule) -> Iterator[tuple[Entrant, Timing]]:
+def play(group: Sequence[ArmRuns], plan: Schedule) -> Iterator[tuple[ArmRuns, Timing]]:
     """Yield each sample as it comes. An arm that fails gives none, and keeps its error."""
     if plan.together:
         yield from _take_turns(group, plan.orders)
     else:
-        for entrant in random.sample(group, len(group)):
-            yield from _take_turns([entrant], plan.orders)
+        for arm in random.sample(group, len(group)):
+            yield from _take_turns([arm], plan.orders)

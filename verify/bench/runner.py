@@ -20,11 +20,11 @@ from simdwheel.errors import UnverifiableError
 from simdwheel.matrix.bench import BenchSettings, is_file
 from simdwheel.text import read_text
 from simdwheel.verify.bench import caps, machine_state
+from simdwheel.verify.bench.design import Conditions
 from simdwheel.verify.bench.outputs import Output
-from simdwheel.verify.bench.plan import Conditions
 from simdwheel.verify.bench.results import Failure
-from simdwheel.verify.bench.sampling.samplers import Sampler
 from simdwheel.verify.bench.workloads import Workload
+from simdwheel.verify.sampling.samplers import Sampler
 
 _START = Path(__file__).parent / "guest" / "start.py"
 _SECONDS_BETWEEN_CHECKS = 0.2
@@ -56,7 +56,7 @@ class RunError(UnverifiableError):
 
 
 @dataclass(frozen=True)
-class Job:
+class RunSpec:
     """Everything that a process needs to run one side under one set of conditions."""
 
     interpreter: Path
@@ -175,7 +175,7 @@ class Orders:
     ops: bool = False
 
 
-def _request(job: Job, orders: Orders, pipes: Sequence[int], record: Path) -> str:
+def _request(job: RunSpec, orders: Orders, pipes: Sequence[int], record: Path) -> str:
     conditions = job.conditions
     files = [name for name in (job.workload.module, job.hook) if name and is_file(name)]
     return json.dumps(
@@ -200,7 +200,7 @@ class Run:
     """A process that pauses before each timed part and after the last. `stack` owns it."""
 
     def __init__(
-        self, job: Job, orders: Orders, settings: BenchSettings, log: Path, stack: ExitStack
+        self, job: RunSpec, orders: Orders, settings: BenchSettings, log: Path, stack: ExitStack
     ) -> None:
         self._settings, self._log = settings, log
         self._memory_limit = settings.memory or host.memory("MemAvailable")
@@ -208,14 +208,14 @@ class Run:
         self._spent = self._checked = 0.0
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="simdwheel-")))
         request, self._record = scratch / "request.json", scratch / "record.json"
-        (its_ear, self._mouth), (self._ear, its_mouth) = os.pipe(), os.pipe()
-        # Holding its ear open here means that a word to a process that has died is no error.
-        for end in (its_ear, self._mouth, self._ear):
+        (child_reads, self._to_child), (self._from_child, child_writes) = os.pipe(), os.pipe()
+        # The child's read end stays open here, so writing to a dead child gives no SIGPIPE.
+        for end in (child_reads, self._to_child, self._from_child):
             stack.callback(os.close, end)
-        pipes = (its_ear, its_mouth)
+        pipes = (child_reads, child_writes)
         request.write_text(_request(job, orders, pipes, self._record))
         env = environ(job.conditions) | (caps.REPORTING_VARIABLES if orders.sampled else {})
-        with os.fdopen(its_mouth, "wb"), log.open("wb") as output:
+        with os.fdopen(child_writes, "wb"), log.open("wb") as output:
             command = [job.interpreter, _START, request]
             self._child = stack.enter_context(
                 process.started(command, env=env, stdout=output, stderr=output, pass_fds=pipes)
@@ -245,15 +245,15 @@ class Run:
     def proceed(self, sampler: Sampler | None = None) -> bool:
         """Let it run to its next pause. False if it ended instead."""
         if self._paused:
-            os.write(self._mouth, b".")
+            os.write(self._to_child, b".")
             self._signal(signal.SIGCONT)
         period = sampler.period if sampler else _SECONDS_BETWEEN_CHECKS
         self._paused, earlier, start = False, self._spent, time.monotonic()
         while not self._paused and self._child.poll() is None:
-            if not select.select([self._ear], [], [], period)[0]:
+            if not select.select([self._from_child], [], [], period)[0]:
                 if sampler:
                     sampler.tick()
-            elif os.read(self._ear, 1):
+            elif os.read(self._from_child, 1):
                 self._paused = True
             else:
                 with suppress(subprocess.TimeoutExpired):

@@ -12,14 +12,14 @@ from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.levels import parse_level
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
 from simdwheel.verify.bench import caps, sides, workloads
-from simdwheel.verify.bench.plan import Arm
+from simdwheel.verify.bench.design import Arm
 from simdwheel.verify.bench.results import Dispatch
-from simdwheel.verify.bench.runner import Job, Orders, Record, Run, RunError
-from simdwheel.verify.bench.sampling import mix
-from simdwheel.verify.bench.sampling.mix import Spot
-from simdwheel.verify.bench.sampling.samplers import SamplerName, start_sampler
-from simdwheel.verify.bench.sampling.sites import JitNames
+from simdwheel.verify.bench.runner import Orders, Record, Run, RunError, RunSpec
 from simdwheel.verify.bench.sides import Installed
+from simdwheel.verify.sampling import mix
+from simdwheel.verify.sampling.mix import Spot
+from simdwheel.verify.sampling.samplers import SamplerName, start_sampler
+from simdwheel.verify.sampling.sites import JitNames
 
 # About 1,500 samples, which tell a share of 2% from one of 3%.
 _SECONDS_TO_SAMPLE = 1.5
@@ -32,7 +32,7 @@ _MOST_UNREAD = 0.01
 class Ready:
     """An arm that is installed."""
 
-    job: Job
+    job: RunSpec
     installed: Installed
     packages: dict[str, str]
 
@@ -83,11 +83,13 @@ def get_ready(arm: Arm, workload: WorkloadSpec, cpus: tuple[int, ...]) -> Ready:
         raise UnverifiableError("Workloads need Python 3.6 or later.")
     prepared = workloads.prepare(workload, installed.interpreter, installed.import_path)
     pinned = cpus[: conditions.threads]
-    job = Job(installed.interpreter, prepared, conditions, pinned, hook.module if hook else None)
+    job = RunSpec(
+        installed.interpreter, prepared, conditions, pinned, hook.module if hook else None
+    )
     return Ready(job, installed, envs.packages(installed.interpreter))
 
 
-def try_out(job: Job, settings: BenchSettings, log: Path) -> Observation:
+def try_out(job: RunSpec, settings: BenchSettings, log: Path) -> Observation:
     """Run briefly without a sampler."""
     orders = Orders(seconds=min(settings.seconds or _SECONDS_TO_TRY, _SECONDS_TO_TRY))
     with ExitStack() as stack:
@@ -96,7 +98,11 @@ def try_out(job: Job, settings: BenchSettings, log: Path) -> Observation:
 
 
 def observe(
-    job: Job, settings: BenchSettings, log: Path, choice: SamplerName = "auto", ops: bool = False
+    job: RunSpec,
+    settings: BenchSettings,
+    log: Path,
+    choice: SamplerName = "auto",
+    ops: bool = False,
 ) -> Observation:
     """Run under a sampler, and then with the framework's profiler too if `ops` is set."""
     # perf can only read the code of processes that are still alive at the end.

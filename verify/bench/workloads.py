@@ -15,7 +15,7 @@ from simdwheel import envs, process, store
 from simdwheel.errors import UsageError, suggest
 from simdwheel.matrix.bench import Extension, Precision, WorkloadSpec, is_file
 from simdwheel.progress import say
-from simdwheel.verify.bench.plan import Conditions
+from simdwheel.verify.bench.design import Conditions
 
 _FLOATS = ("fp32", "bf16", "fp16")
 _ALL = get_args(Precision)

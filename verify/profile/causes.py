@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from simdwheel.levels import LEVELS, X86, Level
 from simdwheel.text import plural, some
 from simdwheel.verify.bench.results import Cause
-from simdwheel.verify.bench.sampling.blocks import UNKNOWN
-from simdwheel.verify.bench.sampling.mix import JIT, level_run
 from simdwheel.verify.profile.results import Function, Profile
+from simdwheel.verify.sampling.blocks import UNKNOWN
+from simdwheel.verify.sampling.mix import JIT, level_run
 
 # Code with less of the time than this cannot be why a speedup is missing.
 _HOT = 0.25

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from simdwheel.errors import UnverifiableError
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
-from simdwheel.verify.bench.plan import Arm, Pairing
+from simdwheel.verify.bench.design import Arm, Pairing
 from simdwheel.verify.bench.results import BenchReport, Cause, Change, Comparison
 from simdwheel.verify.profile.causes import BuildFacts, explain
-from simdwheel.verify.profile.compare import LEAST_RATIO, regressions
 from simdwheel.verify.profile.record import profile_arm
+from simdwheel.verify.profile.regressions import LEAST_RATIO, regressions
 from simdwheel.verify.profile.results import Profile
 
 

@@ -11,11 +11,12 @@ from simdwheel.cpus import host_cpu
 from simdwheel.errors import UnverifiableError
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
 from simdwheel.progress import say
-from simdwheel.verify.bench import caps, machine_state, plan, runner, trial, workloads
+from simdwheel.verify.bench import caps, machine_state, runner, trial, workloads
+from simdwheel.verify.bench import design as plan
 from simdwheel.verify.bench.runner import RunError, Trace
-from simdwheel.verify.bench.sampling.mix import Spot, level_run, shares
-from simdwheel.verify.bench.sampling.samplers import SamplerName
 from simdwheel.verify.profile.results import Function, Library, Op, Profile
+from simdwheel.verify.sampling.mix import Spot, level_run, shares
+from simdwheel.verify.sampling.samplers import SamplerName
 
 K = TypeVar("K")
 

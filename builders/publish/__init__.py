@@ -1,0 +1,1 @@
+"""Turns a built wheel into one to publish."""

@@ -1,0 +1,1 @@
+"""Stores the evidence beside each wheel, and merges that of several machines."""

@@ -1,0 +1,1 @@
+"""Judges evidence against the policy."""

@@ -1,0 +1,152 @@
+"""Whether a wheel was built at its level: the ledger and the audit, read together."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from simdwheel.builders.ledger.results import Ledger, Unit
+from simdwheel.errors import Exit
+from simdwheel.levels import LADDERS, LEVELS, X86, Level
+from simdwheel.pipeline.gate.results import Finding
+from simdwheel.text import plural, some
+from simdwheel.verify.audit.queries import max_level
+from simdwheel.verify.audit.results import Binary, Target
+
+# A compiler that targets AVX never emits legacy SSE, but its runtime library may bring a little.
+_LEGACY_FROM_RUNTIME = 200
+
+
+def by_subproject(units: Iterable[Unit]) -> str:
+    """`'kernels' (conv.cpp, pool.cpp)`, for each sub-build."""
+    groups = defaultdict(list)
+    for unit in units:
+        groups[unit.subproject].append(unit.source)
+    return some([f"'{name}' ({some(files, 3)})" for name, files in groups.items()])
+
+
+def flags_check(ledger: Ledger) -> Finding:
+    """Whether the level reached every unit, and nothing else went into the wheel."""
+    counted = sum(group.units for group in ledger.subprojects())
+    if missed := ledger.having("missed"):
+        message = (
+            f"The {ledger.level} flags missed {len(missed):,} of {plural(counted, 'unit')}: "
+            f"{by_subproject(missed)}."
+        )
+        advice = (
+            "Build without --inject env, or pass the flags on to that sub-build."
+            if ledger.inject == "env"
+            else "See their flags in ledger.json. List a file under `keep` if it must stay lower."
+        )
+        return Finding("failed", message, advice)
+    if strays := list(dict.fromkeys(stray.file for stray in ledger.strays)):
+        message = f"The flags missed code that no shim saw compiled: {some(strays)}."
+        advice = (
+            "Make the build use $CC, or list the file under `keep` if it is meant to be prebuilt."
+        )
+        return Finding("failed", message, advice)
+    if leaks := [unit for unit in ledger.units if _leaks_native(unit)]:
+        message = f"-march=native tied {by_subproject(leaks)} to the CPU that built it."
+        return Finding("failed", message, "Build without --inject env, or remove that flag.")
+    if not (counted and ledger.built):
+        message = "Nothing was compiled into the wheel, so it has no level."
+        return Finding("failed", message, "See whether the build skipped its extension.")
+    return Finding("passed", f"{ledger.level} reached all {plural(counted, 'unit')}.")
+
+
+def _leaks_native(unit: Unit) -> bool:
+    replaced = any("=native" in flag for flag in unit.removed)
+    return unit.had_native and not replaced and bool(unit.binaries)
+
+
+def _units_in(ledger: Ledger, binary: Binary) -> list[Unit]:
+    return [unit for unit in ledger.units if binary.path in unit.binaries]
+
+
+def _is_too_low(ledger: Ledger, binary: Binary, level: Level) -> bool:
+    """Whether its vector code is all in the encoding from before AVX."""
+    avx = LEVELS["avx"]
+    if not (level.covers(avx) and binary.path in ledger.built):
+        return False
+    if any(binary.instructions.get(rung.name) for rung in LADDERS[X86][avx.rank :]):
+        return False
+    units = _units_in(ledger, binary)
+    legacy = binary.instructions.get("sse2", 0) + binary.instructions.get("sse4", 0)
+    if any(unit.status == "missed" for unit in units):
+        return legacy > 0
+    # Rust's standard library, like a kept file, is at the baseline by right.
+    excused = any(u.status in ("kept", "assembly") or u.source.endswith(".rs") for u in units)
+    return legacy > _LEGACY_FROM_RUNTIME and not excused
+
+
+def _is_above(names: Iterable[str], level: Level) -> bool:
+    return any(not level.covers(LEVELS[name]) for name in names)
+
+
+def level_check(ledger: Ledger, target: Target) -> Finding:
+    """Whether the emitted code is neither above the level nor below it."""
+    level = LEVELS[ledger.level]
+    answer = max_level(target, level)
+    higher = ledger.having("higher")
+    doubtful = {b.path for b in target.binaries if _is_above(b.unresolved, level)}
+    unproven = [u for u in higher if doubtful & set(u.binaries) or (doubtful and not u.binaries)]
+    if answer.exit_code == Exit.FAILED or unproven:
+        proven = answer.exit_code == Exit.FAILED
+        message = answer.message if proven else f"No CPU check guards its code above {level}."
+        advice = f"Run `simdwheel audit --explain` on {target.name}."
+        if higher:
+            message += f" Higher flags of their own are on {by_subproject(unproven or higher)}."
+            advice = "Turn those flags off" + (
+                ", or build a higher variant."
+                if proven
+                else ", or list the files under `dispatched` if a CPU check does guard them."
+            )
+        return Finding("failed", message, advice)
+    if target.errors or target.requires.level is None:
+        return Finding("unverified", answer.message, "Run `simdwheel audit` on the wheel.")
+    if LEVELS[target.requires.level].arch != level.arch:
+        return Finding("failed", answer.message, "Name a cross compiler in the variant.")
+    if low := [b for b in target.binaries if _is_too_low(ledger, b, level)]:
+        names = some([PurePosixPath(binary.path).name for binary in low])
+        message = f"{names} holds only code from before AVX, so it was not built at {level}."
+        return Finding("failed", message, "Find what overrides the flags in its units.")
+    message = f"It needs {target.requires.level}."
+    if target.requires.level != level.name:
+        message += f" The compiler found no unguarded use for {level} in this code."
+    if higher:
+        message += (
+            f" No code above {level} is unguarded, though {by_subproject(higher)} may hold some."
+        )
+    return Finding("passed", message)
+
+
+def unresolved_check(ledger: Ledger, target: Target) -> Finding:
+    """Whether all code above the level is shown, or declared, to be behind a CPU check."""
+    level = LEVELS[ledger.level]
+    undeclared, declared = [], []
+    for binary in target.binaries:
+        units = [unit for unit in _units_in(ledger, binary) if unit.status == "dispatched"]
+        allowed = max((LEVELS[u.level] for u in units if u.level), key=_rank, default=level)
+        if _is_above(binary.unresolved, allowed):
+            undeclared.append(binary)
+        elif _is_above(binary.unresolved, level):
+            declared += units
+    if undeclared:
+        names = [f"{some(b.unresolved)} in {PurePosixPath(b.path).name}" for b in undeclared]
+        message = f"The audit found neither a guard nor an unguarded path for {some(names)}."
+        advice = (
+            f"Run `simdwheel audit --explain` on {target.name}. Waive it if the code is guarded."
+        )
+        return Finding("unverified", message, advice)
+    if declared:
+        message = (
+            f"Code above {level} is taken as guarded, as {by_subproject(declared)} is declared."
+        )
+        return Finding("passed", message)
+    answer = max_level(target, level)
+    if answer.exit_code == Exit.UNVERIFIED:
+        return Finding("unverified", answer.message, "Run `simdwheel audit` on it.")
+    return Finding("passed", f"No code above {level} is unresolved.")
+
+
+def _rank(level: Level) -> int:
+    return level.rank

@@ -1,0 +1,76 @@
+"""What the gate concludes. The field names are those of its JSON."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from simdwheel.errors import Exit, worst
+
+Result = Literal["passed", "failed", "unverified", "skipped", "waived"]
+
+_EXITS: dict[Result, Exit] = {"failed": Exit.FAILED, "unverified": Exit.UNVERIFIED}
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one check found, before any waiver."""
+
+    result: Result
+    message: str
+    advice: str = ""
+
+
+@dataclass(frozen=True)
+class Check:
+    """The answer to one question about a wheel."""
+
+    name: str
+    result: Result
+    message: str
+    advice: str = ""
+    """The next thing to do, where it did not pass."""
+
+    @property
+    def exit_code(self) -> Exit:
+        """The status that this check alone would give."""
+        if self.name == "build" and self.result == "failed":
+            return Exit.BUILD_FAILED
+        return _EXITS.get(self.result, Exit.PASSED)
+
+
+@dataclass(frozen=True)
+class WheelVerdict:
+    """Every check of one variant's wheel."""
+
+    project: str
+    variant: str
+    verdict: Result
+    checks: tuple[Check, ...]
+    level: str | None = None
+    """The level that it was meant to have."""
+    wheel: str | None = None
+    sha256: str | None = None
+    units: int | None = None
+    units_reached: int | None = None
+    requires: str | None = None
+    """The level that the audit found it to need."""
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+
+    @property
+    def exit_code(self) -> Exit:
+        """The status of its worst check."""
+        return worst(check.exit_code for check in self.checks)
+
+
+@dataclass(frozen=True)
+class GateReport:
+    """The verdict on a set of wheels."""
+
+    verdict: Result
+    wheels: tuple[WheelVerdict, ...]
+    schema: int = 1
+
+    @property
+    def exit_code(self) -> Exit:
+        """The status of its worst wheel."""
+        return worst(wheel.exit_code for wheel in self.wheels)

@@ -1,0 +1,142 @@
+"""Whether a wheel ran, and ran faster. Several machines may each have an answer."""
+
+from collections.abc import Collection, Sequence
+
+from simdwheel.pipeline.evidence.merge import WheelEvidence
+from simdwheel.pipeline.evidence.policy import ProjectPolicy
+from simdwheel.pipeline.gate.results import Finding, Result
+from simdwheel.text import some
+from simdwheel.verify.audit.results import verdict_of
+from simdwheel.verify.bench.results import Comparison, judge
+from simdwheel.verify.profile.regressions import regressions
+
+# One machine's failure stands. Otherwise a machine that could tell beats one that could not.
+_PRECEDENCE: tuple[Result, ...] = ("failed", "passed", "unverified")
+
+
+def _merged(checks: Sequence[Finding]) -> Finding:
+    return min(checks, key=lambda check: _PRECEDENCE.index(check.result))
+
+
+def comparisons_of(evidence: WheelEvidence) -> list[Comparison]:
+    """Every comparison in which the wheel was the candidate."""
+    return [each for report in evidence.benches for each in report.comparisons]
+
+
+def _elsewhere(evidence: WheelEvidence, command: str) -> str:
+    manifest = evidence.manifest
+    return (
+        f"Run `simdwheel {command} {manifest.variant}` on a CPU with {manifest.level}, "
+        "and gate its folder with this one."
+    )
+
+
+def emulation_check(evidence: WheelEvidence, policy: ProjectPolicy) -> Finding:
+    """Whether it ran as a CPU with no more than its level."""
+    results: dict[str, Result] = {"ok": "passed", "crashed": "failed", "refused": "failed"}
+    advice = "Run `simdwheel emulate` on it. If a dependency is at fault, pin it under `requires`."
+    checks = [
+        Finding(results.get(run.outcome, "unverified"), run.message, advice)
+        for run in evidence.emulations
+    ]
+    if checks:
+        return _merged(checks)
+    has_run = any(each.speedup for each in comparisons_of(evidence))
+    if not (evidence.manifest.builder_runs_it or has_run):
+        message = f"It has never run: the CPU that built it lacks {evidence.manifest.level}."
+        return Finding("unverified", message, _elsewhere(evidence, "verify"))
+    if policy.require_emulation:
+        advice = f"Install qemu-user, and run `simdwheel verify {evidence.manifest.variant}`."
+        return Finding("unverified", "It was not emulated.", advice)
+    return Finding("skipped", "It was not emulated.")
+
+
+def _faulty(evidence: WheelEvidence) -> list[Comparison]:
+    return [c for c in comparisons_of(evidence) if c.results_differ or c.failure == "crash"]
+
+
+def results_check(evidence: WheelEvidence) -> Finding:
+    """Whether it computes what the baseline does. One machine's fault outweighs all the others.
+
+    It stands apart from the speedup, so that a waiver of that cannot let wrong results through.
+    """
+    for each in _faulty(evidence):
+        advice = "Look for undefined behaviour or fast-math, or set `bench.tolerance`."
+        advice = advice if each.results_differ else f"See {each.log}."
+        return Finding("unverified", each.reason, advice)
+    if compared := [each for each in comparisons_of(evidence) if each.results_compared]:
+        return Finding("passed", f"They agree with those of {compared[0].base}.")
+    return Finding("skipped", "Results not compared.")
+
+
+def _judged(each: Comparison, evidence: WheelEvidence, minimum: float | None) -> Finding:
+    result = verdict_of(judge(each, minimum))
+    if not (each.speedup and each.interval):
+        lacks_level = each.failure == "cpu-lacks-level"
+        advice = f"See {each.log}." if each.log else "Run the workload by hand."
+        advice = _elsewhere(evidence, "bench --variant") if lacks_level else advice
+        return Finding(result, each.reason, advice)
+    low, high = each.interval
+    message = f"{each.speedup:.2f}x ({low:.2f} to {high:.2f}) against {each.base}: {each.verdict}."
+    if minimum and result != "passed":
+        message += f" The minimum is {minimum:g}x."
+    advice = " ".join(cause.text for cause in each.causes) or "Run `simdwheel profile` to see why."
+    if result == "unverified":
+        advice = (
+            f"Measure again with --pairs {each.pairs_needed or 2 * each.pairs}, on a quiet machine."
+        )
+    return Finding(result, message, advice)
+
+
+def speedup_check(
+    evidence: WheelEvidence, policy: ProjectPolicy, baselines: Collection[str]
+) -> Finding:
+    """Whether it beats the baseline. `baselines` holds the hashes of that variant's wheels."""
+    variant, comparisons = evidence.manifest.variant, comparisons_of(evidence)
+    if variant == policy.baseline:
+        return Finding("skipped", "It is the baseline, so it was not compared.")
+    if not (comparisons or policy.has_workload):
+        message = "The project has no workload, so it was not compared."
+        if policy.min_speedup:
+            return Finding("unverified", message, "Give it a `workload` in matrix.yaml.")
+        return Finding("skipped", message)
+    redo = f"Run `simdwheel bench --variant {variant}`."
+    if not comparisons:
+        if not evidence.manifest.builder_runs_it:
+            message = f"It was not run: the CPU that built it lacks {evidence.manifest.level}."
+            return Finding("unverified", message, _elsewhere(evidence, "bench --variant"))
+        return Finding("unverified", "No comparison was saved for it.", redo)
+
+    if _faulty(evidence):
+        return Finding("unverified", "It was not timed, as its results are in doubt.")
+    checks = []
+    for report in evidence.benches:
+        if baselines and any(each.base_sha256 not in baselines for each in report.comparisons):
+            message = f"It was compared with another wheel than this {policy.baseline} one."
+            checks.append(Finding("unverified", message, redo))
+        else:
+            each_axis = [_judged(each, evidence, policy.min_speedup) for each in report.comparisons]
+            order = ("failed", "unverified", "passed")
+            checks.append(min(each_axis, key=lambda check: order.index(check.result)))
+    return _merged(checks)
+
+
+def ops_check(evidence: WheelEvidence, policy: ProjectPolicy) -> Finding:
+    """Whether no single op got slower than the limit."""
+    limit = policy.max_op_slowdown
+    if limit is None or evidence.manifest.variant == policy.baseline:
+        return Finding("skipped", "No limit on single ops applies.")
+    bases = {each.base_sha256 for each in comparisons_of(evidence)}
+    pairs = [(old, new) for old, new in evidence.profiles if old.sha256 in bases]
+    if not pairs:
+        advice = "Run `simdwheel release` on a CPU that has the level."
+        return Finding("unverified", "No profiles were saved for it and its baseline.", advice)
+    if not all(old.ops and new.ops for old, new in pairs):
+        advice = "Use a torch or TensorFlow workload, or drop `max_op_slowdown`."
+        return Finding("unverified", "Its workload reports no times per op.", advice)
+    slower = [each for pair in pairs for each in regressions(*pair) if each.ratio > limit]
+    if slower:
+        names = some([f"{each.name} ({each.ratio:.1f}x)" for each in slower])
+        advice = "Run `simdwheel profile --compare` on the two profiles beside the wheel."
+        return Finding("failed", f"Over {limit:g}x slower: {names}.", advice)
+    return Finding("passed", f"No op is over {limit:g}x slower.")

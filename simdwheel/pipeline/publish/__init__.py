@@ -1,0 +1,1 @@
+"""Offers the wheels that passed the gate."""

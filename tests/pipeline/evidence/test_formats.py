@@ -1,0 +1,81 @@
+"""What users stored keeps opening, and the published schemas describe it.
+
+tests/stored/vN/ is the output of a release in format N. Never change or regenerate one.
+"""
+
+import json
+import shutil
+
+import jsonschema
+import pytest
+from ruamel.yaml import YAML
+
+from simdwheel import store
+from simdwheel.matrix.load import load_matrix
+from simdwheel.pipeline.schemas import NAMES, RECORDS, json_schema
+from tests.support import ROOT, STORED, simdwheel, simdwheel_json
+
+
+def published(name):
+    return json.loads((ROOT / f"schemas/{name}.json").read_text())
+
+
+def holds(new, old):
+    """Whether everything in `old` is still there."""
+    if isinstance(old, dict):
+        return all(key in new and holds(new[key], value) for key, value in old.items())
+    if isinstance(old, list):
+        return len(new) == len(old) and all(map(holds, new, old))
+    return new == old
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_published_schema_is_current(name):
+    assert published(name) == json_schema(name), (
+        f"run: simdwheel schema {name} >schemas/{name}.json"
+    )
+
+
+@pytest.mark.parametrize(("name", "record"), RECORDS.items())
+def test_a_stored_sample_of_each_version_opens_whole(name, record):
+    for version in range(1, store.version_of(record) + 1):
+        files = list(STORED.glob(f"v{version}/**/{name}.json"))
+        assert files
+        for file in files:
+            saved = json.loads(file.read_text())
+            jsonschema.validate(saved, published(name))
+            assert holds(store.to_json(store.load(file, record)), saved)
+
+
+def test_a_stored_release_still_passes(tmp_path):
+    shutil.copytree(STORED / "v1", tmp_path, dirs_exist_ok=True)
+    status, report = simdwheel_json("gate", "evidence", cwd=tmp_path)
+    assert (status, [each["variant"] for each in report["wheels"]]) == (0, ["sse2", "avx2"])
+
+
+def test_fresh_evidence_fits_the_schemas(released):
+    for name in RECORDS:
+        files = list(released.glob(f"dist/**/{name}.json"))
+        assert files, name
+        for file in files:
+            jsonschema.validate(json.loads(file.read_text()), published(name))
+
+
+@pytest.mark.parametrize("kind", ["stored", pytest.param("fresh", marks=pytest.mark.slow)])
+def test_raw_samples_fit_their_schema(request, kind):
+    folder = STORED / "v1" if kind == "stored" else request.getfixturevalue("released")
+    (file,) = folder.rglob("samples.jsonl")
+    lines = [json.loads(line) for line in file.read_text().splitlines()]
+    assert len(lines) > 1
+    jsonschema.validate(lines, published("samples"))
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(lines[1:], published("samples"))
+
+
+@pytest.mark.parametrize("file", [ROOT / "matrix.yaml", STORED / "v1/matrix.yaml"])
+def test_the_matrix_schema_takes_real_files_and_refuses_a_wrong_key(file):
+    data, schema = YAML(typ="safe").load(file), json.loads(simdwheel("schema", "matrix").stdout)
+    jsonschema.validate(data, schema)
+    assert list(load_matrix(file).projects) == list(data["projects"])
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(data | {"policy": {"min_sped": 1}}, schema)

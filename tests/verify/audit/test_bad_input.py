@@ -1,0 +1,145 @@
+"""Damage gets a message that names the file and the cause, and never a pass."""
+
+import os
+import random
+import re
+import signal
+import struct
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from iced_x86 import Decoder
+
+from simdwheel.errors import UnverifiableError
+from simdwheel.verify.audit.inputs.archive import MOST_MEMBERS, unpack
+from simdwheel.verify.audit.messages import AnalysisRequest, Unanalysed
+from simdwheel.verify.audit.workers.pool import Workers
+from simdwheel.verify.audit.workers.server import analyse
+from simdwheel.verify.binary.arrays import ints
+from simdwheel.verify.binary.decode import x86_marks
+from simdwheel.verify.binary.formats.image import Blob, ForeignError, FormatError, NotForCpuError
+from simdwheel.verify.binary.formats.reader import map_file, read_image
+from tests.support import simdwheel, simdwheel_json
+from tests.verify.binary.test_formats import ARM, X86, cross
+from tests.verify.fixtures import GUARDED, KERNELS, UNGUARDED, kernel, wheel
+
+
+def patched(path, marker, offset, layout, *values):
+    data = bytearray(path.read_bytes())
+    struct.pack_into(layout, data, data.index(marker) + offset, *values)
+    path.write_bytes(data)
+    return path
+
+
+def cut(path):
+    path.write_bytes(path.read_bytes()[:-200])
+    return path
+
+
+DAMAGE = {
+    "truncated": lambda here, lib: cut(wheel(here, {"x.so": lib})),
+    "corrupt": lambda here, lib: patched(wheel(here, {"x.so": lib}), b"x.so", 60, "<q", -1),
+    "past the end of the file": lambda here, lib: wheel(here, {"x.so": lib.read_bytes()[:3000]}),
+    "x.so": lambda here, lib: wheel(here, {"x.so": bytes(4) + lib.read_bytes()[4:]}),
+    "absolute": lambda here, lib: wheel(here, {f"{here}/x.so": lib}),
+    "'..'": lambda here, lib: wheel(here, {"a/../../x.so": lib}),
+    "encrypted": lambda here, lib: patched(wheel(here, {"x.so": lib}), b"PK\1\2", 8, "<H", 1),
+    "ratio": lambda here, lib: patched(wheel(here, {"x.so": lib}), b"PK\1\2", 24, "<I", 1 << 30),
+}
+
+
+@pytest.mark.parametrize("cause", DAMAGE)
+def test_damage_is_named_and_the_other_targets_are_still_audited(cause, libraries, tmp_path):
+    path = DAMAGE[cause](tmp_path, libraries["sse2"])
+    status, report = simdwheel_json("audit", path, libraries["sse2"], "--max-level", "avx512")
+    bad, good = report["targets"]
+    assert (status, bad["name"], good["requires"]["level"]) == (4, path.name, "sse2")
+    assert cause in bad["errors"][0]
+
+
+def test_too_many_members_are_refused_before_they_are_read(tmp_path):
+    count = MOST_MEMBERS + 1
+    end64 = struct.pack("<4sQHHIIQQQQ", b"PK\6\6", 44, 45, 45, 0, 0, count, count, 0, 0)
+    ends = struct.pack("<4sIQI4s18x", b"PK\6\7", 0, 0, 1, b"PK\5\6")
+    (path := tmp_path / "x.whl").write_bytes(end64 + ends)
+    result = simdwheel("audit", path)
+    assert (result.returncode, "200,001 members" in result.stdout) == (4, True)
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "html"])
+def test_names_stay_text(form, libraries, tmp_path):
+    path = wheel(tmp_path, {"x/\x1b[2J\x9b<script>.so": libraries["avx2"]})
+    result = simdwheel("audit", path, "--explain", "--format", form)
+    assert "2J" in result.stdout
+    assert not set(result.stdout + result.stderr) & set("\x1b\x9b")
+    assert form != "html" or "<script>" not in result.stdout
+
+
+def test_a_worker_that_dies_is_an_error_for_its_binary_alone(libraries):
+    job = AnalysisRequest(libraries["avx2"])
+    with Workers() as workers:
+        workers.links(job.path)
+        os.kill(workers._idle[0][0].pid, signal.SIGSEGV)
+        assert workers.analyse(job, print) == Unanalysed("its analysis was ended by SIGSEGV")
+        assert workers.analyse(job, print).required
+
+
+def mutated(data, seed, places):
+    chance, data = random.Random(seed), bytearray(data)
+    for at in chance.sample(places, chance.randint(1, 4)):
+        data[at] = chance.choice([0, 1, 0x7F, 0x80, 0xFF, chance.randrange(256)])
+    return data[: chance.randrange(1, len(data))] if seed % 10 == 0 else data
+
+
+@pytest.mark.parametrize("triple", [*X86, *ARM])
+def test_a_mutated_binary_gives_a_verdict_or_a_format_error(triple, tmp_path):
+    units = [GUARDED, *KERNELS] if triple in X86 else [UNGUARDED, kernel("fast")]
+    path = cross(tmp_path / "x.bin", triple, ARM.get(triple) or X86[triple][2], *units)
+    data, read = path.read_bytes(), 0
+    places = [at for at in range(len(data)) if any(data[max(at - 3, 0) : at + 1])]
+    for seed in range(int(os.environ.get("SIMDWHEEL_MUTATIONS", 80))):
+        (broken := tmp_path / f"{seed}.bin").write_bytes(mutated(data, seed, places))
+        with suppress(FormatError, ForeignError, NotForCpuError):
+            read += analyse(AnalysisRequest(broken)).format in ("elf", "pe", "macho")
+    assert read
+
+
+def test_a_mutated_archive_never_yields_a_changed_or_missing_binary_in_silence(libraries, tmp_path):
+    data = wheel(tmp_path, {"x/a.so": libraries["avx2"]}).read_bytes()
+    places = [*range(60), *range(len(data) - 400, len(data))]
+    for seed in range(500):
+        (broken := tmp_path / "broken.whl").write_bytes(mutated(data, seed, places))
+        with suppress(UnverifiableError):
+            contents = unpack(broken, tmp_path, lambda detail: None)
+            found = [path.read_bytes() for path in contents.binaries.values()]
+            assert contents.errors or found == [libraries["avx2"].read_bytes()], seed
+
+
+@settings(derandomize=True, database=None)
+@given(st.integers(0, 2**63), st.binary(max_size=4))
+def test_leb128_inverts_its_encoding(number, rest):
+    groups = [number >> shift & 0x7F for shift in range(0, max(number.bit_length(), 1), 7)]
+    data = bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
+    assert Blob(memoryview(data + rest)).leb128(0) == (number, len(data))
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_sweep_ends_each_instruction_where_iced_does(bits, seed):
+    noise = random.Random(seed).randbytes(200_000)
+    valid = [noise[it.ip : it.next_ip] for it in Decoder(bits, noise) if not it.is_invalid]
+    # No compiler emits far pointers, system instructions, or addresses of another size.
+    unreal = rb"(?s)[\x67\x9a\xea]|\x0f[\x20-\x27\x78]|\x66.*([\xe8\xe9]|\x0f[\x80-\x8f])"
+    valid = [it for it in valid if not re.search(unreal, it)]
+    code = Blob(memoryview(b"".join(valid)))
+    marks = x86_marks.mark(code.bytes, ints([0]), bits)
+    ends = [it.next_ip - 1 for it in Decoder(bits, bytes(code.view))]
+    assert (marks >= x86_marks.LAST).nonzero()[0].tolist() == ends
+
+
+def test_an_empty_file_is_a_format_error(tmp_path):
+    (path := tmp_path / "x.so").touch()
+    with pytest.raises(FormatError, match="empty"):
+        read_image(map_file(path))

@@ -1,0 +1,60 @@
+"""The files of one package that bear on its audit."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from simdwheel.verify.binary.formats.magic import HEAD, format_of
+
+LARGEST_SOURCE = 8 << 20
+_ALL_SOURCES = 256 << 20
+_LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$", re.IGNORECASE)
+# A linker script, or the name of a link's target, which is how a zip file stores a link.
+_STAND_IN = re.compile(rb"(?s).*\b(INPUT|GROUP)\s*\(.*|[\w./+-]+\.(so|dylib)[\d.]*\s*")
+
+
+@dataclass
+class Contents:
+    """Binaries on disk and Python sources in memory, under their paths within the package."""
+
+    binaries: dict[str, Path] = field(default_factory=dict)
+    sources: dict[str, bytes] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+    _source_bytes: int = 0
+
+    def add_source(self, name: str, text: bytes) -> None:
+        """Keep a Python file, as far as the limits allow."""
+        if len(text) <= LARGEST_SOURCE and self._source_bytes + len(text) <= _ALL_SOURCES:
+            self.sources[name] = text
+            self._source_bytes += len(text)
+
+    def check_not_a_library(self, name: str, head: bytes) -> None:
+        """Record an error for a file that is named as a library, yet does not begin as one."""
+        if _LIBRARY_NAME.search(name) and not _STAND_IN.fullmatch(head):
+            self.errors.append(
+                f"{name}: it is truncated or corrupt: it has no ELF, PE or Mach-O header"
+            )
+
+
+def from_files(root: Path, files: Iterable[Path]) -> Contents:
+    """The contents of a package that is already on disk."""
+    contents = Contents()
+    seen = set()
+    for path in files:
+        name = path.relative_to(root).as_posix()
+        try:
+            if path.exists() and (not path.is_file() or path.resolve() in seen):
+                continue
+            seen.add(path.resolve())
+            with path.open("rb") as file:
+                head = file.read(HEAD)
+                if format_of(head):
+                    contents.binaries[name] = path
+                elif name.endswith(".py"):
+                    contents.add_source(name, head + file.read(LARGEST_SOURCE))
+                else:
+                    contents.check_not_a_library(name, head)
+        except OSError as error:
+            contents.errors.append(f"{name}: {error.strerror}")
+    return contents

@@ -1,0 +1,133 @@
+"""What an audit finds. The field names are those of its JSON."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from simdwheel.errors import Exit, worst
+from simdwheel.levels import X86
+
+I686 = "i686"
+
+When = Literal["import", "use"]
+Reachability = Literal["required", "dispatched", "unresolved", "unused"]
+Verdict = Literal["passed", "failed", "unverified"]
+
+_EXIT_CODES: dict[Verdict, Exit] = {
+    "passed": Exit.PASSED,
+    "failed": Exit.FAILED,
+    "unverified": Exit.UNVERIFIED,
+}
+
+
+def exit_code_of(verdict: Verdict) -> Exit:
+    """The exit status that stands for a verdict."""
+    return _EXIT_CODES[verdict]
+
+
+def verdict_of(code: Exit) -> Verdict:
+    """The word for an exit status."""
+    if code == Exit.PASSED:
+        return "passed"
+    return "failed" if code in (Exit.FAILED, Exit.BUILD_FAILED) else "unverified"
+
+
+def ladder_of(arch: str) -> str:
+    """The architecture whose levels apply: 32-bit x86 shares those of x86-64."""
+    return X86 if arch == I686 else arch
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """What a CPU must have. `level` is None where no machine code was read."""
+
+    level: str | None = None
+    features: tuple[str, ...] = ()
+    when: When | None = None
+    """Whether a CPU that lacks it fails on loading the code, or only on calling some of it."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One instruction that stands for a finding."""
+
+    function: str
+    address: int
+    instruction: str
+    level: str = ""
+    features: tuple[str, ...] = ()
+    status: Reachability = "required"
+    path: tuple[str, ...] = ()
+    """The functions and tables that lead to it, from an initialiser, an export or a CPU check."""
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class FunctionCounts:
+    """A function that holds instructions above the baseline, counted by level."""
+
+    name: str
+    address: int
+    instructions: dict[str, int]
+    status: Reachability = "required"
+
+
+@dataclass(frozen=True)
+class Binary:
+    """One library or program, or one architecture of a universal one."""
+
+    path: str
+    format: str
+    requires: Requirement
+    dispatched: tuple[str, ...] = ()
+    unresolved: tuple[str, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
+    instructions: dict[str, int] = field(default_factory=dict)
+    """Vector and extension instructions by level, reachable or not. `sse2` counts legacy-encoded
+    SSE and SSE2, `armv8` counts NEON and floating point, and `other` what lies on no level."""
+    functions: tuple[FunctionCounts, ...] = ()
+    """The functions with most instructions of each level. `function_count` counts them all."""
+    function_count: int = 0
+    unresolved_features: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """The verdict on one wheel or binary, for one architecture."""
+
+    name: str
+    sha256: str
+    arch: str | None
+    requires: Requirement
+    dispatched: tuple[str, ...] = ()
+    unresolved: tuple[str, ...] = ()
+    binaries: tuple[Binary, ...] = ()
+    errors: tuple[str, ...] = ()
+    """What could not be read. With any of these, `requires` is only a lower bound."""
+    unresolved_features: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AuditCheck:
+    """The answer to one question about one target."""
+
+    target: str
+    arch: str | None
+    question: str
+    """As on the command line: `max-level avx2`."""
+    verdict: Verdict
+    message: str
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    """The verdicts of one run."""
+
+    targets: tuple[Target, ...]
+    checks: tuple[AuditCheck, ...] = ()
+    schema: int = 1
+
+    @property
+    def exit_code(self) -> Exit:
+        """The status that stands for the checks, and for any target that could not be read."""
+        read = (Exit.UNVERIFIED if target.errors else Exit.PASSED for target in self.targets)
+        return worst([*read, *(exit_code_of(check.verdict) for check in self.checks)])

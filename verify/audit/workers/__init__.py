@@ -1,0 +1,1 @@
+"""Runs the analysis of each binary in a worker process."""

@@ -1,0 +1,117 @@
+"""Starts workers as they are needed, and turns the death of one into an error for its binary."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from threading import Lock, Timer
+from typing import IO, Any, Self
+
+from simdwheel import host, process
+from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Links, Unanalysed
+
+_MOST_WORKERS = 4
+# Hundreds of times what a real binary takes.
+_SECONDS, _SECONDS_PER_MEGABYTE = 300, 5
+_VARIABLES = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would give each large temporary array back to the system, and fault it in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+_START = (
+    "import sys; sys.path[:] = sys.argv[1:]; "
+    "from simdwheel.verify.audit.workers.server import serve; serve()"
+)
+
+_Worker = tuple["subprocess.Popen[bytes]", IO[bytes]]
+
+
+def _cause_of_death(worker: _Worker) -> str:
+    child, log = worker
+    if (status := child.wait()) < 0:
+        return f"its analysis was ended by {signal.Signals(-status).name}"
+    log.seek(0)
+    last_words = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    return f"its analysis failed: {last_words[:200]}"
+
+
+class Workers:
+    """A pool that threads may share. Leaving the `with` block ends every worker."""
+
+    def __init__(self) -> None:
+        self.size = min(len(host.usable_cpus()), _MOST_WORKERS)
+        self._idle: list[_Worker] = []
+        self._cleanup = ExitStack()
+        self._lock = Lock()
+        self._closed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """End every worker. Requests under way, and later ones, fail."""
+        with self._lock, suppress(BrokenPipeError):
+            self._closed = True
+            self._cleanup.close()
+
+    def _start(self) -> _Worker:
+        log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        # Without the current folder on its path, a worker cannot import what it audits.
+        command = [sys.executable, "-P", "-c", _START, *filter(None, sys.path)]
+        env = {**os.environ, **_VARIABLES}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+        return self._cleanup.enter_context(process.started(command, env=env, **pipes)), log
+
+    def warm_up(self) -> None:
+        """Start every worker, so that they load while something else is done."""
+        with self._lock:
+            self._idle += [self._start() for _ in range(self.size - len(self._idle))]
+
+    def _take(self) -> _Worker | None:
+        with self._lock:
+            if self._closed:
+                return None
+            return self._idle.pop() if self._idle else self._start()
+
+    def _ask(
+        self, request: AnalysisRequest | Path, path: Path, progress: Callable[[str], None]
+    ) -> Any:
+        if (worker := self._take()) is None:
+            return Unanalysed("the audit was stopped")
+        child = worker[0]
+        assert child.stdin and child.stdout
+        seconds = _SECONDS + _SECONDS_PER_MEGABYTE * (path.stat().st_size >> 20)
+        watchdog = Timer(seconds, child.kill)
+        watchdog.start()
+        try:
+            child.stdin.write(pickle.dumps(request))
+            child.stdin.flush()
+            while isinstance(reply := pickle.load(child.stdout), str):
+                progress(reply)
+        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            return Unanalysed("the audit was stopped" if self._closed else _cause_of_death(worker))
+        finally:
+            watchdog.cancel()
+        self._idle.append(worker)
+        return reply
+
+    def links(self, path: Path) -> list[Links | Unanalysed]:
+        """The links of each architecture in a binary."""
+        reply: list[Links | Unanalysed] | Unanalysed = self._ask(path, path, lambda detail: None)
+        return [reply] if isinstance(reply, Unanalysed) else reply
+
+    def analyse(
+        self, job: AnalysisRequest, progress: Callable[[str], None]
+    ) -> Analysis | Unanalysed:
+        """What one architecture of a binary needs."""
+        reply: Analysis | Unanalysed = self._ask(job, job.path, progress)
+        return reply

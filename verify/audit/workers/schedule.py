@@ -1,0 +1,135 @@
+"""Analyses the binaries of one package, each after the libraries that it links to."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from simdwheel.verify.audit.inputs.contents import Contents
+from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Links, Unanalysed
+from simdwheel.verify.audit.workers.pool import Workers
+
+_FOREIGN_CALLS = (b"ctypes", b"cffi", b"dlopen")
+_DWARFS = 4
+
+
+@dataclass(eq=False)
+class LinkedBinary:
+    """One architecture of one binary, and its place among the others."""
+
+    name: str
+    path: Path
+    links: Links
+    libraries: list["LinkedBinary"] = field(default_factory=list)
+    """Those of the package that it loads, directly or through one another."""
+    importers: list["LinkedBinary"] = field(default_factory=list)
+    analysis: Analysis | None = None
+
+
+def _file_name(path: str) -> str:
+    return PurePosixPath(path).name.lower()
+
+
+def _connect(units: list[LinkedBinary]) -> None:
+    by_name: dict[tuple[str, str], list[LinkedBinary]] = {}
+    for unit in units:
+        for name in {_file_name(unit.name), _file_name(unit.links.soname)}:
+            by_name.setdefault((unit.links.arch, name), []).append(unit)
+    for unit in units:
+        loaded = [unit]
+        for member in loaded:
+            for name in member.links.needed:
+                found = by_name.get((unit.links.arch, _file_name(name)), [])
+                loaded += [library for library in found if library not in loaded]
+        unit.libraries = loaded[1:]
+        for library in unit.libraries:
+            library.importers.append(unit)
+
+
+def _words_near_foreign_calls(sources: Mapping[str, bytes]) -> frozenset[str]:
+    texts = (text for text in sources.values() if any(word in text for word in _FOREIGN_CALLS))
+    words = {word for text in texts for word in re.findall(rb"[A-Za-z_]\w{2,}", text)}
+    return frozenset(word.decode() for word in words)
+
+
+def _job(unit: LinkedBinary, named: frozenset[str]) -> AnalysisRequest:
+    done = [library.analysis for library in unit.libraries if library.analysis]
+    wanted = unit.links.imports
+    needs = {name: mask for it in done for name, mask in it.export_needs.items() if name in wanted}
+    checks = frozenset(name for it in done for name in it.export_checks & wanted)
+    imported = frozenset().union(*(importer.links.imports for importer in unit.importers))
+    return AnalysisRequest(
+        unit.path, unit.links.part, imported if unit.importers else None, named, needs, checks
+    )
+
+
+def _is_dwarfed(unit: LinkedBinary, others: Iterable[LinkedBinary]) -> bool:
+    return any(it.path.stat().st_size > _DWARFS * unit.path.stat().st_size for it in others)
+
+
+def _holds(guessed: AnalysisRequest, result: Analysis | Unanalysed, job: AnalysisRequest) -> bool:
+    """Whether a result stands, now that the binary's libraries have been analysed."""
+    if guessed == job or isinstance(result, Unanalysed):
+        return True
+    # Checks matter only to code above the baseline, or to the binaries that import them in turn.
+    return not (result.function_count or job.import_needs or job.imported)
+
+
+def analyse_all(
+    contents: Contents, workers: Workers, progress: Callable[[str], None]
+) -> tuple[list[LinkedBinary], list[tuple[str, Unanalysed]]]:
+    """The units that were analysed, and the names of those that were not, with the reasons."""
+    units: list[LinkedBinary] = []
+    failures: list[tuple[str, Unanalysed]] = []
+
+    early: dict[LinkedBinary, tuple[AnalysisRequest, Analysis | Unanalysed]] = {}
+
+    def run(unit: LinkedBinary, job: AnalysisRequest) -> Analysis | Unanalysed:
+        progress(unit.name)
+        return workers.analyse(job, lambda step: progress(f"{unit.name}, {step}"))
+
+    def anticipate(unit: LinkedBinary) -> None:
+        early[unit] = (job := _job(unit, named)), run(unit, job)
+
+    def analyse(unit: LinkedBinary) -> None:
+        job = _job(unit, named)
+        result = early[unit][1] if unit in early and _holds(*early[unit], job) else run(unit, job)
+        if isinstance(result, Unanalysed):
+            failures.append((unit.name, result))
+        else:
+            unit.analysis = result
+
+    with ThreadPoolExecutor(workers.size) as pool:
+        try:
+            replies = pool.map(workers.links, contents.binaries.values())
+            named = (
+                _words_near_foreign_calls(contents.sources) if contents.binaries else frozenset()
+            )
+            for (name, path), reply in zip(contents.binaries.items(), replies, strict=True):
+                units += [LinkedBinary(name, path, it) for it in reply if isinstance(it, Links)]
+                failures += [(name, it) for it in reply if isinstance(it, Unanalysed)]
+            _connect(units)
+            # What many others wait for goes first, and then what takes longest.
+            waiting = sorted(units, key=lambda it: (-len(it.importers), -it.path.stat().st_size))
+            running: dict[Future[None], LinkedBinary] = {}
+            while waiting or running:
+                unfinished = {*waiting, *running.values()}
+                idle = [unit for unit in waiting if unit not in running.values()]
+                ready = [unit for unit in idle if unfinished.isdisjoint(unit.libraries)]
+                # Libraries that need one another have no order.
+                for unit in (ready or ([] if running else idle[:1]))[: workers.size - len(running)]:
+                    waiting.remove(unit)
+                    running[pool.submit(analyse, unit)] = unit
+                # A worker that would wait for a big library goes ahead without its result.
+                ahead = [it for it in idle if it in waiting and it not in early]
+                ahead = [it for it in ahead if _is_dwarfed(it, running.values())]
+                for unit in ahead[: workers.size - len(running)]:
+                    running[pool.submit(anticipate, unit)] = unit
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    future.result()
+                    del running[future]
+        except BaseException:
+            workers.close()
+            raise
+    return [unit for unit in units if unit.analysis], sorted(failures, key=lambda it: it[0])

@@ -1,0 +1,1 @@
+"""Control flow: the bounds of functions, and the call graph."""

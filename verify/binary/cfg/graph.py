@@ -1,0 +1,295 @@
+"""Who can reach whom: the functions and objects of a binary, and the references between them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simdwheel.verify.binary.arrays import Bools, Bytes, Ints, among, distinct, ints, joined, within
+from simdwheel.verify.binary.cfg import layout
+from simdwheel.verify.binary.decode.sweep import Ref, Sweep
+from simdwheel.verify.binary.formats.image import Image
+
+Needs = NDArray[np.uint64]
+
+# Each import is a node at a made-up address from here on, with room for the fields of a variable.
+_IMPORTS, _IMPORT_SIZE = 1 << 62, 1 << 16
+_LONGEST_STUB = 32
+_JUNK_IN_A_TABLE = 3
+
+
+class Index:
+    """For each node, the edges at one end of which it stands."""
+
+    def __init__(self, nodes: Ints, count: int) -> None:
+        packed = np.sort(nodes << 32 | np.arange(len(nodes)))
+        self.edges: Ints = packed & 0xFFFFFFFF
+        self.first: Ints = joined([ints([0]), np.bincount(nodes, minlength=count).cumsum()])
+
+    def of(self, node: int) -> Ints:
+        """The edges of one node."""
+        return self.edges[self.first[node] : self.first[node + 1]]
+
+    def of_all(self, nodes: Ints) -> Ints:
+        """The edges of many nodes."""
+        counts = self.first[nodes + 1] - self.first[nodes]
+        shifts = np.repeat(self.first[nodes] - (counts.cumsum() - counts), counts)
+        found: Ints = self.edges[shifts + np.arange(len(shifts))]
+        return found
+
+
+@dataclass
+class Graph:
+    """Node `n` spans `bounds[n]` to `bounds[n + 1]`. An edge is a call, a jump or an address."""
+
+    image: Image
+    bounds: Ints
+    is_code: Bools
+    imports: dict[int, str]
+    aliases: Ints
+    """For a stub, the node to which it jumps; for any other node, itself."""
+    sources: Ints
+    targets: Ints
+    sites: Ints
+    kinds: Bytes
+    slots: Ints
+    pointers: Ints
+    """With `slots`, every stored pointer, those to imports included."""
+    touched: Ints
+    touchers: Ints
+    """With `touched`, the functions that use each writable address, sorted by address."""
+    touched_by_pointer: Bools
+    """Whether each of those uses takes the address, and so may reach what lies after it."""
+    extended: Ints
+    classes: Bytes
+    class_masks: Needs
+    own: Needs
+    """What the instructions of each node need."""
+    vector_counts: Ints
+    probes: Ints
+    returns: Bools
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    @cached_property
+    def outgoing(self) -> Index:
+        """Edges by their source."""
+        return Index(self.sources, len(self))
+
+    @cached_property
+    def incoming(self) -> Index:
+        """Edges by their target."""
+        return Index(self.targets, len(self))
+
+    @cached_property
+    def touching(self) -> Index:
+        """The entries of `touched` by their function."""
+        return Index(self.touchers, len(self))
+
+    @staticmethod
+    def is_import(address: int) -> bool:
+        """Whether an address is one of those made up for imports."""
+        return address >= _IMPORTS
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """The size of each node, in bytes."""
+        return np.diff(self.bounds)
+
+    def nodes_at(self, addresses: Iterable[int]) -> Ints:
+        """The nodes that hold some addresses, past any stubs."""
+        return self.aliases[np.searchsorted(self.bounds[:-1], ints(addresses), "right") - 1]
+
+    def node_at(self, address: int) -> int:
+        """The node that holds an address, past any stub."""
+        after = int(self.bounds.searchsorted(address, "right"))
+        return int(self.aliases[min(after, len(self)) - 1])
+
+    def span(self, node: int) -> tuple[int, int]:
+        """A node's first address, and the one after its last."""
+        return int(self.bounds[node]), int(self.bounds[node + 1])
+
+    def pointer_at(self, slot: int) -> int | None:
+        """Where the pointer at an address leads."""
+        at = self.slots.searchsorted(slot)
+        return int(self.pointers[at]) if at < len(self.slots) and self.slots[at] == slot else None
+
+    def instructions(self, start: int, end: int) -> tuple[Ints, Needs]:
+        """The addresses and needs of the instructions above the baseline in a range."""
+        found = slice(*self.extended.searchsorted((start, end)))
+        return self.extended[found], self.class_masks[self.classes[found]]
+
+    def successors(self, node: int) -> list[int]:
+        """The nodes to which one refers."""
+        return list(dict.fromkeys(self.targets[self.outgoing.of(node)].tolist()))
+
+    def calls(self, edges: Ints) -> Ints:
+        """Those of some edges that are calls or jumps."""
+        return edges.compress(self.kinds[edges] != Ref.ADDRESS)
+
+    def reach(self, roots: Ints, follow: Callable[[Ints], Ints] | None = None) -> Ints:
+        """For each node, the one before it on a shortest path from `roots`, or -1.
+
+        A root is its own predecessor. `follow` picks, from some edges, those that may be taken.
+        """
+        parents = np.full(len(self), -1, np.int64)
+        parents[roots] = frontier = roots
+        while len(frontier):
+            edges = self.outgoing.of_all(frontier)
+            edges = edges[parents[self.targets[edges]] < 0]
+            edges = follow(edges) if follow else edges
+            parents[self.targets[edges]] = self.sources[edges]
+            frontier = distinct(self.targets[edges])
+        return parents
+
+
+def _all_pointers(image: Image) -> tuple[Ints, Ints, list[str]]:
+    names = sorted(set(image.imports.values()))
+    numbers = {name: _IMPORTS + at * _IMPORT_SIZE for at, name in enumerate(names)}
+    slots = joined([image.slots, ints(image.imports)])
+    targets = joined([image.targets, ints(numbers[name] for name in image.imports.values())])
+    order = np.argsort(slots, kind="stable")
+    return slots[order], targets[order], names
+
+
+def _drop_data(image: Image, sweep: Sweep, starts: Ints) -> None:
+    firsts, lasts = layout.data_in_code(image, sweep, starts)
+    lasts = np.maximum.accumulate(lasts)
+
+    def in_code(ordered: Ints) -> Bools:
+        edges = np.bincount(np.searchsorted(ordered, firsts), minlength=len(ordered) + 1)
+        edges -= np.bincount(np.searchsorted(ordered, lasts), minlength=len(ordered) + 1)
+        found: Bools = edges[:-1].cumsum() == 0
+        return found
+
+    keep = in_code(sweep.extended)
+    sweep.extended, sweep.classes = sweep.extended[keep], sweep.classes[keep]
+    sweep.vector = sweep.vector[in_code(sweep.vector)]
+    sweep.probes = sweep.probes[~within(sweep.probes, firsts, lasts)]
+    keep = ~within(sweep.sites, firsts, lasts) & image.inside(sweep.targets)
+    sweep.sites, sweep.targets, sweep.kinds = (
+        sweep.sites[keep],
+        sweep.targets[keep],
+        sweep.kinds[keep],
+    )
+
+
+def _load_pointers(image: Image, sweep: Sweep, slots: Ints, pointers: Ints) -> None:
+    """Make each load of a stored pointer a reference to where that pointer leads."""
+    loads = np.flatnonzero(sweep.kinds >= Ref.ACCESS)
+    loads = loads[among(sweep.targets[loads], slots)]
+    places, sites = sweep.targets[loads], sweep.sites[loads]
+    linkers = [section for section in image.sections if section.slots]
+    firsts = ints(section.address for section in linkers)
+    own = ~within(places, firsts, firsts + ints(section.size for section in linkers))
+    own &= ~among(places, np.sort(ints(image.imports))) & (sweep.kinds[loads] == Ref.ACCESS)
+    # One load may take two pointers, and a displacement may be that of a whole table.
+    pairs = own & among(places + image.word, slots) & ~among(places, layout.handles(image))
+    tables = own & (image.anchor is not None)
+    sweep.targets[loads] = pointers[np.searchsorted(slots, places)]
+    sweep.kinds[loads] = np.where(sweep.kinds[loads] == Ref.THROUGH, Ref.CALL, Ref.ADDRESS)
+    second = pointers[np.searchsorted(slots, places[pairs] + image.word)]
+    sweep.sites = joined([sweep.sites, sites[pairs], sites[tables]])
+    sweep.targets = joined([sweep.targets, second, places[tables]])
+    more = np.full(len(sweep.sites) - len(sweep.kinds), Ref.ADDRESS, np.uint8)
+    sweep.kinds = np.concatenate([sweep.kinds, more])
+
+
+def _call_length(image: Image) -> int:
+    return 4 if image.arch == "aarch64" else 5
+
+
+def _fallthroughs(image: Image, sweep: Sweep, starts: Ints) -> Ints:
+    """The starts into which the code before them runs on."""
+    loose = starts[~among(starts, image.starts) & ~within(starts - 1, image.starts, image.ends)]
+    loose = loose[~among(loose, ints(section.address for section in image.sections))]
+    loose = loose[~layout.after_a_stop(image, sweep, loose)]
+    # A table of constants does not run.
+    before = starts[starts.searchsorted(loose) - 1]
+    loose = loose[np.diff(sweep.junk.searchsorted((before, loose)), axis=0)[0] < _JUNK_IN_A_TABLE]
+    # What follows a call that never returns is another function.
+    calls = np.sort(sweep.sites[sweep.kinds == Ref.CALL])
+    after_a_call = among(loose - _call_length(image), calls)
+    found: Ints = loose[~after_a_call & (image.words_at(loose - 1, "u1") != 0xCC)]
+    return found
+
+
+def build(image: Image, sweep: Sweep) -> Graph:
+    """The graph of a binary. It uses up `sweep`."""
+    layout.add_relocated_references(image, sweep)
+    starts = layout.code_starts(image, sweep)
+    _drop_data(image, sweep, starts)
+    slots, pointers, names = _all_pointers(image)
+    stubs = layout.stub_jumps(image, sweep)
+    stubs = stubs[among(sweep.targets[stubs], slots)]
+    _load_pointers(image, sweep, slots, pointers)
+    taken = joined([sweep.targets[sweep.kinds == Ref.ADDRESS], image.targets])
+    objects = layout.data_starts(image, taken[taken < _IMPORTS])
+    code_ends = ints(it.address + it.size for it in image.sections if it.code)
+    made_up = _IMPORTS + _IMPORT_SIZE * np.arange(len(names) + 1)
+    bounds = distinct(joined([ints([0]), starts, objects, code_ends, made_up]))
+    count = len(bounds) - 1
+
+    def nodes(addresses: Ints) -> Ints:
+        return np.searchsorted(bounds, addresses, "right") - 1
+
+    aliases = np.arange(count)
+    homes = nodes(sweep.sites[stubs])
+    short = (sweep.sites[stubs] - bounds[homes] <= 8) & (np.diff(bounds)[homes] <= _LONGEST_STUB)
+    aliases[homes[short]] = nodes(sweep.targets[stubs[short]])
+
+    writable = [it for it in image.sections if it.writable]
+    firsts = ints(it.address for it in writable)
+    data = np.flatnonzero((sweep.kinds == Ref.ADDRESS) | (sweep.kinds == Ref.ACCESS))
+    data = data[within(sweep.targets[data], firsts, firsts + ints(it.size for it in writable))]
+    data = data[np.argsort(sweep.targets[data])]
+
+    runs_on = _fallthroughs(image, sweep, starts)
+    keep = sweep.kinds <= Ref.ADDRESS
+    sites = joined([sweep.sites[keep], runs_on - 1, slots])
+    ends = joined([sweep.targets[keep], runs_on, pointers])
+    kinds = joined(
+        [sweep.kinds[keep], np.full(len(runs_on), Ref.JUMP), np.full(len(slots), Ref.ADDRESS)]
+    )
+
+    edges = np.searchsorted(sweep.extended, bounds)
+    class_masks = np.array(sweep.class_masks, np.uint64)
+    own = np.zeros(count, np.uint64)
+    holders = np.flatnonzero(np.diff(edges))
+    own[holders] = np.bitwise_or.reduceat(class_masks[sweep.classes], edges[holders])
+    aliases[holders] = holders
+    sources, targets = nodes(sites), aliases[nodes(ends)]
+    keep = sources != targets
+    is_code = image.inside(bounds[:-1], code=True)
+    returns = ~is_code | (np.diff(np.searchsorted(sweep.stops, bounds)) > 0)
+    returns |= among(bounds[1:], runs_on)
+    # A compiler ends a function with a call only if that call cannot come back.
+    outside = np.flatnonzero((targets >= count - len(names)) & (kinds == Ref.CALL))
+    last = among(sites[outside] + _call_length(image), np.sort(image.ends))
+    returns[targets[outside[last]]] = False
+    return Graph(
+        image=image,
+        bounds=bounds,
+        is_code=is_code,
+        imports=dict(enumerate(names, count - len(names))),
+        aliases=aliases,
+        sources=sources[keep],
+        targets=targets[keep],
+        sites=sites[keep],
+        kinds=kinds[keep].astype(np.uint8),
+        slots=slots,
+        pointers=pointers,
+        touched=sweep.targets[data],
+        touchers=nodes(sweep.sites[data]),
+        touched_by_pointer=sweep.kinds[data] == Ref.ADDRESS,
+        extended=sweep.extended,
+        classes=sweep.classes,
+        class_masks=class_masks,
+        own=own,
+        vector_counts=np.diff(np.searchsorted(sweep.vector, bounds)),
+        probes=distinct(nodes(sweep.probes)),
+        returns=returns,
+    )

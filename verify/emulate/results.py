@@ -1,0 +1,51 @@
+"""What a run under qemu finds. The field names are those of its JSON."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from simdwheel.errors import Exit
+
+Ending = Literal["ok", "crashed", "refused", "error"]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The instruction that the emulated CPU would not run."""
+
+    instruction: str
+    features: tuple[str, ...]
+    level: str
+    library: str | None
+    """None for code that was generated at run time."""
+    function: str | None
+    address: int
+    """As a disassembler shows it for `library`."""
+    package: str | None = None
+    """The installed package that owns `library`, which may be a dependency."""
+
+
+@dataclass(frozen=True)
+class Emulation:
+    """One run of a wheel as one CPU."""
+
+    sha256: str
+    cpu: str
+    outcome: Ending
+    """`refused` is the wheel's own clean stop. `error` says nothing about the CPU."""
+    message: str
+    wheel: str = ""
+    model: str = ""
+    """The value of qemu's `-cpu`."""
+    code: str = ""
+    fault: Fault | None = None
+    output: str = ""
+    """The end of what the code printed."""
+    notes: tuple[str, ...] = ()
+    schema: int = 1
+
+    @property
+    def exit_code(self) -> Exit:
+        """The exit status that stands for the outcome."""
+        if self.outcome == "error":
+            return Exit.UNVERIFIED
+        return Exit.PASSED if self.outcome == "ok" else Exit.FAILED

@@ -1,1 +1,0 @@
-"""Runs Python under qemu-user as a chosen CPU."""
