@@ -70,6 +70,10 @@ projects:
     source: {git: "https://github.com/tensorflow/tensorflow.git", ref: v2.21.0}
     workload: tf_cnn_benchmarks
 
+  tensorflow-debian:
+    port: tensorflow-debian
+    workload: {name: tf_cnn_benchmarks, requires: [numpy<2]}
+
   tflite:
     recipe: tflite
     source: {git: "https://github.com/tensorflow/tensorflow.git", ref: v2.14.1}

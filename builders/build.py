@@ -7,11 +7,11 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from simdwheel import process, store
-from simdwheel.builders import log, sources, tree
+from simdwheel.builders import forecast, log, sources, tree
 from simdwheel.builders.executors import executor_for
 from simdwheel.builders.flags import sibling_compilers
 from simdwheel.builders.ledger import objects
@@ -49,7 +49,9 @@ def dry_run(job: Job) -> str:
 
 
 @contextmanager
-def build(job: Job, *, clean: bool = False) -> Iterator[tuple[Path, Ledger]]:
+def build(
+    job: Job, *, clean: bool = False, allow_misses: bool = False
+) -> Iterator[tuple[Path, Ledger]]:
     """Build the wheel, unless it is up to date. The block owns the build folder that holds it."""
     if not sys.platform.startswith("linux"):
         raise UnverifiableError("Building needs Linux. Auditing works on any system.")
@@ -63,6 +65,10 @@ def build(job: Job, *, clean: bool = False) -> Iterator[tuple[Path, Ledger]]:
         if state is None:
             state = _start_afresh(job, fetched, inputs)
         if not (state.finished and any(folder.wheels.glob("*.whl"))):
+            forecast.check_builder(job, plan)
+            for note in plan.notes:
+                say(note)
+            _forecast(job, plan, allow_misses=allow_misses)
             state = _attempt(job, plan, state)
         else:
             say(f"{_title(job)} is up to date")
@@ -117,40 +123,59 @@ def _start_afresh(job: Job, fetched: dict[str, Path], inputs: str) -> _State:
     return state
 
 
-def _attempt(job: Job, plan: Plan, state: _State) -> _State:
+def _run(job: Job, plan: Plan, calls: Path, seconds_before: float = 0.0) -> int:
+    """Run the plan's commands with progress and a log, and return the exit status."""
     folder, executor = job.folder, executor_for(job)
-    verb = "Resuming" if folder.calls.exists() else "Building"
-    say(f"{verb} {_title(job)}. The log is {folder.log}")
     shutil.rmtree(folder.wheels, ignore_errors=True)
     for path in (folder.wheels, folder.temp):
         path.mkdir(exist_ok=True)
     store.write_text(folder.script, executor.script(job, plan))
-    write_shims(job, plan)
+    write_shims(job, plan, calls)
 
-    began, step = time.monotonic(), "preparing"
-
-    def spent() -> float:
-        return state.seconds + time.monotonic() - began
-
+    began, step = time.monotonic() - seconds_before, "preparing"
     with folder.log.open("wb", buffering=0) as file, activity(_title(job)) as report:
 
         def emit(output: bytes) -> None:
             nonlocal step
             file.write(output)
             step = log.last_step(output) or step
-            minutes, seconds = divmod(int(spent()), 60)
+            minutes, seconds = divmod(int(time.monotonic() - began), 60)
             report(f"{step}, {minutes}:{seconds:02}")
 
-        try:
-            status = executor.run(job, plan, emit)
-        finally:
-            store.save(_state_file(job), _State(state.inputs, spent()))
+        return executor.run(job, plan, emit)
+
+
+def _forecast(job: Job, plan: Plan, *, allow_misses: bool) -> None:
+    folder = job.folder
+    # A build that has begun has passed its forecast, and cibuildwheel must be given a wheel.
+    if (
+        not plan.forecast
+        or folder.calls.exists()
+        or job.project.execution.executor == "cibuildwheel"
+    ):
+        return
+    say(f"Checking where the flags of {_title(job)} will arrive. The log is {folder.log}")
+    shutil.rmtree(folder.forecast, ignore_errors=True)
+    if _run(job, replace(plan, commands=plan.forecast), folder.forecast):
+        raise log.failure(_title(job), folder.log)
+    forecast.check_units(job, plan, allow_misses=allow_misses)
+
+
+def _attempt(job: Job, plan: Plan, state: _State) -> _State:
+    folder, began = job.folder, time.monotonic()
+    verb = "Resuming" if folder.calls.exists() else "Building"
+    say(f"{verb} {_title(job)}. The log is {folder.log}")
+    try:
+        status = _run(job, plan, folder.calls, state.seconds)
+    finally:
+        state = _State(state.inputs, state.seconds + time.monotonic() - began)
+        store.save(_state_file(job), state)
     if status:
         shutil.rmtree(folder.wheels)
         raise log.failure(_title(job), folder.log)
     if (count := len(list(folder.wheels.glob("*.whl")))) != 1:
         raise BuildError(f"{_title(job)} made {count} wheels, not one. The log is {folder.log}")
-    store.save(_state_file(job), finished := _State(state.inputs, spent(), finished=True))
+    store.save(_state_file(job), finished := replace(state, finished=True))
     return finished
 
 
@@ -169,4 +194,5 @@ def _ledger(job: Job, plan: Plan, wheel: Path, state: _State) -> Ledger:
         prebuilt=found.prebuilt,
         inputs=state.inputs,
         seconds=round(state.seconds, 1),
+        notes=plan.notes,
     )

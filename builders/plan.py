@@ -74,6 +74,11 @@ class BuildFolder:
         return self.root / "calls"
 
     @property
+    def forecast(self) -> Path:
+        """Like `calls`, for those that are only planned."""
+        return self.root / "forecast"
+
+    @property
     def temp(self) -> Path:
         """The build's TMPDIR."""
         return self.root / "tmp"
@@ -114,3 +119,9 @@ class Plan:
     """The file in dockerfiles/ that has what it needs."""
     through_shims: bool = True
     """False where the commands pass the flags themselves, and replay the calls afterwards."""
+    forecast: tuple[str, ...] = ()
+    """Shell commands that replay the compiler calls to come, and compile nothing."""
+    runs_its_output: bool = False
+    """Whether the build runs code that it compiled at the variant's level."""
+    notes: tuple[str, ...] = ()
+    """Sentences for the user, before the build and in its report."""

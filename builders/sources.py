@@ -142,5 +142,9 @@ def _clone(url: str, ref: str | None, *, submodules: bool) -> Path:
     if (ref or "").startswith("-"):
         raise UsageError(f"'{ref}' is not a git ref.")
     # A branch moves, so the cache goes by the commit. A ref that is a commit is not listed.
-    commit = next(iter(git("ls-remote", "--", url, ref or "HEAD").split()), None)
+    lines = git("ls-remote", "--", url, ref or "HEAD").splitlines()
+    listed = {name: commit for commit, _, name in (line.partition("\t") for line in lines)}
+    # ls-remote matches the ends of names. These are the ones that git itself would try, in order.
+    names = [f"{prefix}{ref or 'HEAD'}" for prefix in ("", "refs/", "refs/tags/", "refs/heads/")]
+    commit = next((listed[name] for name in names if name in listed), None)
     return _once("clones", (url, commit or ref, submodules), fill)

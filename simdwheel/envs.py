@@ -43,11 +43,15 @@ def python_version(python: Path) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def import_path(python: Path) -> list[str]:
+    """An interpreter's `sys.path`."""
+    failure = f"{python} does not run as a Python interpreter"
+    return process.check([python, "-c", _PRINT_PATH], failure, env=isolated_environ()).splitlines()
+
+
 def packages(python: Path) -> dict[str, str]:
     """The version of each package that an interpreter has. It need not have pip."""
-    failure = f"{python} does not run as a Python interpreter"
-    folders = process.check([python, "-c", _PRINT_PATH], failure, env=isolated_environ())
-    found = [each.metadata for each in distributions(path=folders.splitlines())]
+    found = [each.metadata for each in distributions(path=import_path(python))]
     return {canonicalize_name(m["Name"]): m["Version"] for m in reversed(found) if "Name" in m}
 
 

@@ -64,6 +64,10 @@ class BuildError(SimdwheelError):
     exit_code = Exit.BUILD_FAILED
 
 
+class FlagsError(SimdwheelError):
+    """A build was not started, because its level would miss some units."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence that offers the closest choice, or lists them when none is close."""
     known = list(choices)

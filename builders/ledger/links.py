@@ -17,6 +17,7 @@ from simdwheel.builders.ledger.calls import Call
 _OBJECTS = (".o", ".obj", ".os")
 _LIBRARIES = (".a", ".lib", ".lo")  # The last is Bazel's, for a library that is linked whole.
 _RUNTIME = re.compile(r"[Srg]?crt\w*\.o|clang_rt\..*|lib(gcc\w*|\w+_nonshared|clang_rt\..*)\.a")
+_CXX_RUNTIME = re.compile(r"lib(stdc\+\+\w*|supc\+\+|c\+\+(abi)?|unwind)\.a")
 # What rustc and the GCC driver hand their linker, from sources that a shim has recorded.
 _SCRATCH = re.compile(r".*\.rcgu\.o|symbols\.o|cc\w{6}\.o")
 _GRAFTED = re.compile(r"[^/]+\.libs/.*")
@@ -81,7 +82,10 @@ class _Tracer:
         if binary in self.reach.binaries[product]:
             return
         self.reach.binaries[product].add(binary)
-        for path in inputs(self._links[product]) if product in self._links else ():
+        if product not in self._links:
+            return
+        link = self._links[product]
+        for path in inputs(link):
             if _RUNTIME.fullmatch(path.name) or _SCRATCH.fullmatch(path.name):
                 continue
             if path in self._made:
@@ -91,11 +95,21 @@ class _Tracer:
                 self._account_for(path.name, digest, str(path), binary)
             elif not path.is_file():
                 continue  # An import library that the linker finds on its own path.
-            elif path.is_relative_to(self._root) and not path.is_relative_to(self._root / "env"):
+            elif self._is_own(path, link):
                 for name, digest in self._members(path):
                     self._account_for(name, digest, f"{path}({name})", binary)
             else:
                 self.reach.prebuilt.add(path.name)
+
+    def _is_own(self, archive: Path, link: Call) -> bool:
+        """Whether a library is the project's. A hermetic toolchain lies in the build folder too."""
+        named = re.findall(r"--sysroot[=\0]([^\0]+)", "\0".join(link.args))
+        foreign = [self._root / "env", *(p for p in map(link.path, named) if p != Path("/"))]
+        return (
+            archive.is_relative_to(self._root)
+            and not any(archive.is_relative_to(folder) for folder in foreign)
+            and not _CXX_RUNTIME.fullmatch(archive.name)
+        )
 
     def _account_for(self, name: str, digest: str, label: str, binary: str) -> None:
         """Match an object that was moved, copied or archived. A shared name is not enough."""

@@ -1,8 +1,11 @@
 """The ledger: each compile unit of a build, and whether the level reached it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from simdwheel.text import some
 
 Status = Literal["reached", "missed", "higher", "dispatched", "kept", "assembly", "host"]
 
@@ -34,6 +37,14 @@ class Unit:
     def had_native(self) -> bool:
         """Whether the project asked for the builder's own CPU."""
         return any("=native" in flag and not flag.startswith("-mtune") for flag in self.flags)
+
+
+def by_subproject(units: Iterable[Unit]) -> str:
+    """`'kernels' (conv.cpp, pool.cpp)`, for each sub-build."""
+    groups = defaultdict(list)
+    for unit in units:
+        groups[unit.subproject].append(unit.source)
+    return some([f"'{name}' ({some(files, 3)})" for name, files in groups.items()])
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,8 @@ class Ledger:
     seconds: float = 0.0
     """Wall time, over all attempts that ran to an end."""
     schema: int = 1
+    notes: tuple[str, ...] = ()
+    """What the recipe knows that the flags will not change."""
 
     def having(self, *statuses: Status) -> list[Unit]:
         """The units with one of these statuses."""

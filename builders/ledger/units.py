@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -79,9 +79,10 @@ def _is_trial(call: Call, source: str, temp: Path) -> bool:
 def _unit(job: Job, plan: Plan, origins: Origins, call: Call, source: str, into: set[str]) -> Unit:
     path = origins.relative(call.path(source))
     status, level = _position(call.effective, job.level)
+    dispatched = job.project.dispatched + plan.dispatched
     if language(source) == "assembly":
         status, level = "assembly", None
-    elif status == "higher" and matches(path, job.project.dispatched + plan.dispatched):
+    elif status == "higher" and any(matches(name, dispatched) for name in (path, source)):
         status = "dispatched"
     elif status == "missed" and call.kept:
         status = "kept"
@@ -109,6 +110,17 @@ def _unit(job: Job, plan: Plan, origins: Origins, call: Call, source: str, into:
         compiler=Path(call.program).name,
         binaries=tuple(sorted(into)),
     )
+
+
+def planned_units(job: Job, plan: Plan, calls: Sequence[Call]) -> list[Unit]:
+    """The units that calls would make. They have not run, so no links can be followed."""
+    origins = Origins(job.folder.root, job.folder.tree, job.name)
+    units = {
+        source: replace(_unit(job, plan, origins, call, source, set()), source=source)
+        for call, source in _latest(calls)
+        if language(source) != "header"
+    }
+    return [units[source] for source in sorted(units)]
 
 
 def account(

@@ -44,13 +44,14 @@ def _config(job: Job, plan: Plan, records: Path) -> str:
     return "\n".join([*lines, f"is_kept() {{ case $1 in {kept}*) return 1 ;; esac; }}", ""])
 
 
-def write_shims(job: Job, plan: Plan) -> None:
+def write_shims(job: Job, plan: Plan, calls: Path | None = None) -> None:
     """Lay out the shims for a new attempt. Their install.sh does the rest where the build runs."""
     folder = job.folder
     # copytree keeps the files' times, so CMake does not take trace.cmake for changed.
     shutil.copytree(SCRIPTS, folder.shims, dirs_exist_ok=True)
-    folder.calls.mkdir(exist_ok=True)
-    records = folder.calls / f"{len(list(folder.calls.iterdir())):04}"
+    calls = calls or folder.calls
+    calls.mkdir(exist_ok=True)
+    records = calls / f"{len(list(calls.iterdir())):04}"
     records.mkdir()
     (folder.shims / "config.sh").write_text(_config(job, plan, records))
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from simdwheel import store
 from simdwheel.builders.plan import Job
-from simdwheel.errors import BuildError, UnverifiableError
+from simdwheel.errors import BuildError, FlagsError, UnverifiableError
 from simdwheel.matrix.model import Matrix
 from simdwheel.pipeline.evidence.built import BuiltWheel, find_built
 from simdwheel.pipeline.evidence.folder import mark_output
@@ -28,7 +28,7 @@ def _build(request: Request, job: Job) -> BuiltWheel | None:
     with store.locked(folder.path):
         try:
             built = build_stage(job, folder, policy, guard=guard, clean=request.clean)
-        except (BuildError, UnverifiableError) as error:
+        except (BuildError, FlagsError, UnverifiableError) as error:
             record_failure(job, folder, policy, error)
             return None
         audit_stage(built)

@@ -40,6 +40,7 @@ def _remarks(ledger: Ledger) -> list[str]:
     for title, units in by_status.items():
         if units:
             remarks.append(f"{title}: {some([unit.source for unit in units], 3)}.")
+    remarks += ledger.notes
     if ledger.prebuilt:
         remarks.append(f"Linked in as they were, not rebuilt: {some(ledger.prebuilt)}.")
     return remarks

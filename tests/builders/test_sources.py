@@ -55,6 +55,13 @@ def test_git_with_a_tag_a_moving_branch_and_a_submodule(tmp_path):
         fetched(f"git+file://{outer}@v9")
 
 
+def test_a_branch_is_not_taken_for_one_whose_name_ends_alike(tmp_path):
+    need("git")
+    commit(tmp_path, {"version": "1"})
+    commit(tmp_path, {"version": "2"}, "branch backport/main")
+    assert (fetched(f"git+file://{tmp_path}@main") / "version").read_text() == "2"
+
+
 @pytest.mark.slow
 def test_a_requirement_gives_its_sdist():
     assert (fetched("markupsafe==2.1.5") / "src/markupsafe/_speedups.c").is_file()

@@ -1,9 +1,12 @@
 """Run-time caps: the variables that ask for one, and the evidence that it held."""
 
+import mmap
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
+from pathlib import Path
 
-from simdwheel import host
+from simdwheel import envs, host
 from simdwheel.levels import LADDERS, LEVELS, X86, Level
 from simdwheel.verify.bench.results import Dispatch
 from simdwheel.verify.sampling.blocks import UNKNOWN
@@ -27,6 +30,7 @@ _VALUES = {
     "OPENBLAS_CORETYPE": "Prescott Nehalem Sandybridge Haswell SkylakeX",
     "FBGEMM_ENABLE_INSTRUCTIONS": "AVX2 AVX2 AVX2 AVX2 AVX512",
 }
+_WITH_XLA = ("jaxlib", "tensorflow")
 _XLA_LEVELS = {"sse2": "SSE4_2", "sse4": "SSE4_2", "avx": "AVX", "avx2": "AVX2", "avx512": "AVX512"}
 # NumPy renamed its targets in 2.4. It skips the names that it does not know, so both are given.
 _NUMPY_FEATURES = {
@@ -62,7 +66,20 @@ def _above(cap: Level, features: Mapping[str, str]) -> list[str]:
     return [name for level in higher for name in features.get(level.name, "").split()]
 
 
-def variables(cap: str, inherited: Mapping[str, str]) -> dict[str, str]:
+def _holds(file: Path, text: bytes) -> bool:
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(text) >= 0
+
+
+@cache
+def xla_takes_cap(python: Path) -> bool:
+    """Whether each XLA that an interpreter has knows the flag. An older one aborts on it."""
+    packages = [Path(folder, name) for folder in envs.import_path(python) for name in _WITH_XLA]
+    libraries = [[file for file in p.rglob("*.so*") if file.stat().st_size] for p in packages]
+    return all(any(_holds(file, b"xla_cpu_max_isa") for file in each) for each in libraries if each)
+
+
+def variables(cap: str, inherited: Mapping[str, str], *, xla: bool = True) -> dict[str, str]:
     """Every library's variable, set for `cap`. Unrelated tunables and flags are kept."""
     level = LEVELS[cap]
     found = {
@@ -72,9 +89,9 @@ def variables(cap: str, inherited: Mapping[str, str]) -> dict[str, str]:
     if level.arch != X86:
         return found | ({} if level.covers(LEVELS["sve"]) else {"ATEN_CPU_CAPABILITY": "default"})
     found |= {name: values.split()[level.rank] for name, values in _VALUES.items()}
-    found["XLA_FLAGS"] = (
-        f"{inherited.get('XLA_FLAGS', '')} --xla_cpu_max_isa={_XLA_LEVELS[cap]}".strip()
-    )
+    if xla:
+        flag = f"--xla_cpu_max_isa={_XLA_LEVELS[cap]}"
+        found["XLA_FLAGS"] = f"{inherited.get('XLA_FLAGS', '')} {flag}".strip()
     if hidden := ",".join(f"-{name}" for name in _above(level, _GLIBC_FEATURES)):
         tunables = [inherited.get("GLIBC_TUNABLES"), f"glibc.cpu.hwcaps={hidden}"]
         found["GLIBC_TUNABLES"] = ":".join(filter(None, tunables))

@@ -131,9 +131,10 @@ def read_log(log: Path) -> str:
     return re.sub(r"(?m)^(onednn|dnnl)_verbose,.*\n", "", log.read_text("utf-8", "replace"))
 
 
-def environ(conditions: Conditions) -> dict[str, str]:
+def environ(conditions: Conditions, python: Path | None = None) -> dict[str, str]:
     """The variables of a run. The `env` axis has the last word."""
     inherited = envs.isolated_environ()
+    xla = not (conditions.cap and python) or caps.xla_takes_cap(python)
     return {
         # Set order may steer a result, so it must not vary between processes.
         "PYTHONHASHSEED": "0",
@@ -144,7 +145,7 @@ def environ(conditions: Conditions) -> dict[str, str]:
         "SIMDWHEEL_PRECISION": conditions.precision,
         "SIMDWHEEL_DEVICE": conditions.device,
         "SIMDWHEEL_THREADS": str(conditions.threads),
-        **(caps.variables(conditions.cap, inherited) if conditions.cap else {}),
+        **(caps.variables(conditions.cap, inherited, xla=xla) if conditions.cap else {}),
         **conditions.env,
     }
 
@@ -214,7 +215,9 @@ class Run:
             stack.callback(os.close, end)
         pipes = (child_reads, child_writes)
         request.write_text(_request(job, orders, pipes, self._record))
-        env = environ(job.conditions) | (caps.REPORTING_VARIABLES if orders.sampled else {})
+        env = environ(job.conditions, job.interpreter) | (
+            caps.REPORTING_VARIABLES if orders.sampled else {}
+        )
         with os.fdopen(child_writes, "wb"), log.open("wb") as output:
             command = [job.interpreter, _START, request]
             self._child = stack.enter_context(

@@ -77,6 +77,8 @@ class Manifest:
     """Whether that error is the machine's, and says nothing about the project."""
     evidence: dict[str, Entry] = field(default_factory=dict)
     schema: int = 1
+    would_miss: bool = False
+    """Whether that error is a forecast that the flags would miss some units."""
 
 
 def mark_output(folder: Path) -> None:

@@ -29,6 +29,11 @@ class ProjectPolicy:
     require_emulation: bool = False
     waivers: tuple[Waived, ...] = ()
 
+    def waiver(self, check: str, variant: str) -> Waived | None:
+        """The waiver of a check for a variant, if there is one."""
+        fitting = (w for w in self.waivers if w.check == check and w.variant in (None, variant))
+        return next(fitting, None)
+
 
 def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
     """The policy of a project. One that the matrix does not list owes no set of variants."""

@@ -1,10 +1,9 @@
 """Whether a wheel was built at its level: the ledger and the audit, read together."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from simdwheel.builders.ledger.results import Ledger, Unit
+from simdwheel.builders.ledger.results import Ledger, Unit, by_subproject
 from simdwheel.errors import Exit
 from simdwheel.levels import LADDERS, LEVELS, X86, Level
 from simdwheel.pipeline.gate.results import Finding
@@ -14,14 +13,6 @@ from simdwheel.verify.audit.results import Binary, Target
 
 # A compiler that targets AVX never emits legacy SSE, but its runtime library may bring a little.
 _LEGACY_FROM_RUNTIME = 200
-
-
-def by_subproject(units: Iterable[Unit]) -> str:
-    """`'kernels' (conv.cpp, pool.cpp)`, for each sub-build."""
-    groups = defaultdict(list)
-    for unit in units:
-        groups[unit.subproject].append(unit.source)
-    return some([f"'{name}' ({some(files, 3)})" for name, files in groups.items()])
 
 
 def flags_check(ledger: Ledger) -> Finding:

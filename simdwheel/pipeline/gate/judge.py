@@ -42,7 +42,8 @@ def _checks(
     rebuild = f"Run `simdwheel build {manifest.variant}` again."
     if manifest.error:
         result: Result = "unverified" if manifest.lacks_tools else "failed"
-        yield Check("build", result, manifest.error, "Put that right, and build again.")
+        name = CheckName.FLAGS.value if manifest.would_miss else "build"
+        yield Check(name, result, manifest.error, "Put that right, and build again.")
         return
     problems = list(evidence.problems)
     if not problems and not (ledger and target):
@@ -58,9 +59,8 @@ def _checks(
 def _settled(name: CheckName, found: Finding, policy: ProjectPolicy, variant: str) -> Check:
     if found.result in ("passed", "skipped"):
         return Check(name.value, found.result, found.message)
-    for waiver in policy.waivers:
-        if waiver.check == name and waiver.variant in (None, variant):
-            return Check(name.value, "waived", f"{found.message} Waived: {waiver.reason}")
+    if waiver := policy.waiver(name, variant):
+        return Check(name.value, "waived", f"{found.message} Waived: {waiver.reason}")
     return Check(name.value, found.result, found.message, found.advice)
 
 

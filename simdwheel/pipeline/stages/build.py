@@ -7,7 +7,8 @@ from simdwheel.builders.build import build
 from simdwheel.builders.plan import Job
 from simdwheel.builders.publish.stamp import stamp
 from simdwheel.cpus import host_cpu
-from simdwheel.errors import SimdwheelError, UnverifiableError
+from simdwheel.errors import FlagsError, SimdwheelError, UnverifiableError
+from simdwheel.matrix.policy import CheckName
 from simdwheel.pipeline.evidence.built import BuiltWheel
 from simdwheel.pipeline.evidence.folder import (
     LEDGER,
@@ -22,12 +23,15 @@ def build_stage(
     job: Job, folder: Folder, policy: ProjectPolicy, *, guard: bool, clean: bool
 ) -> BuiltWheel:
     """Build the wheel, and put it in its folder with its ledger."""
-    with build(job, clean=clean) as (raw_wheel, raw_ledger):
+    allow_misses = policy.waiver(CheckName.FLAGS, job.variant_name) is not None
+    with build(job, clean=clean, allow_misses=allow_misses) as (raw_wheel, raw_ledger):
         inputs = store.fingerprint(raw_ledger.sha256, raw_ledger.inputs, guard, __version__)
         if not clean and (ledger := folder.current(LEDGER, inputs)):
             manifest, wheel = folder.manifest(), folder.path / ledger.wheel
             if wheel.is_file() and store.sha256(wheel) == ledger.sha256 == manifest.sha256:
-                folder.write(replace(manifest, terms=policy, error=None, lacks_tools=False))
+                folder.write(
+                    replace(manifest, terms=policy, error=None, lacks_tools=False, would_miss=False)
+                )
                 # The ledger is drawn up anew, as `dispatched` changes it without a rebuild.
                 ledger = replace(raw_ledger, wheel=ledger.wheel, sha256=ledger.sha256)
                 folder.save(LEDGER, ledger, inputs)
@@ -52,5 +56,12 @@ def record_failure(job: Job, folder: Folder, policy: ProjectPolicy, error: Simdw
     except UnverifiableError:
         manifest = _manifest(job, policy, "", "")
     mark_output(folder.path)
-    lacks_tools = isinstance(error, UnverifiableError)
-    folder.write(replace(manifest, terms=policy, error=str(error), lacks_tools=lacks_tools))
+    folder.write(
+        replace(
+            manifest,
+            terms=policy,
+            error=str(error),
+            lacks_tools=isinstance(error, UnverifiableError),
+            would_miss=isinstance(error, FlagsError),
+        )
+    )

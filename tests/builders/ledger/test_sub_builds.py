@@ -158,3 +158,16 @@ def test_a_prebuilt_object_under_keep_is_listed_and_not_missed(shimmed):
     commands = "env -i PATH=/usr/bin gcc -c blob.c; $CC -shared -o out.so blob.o"
     found = shimmed({"blob.c": kernel("blob")}, commands, keep="blob.o").account
     assert (found.strays, found.prebuilt) == ((), ("blob.o",))
+
+
+@pytest.mark.parametrize(
+    ("library", "is_toolchain"),
+    [("sysroot/libm2.a", True), ("llvm/libc++.a", True), ("vendored/libm2.a", False)],
+)
+def test_a_hermetic_toolchains_libraries_are_no_strays(shimmed, library, is_toolchain):
+    commands = (
+        f"env -i PATH=/usr/bin gcc -c blob.c; mkdir -p sysroot llvm vendored; ar rcs {library} "
+        f"blob.o; $CC -shared -nostdlib --sysroot=sysroot -o out.so a.c {library}"
+    )
+    found = shimmed({"blob.c": kernel("blob"), "a.c": kernel("a")}, commands).account
+    assert (bool(found.prebuilt), bool(found.strays)) == (is_toolchain, not is_toolchain)

@@ -2,110 +2,152 @@
 
 import json
 import os
-import shutil
+import re
+import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 
 from simdwheel import process
-from tests.builders.workshop import kernel
+from simdwheel.builders import log
+from simdwheel.builders.shim.install import SCRIPTS
+from simdwheel.cpus import host_cpu
+from simdwheel.levels import LEVELS
+from tests.builders.recipes.bazel_workspace import PACKAGE, workspace
 from tests.sample import checks
-from tests.support import need, simdwheel, simdwheel_json, write_tree
+from tests.support import need, simdwheel, simdwheel_json
 
 pytestmark = pytest.mark.slow
-PACKAGE = "tensorflow/tools/pip_package"
-PACK = """
-    import sys, zipfile
-    library, wheel = sys.argv[1:]
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.write(library, "small/libsmall.so")
-        info = "small-1.0.dist-info/"
-        archive.writestr(info + "METADATA", "Metadata-Version: 2.1\\nName: small\\nVersion: 1.0\\n")
-        archive.writestr(info + "WHEEL", "Wheel-Version: 1.0\\nTag: py3-none-linux_x86_64\\n")
-"""
-WHEEL = "small-1.0-py3-none-linux_x86_64.whl"
-LIBRARY = """
-cc_binary(name = "generator", srcs = ["generator.c"])
-genrule(name = "made", outs = ["made.c"], tools = [":generator"],
-    cmd = "$(location :generator) >$@")
-cc_binary(name = "libsmall.so", srcs = ["top.c", "made.c"], deps = ["@far//:far"], linkshared = 1)
-"""
-TARGETS = {
-    "wheel": f"""genrule(name = "wheel", srcs = ["pack.py", "libsmall.so"],
-    outs = ["wheel_house/{WHEEL}"], cmd = "python3 $(SRCS) $@")""",
-    "build_pip_package": """sh_binary(name = "build_pip_package", srcs = ["pack.sh"],
-    data = ["libsmall.so"])""",
-}
-
-
-def workspace(folder, target, version):
-    # Bazel would download these two, though its own C++ rules need nothing from them.
-    stubs = "".join(
-        f'local_repository(name = "{name}", path = "stubs/{name}")\n'
-        for name in ("rules_cc", "rules_java")
-    )
-    files = {
-        ".bazelversion": f"{version}\n",
-        "WORKSPACE": f'{stubs}local_repository(name = "far", path = "far")\n',
-        "stubs/rules_cc/WORKSPACE": "",
-        "stubs/rules_cc/cc/BUILD": "",
-        "stubs/rules_cc/cc/defs.bzl": "def cc_toolchain(**k):\n    native.cc_toolchain(**k)\n"
-        "def cc_toolchain_suite(**k):\n    native.cc_toolchain_suite(**k)\n",
-        "stubs/rules_java/WORKSPACE": "",
-        "stubs/rules_java/java/BUILD": "",
-        "stubs/rules_java/java/defs.bzl": "def java_runtime(**k):\n    native.java_runtime(**k)\n"
-        "def java_import(**k):\n    native.java_import(**k)\n",
-        "far/WORKSPACE": "",
-        "far/BUILD": 'cc_library(name = "far", srcs = ["far.c"], alwayslink = 1, '
-        'visibility = ["//visibility:public"])',
-        "far/far.c": kernel("far"),
-        f"{PACKAGE}/BUILD": LIBRARY + TARGETS[target] + "\n",
-        f"{PACKAGE}/top.c": kernel("top"),
-        f"{PACKAGE}/generator.c": "#include <stdio.h>\n#ifdef __AVX__\n#error a host tool\n#endif\n"
-        'int main(void) { puts("int made;"); }\n',
-        f"{PACKAGE}/pack.py": PACK,
-        f"{PACKAGE}/pack.sh": "#!/bin/sh\n"
-        f'python {PACKAGE}/pack.py bazel-bin/{PACKAGE}/libsmall.so "$1/{WHEEL}"\n',
-    }
-    write_tree(folder, files)
-    (folder / PACKAGE / "pack.sh").chmod(0o755)
-    home = f"--option=startup_options=--output_user_root={os.environ['SIMDWHEEL_CACHE']}/bazel"
-    return ["build", "avx2", "--project", "tensorflow", "--source", folder, "--no-bench", home]
+PROJECT = "projects: {tensorflow: {recipe: tensorflow, source: tree}}\n"
 
 
 @pytest.fixture
-def version(monkeypatch):
-    need("bazel")
-    # conda-forge's Bazel unpacks helpers that need the libraries beside it.
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path(shutil.which("bazel")).parents[1] / "lib"))
+def version():
+    need("bazel", "nasm")
     return process.check(["bazel", "--version"], "no version").split()[1].partition("-")[0]
 
 
-@pytest.mark.parametrize("target", TARGETS)
-def test_flags_reach_external_code_and_no_host_tool(tmp_path, version, target):
-    command = workspace(tmp_path / "tree", target, version)
-    cache = tmp_path / "remote"
-    status, report = simdwheel_json(*command, f"--option=disk_cache={cache}", cwd=tmp_path)
+@pytest.fixture
+def http_cache():
+    """Bazel's HTTP cache protocol is GET and PUT. Yields its address, and the paths it served."""
+    stored, served = {}, []
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def reply(self, status, body=b""):
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def do_PUT(self):
+            stored[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+            self.reply(200)
+
+        def do_GET(self):
+            served.extend([self.path] if self.path in stored else [])
+            self.reply(200 if self.path in stored else 404, stored.get(self.path, b""))
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", served
+        server.shutdown()
+
+
+def units(folder, variant):
+    ledger = json.loads((folder / f"dist/tensorflow/{variant}/ledger.json").read_text())
+    assert {(*unit["binaries"],) for unit in ledger["units"]} == {("small/libsmall.so",)}
+    return {Path(u["source"]).name: (u["subproject"], u["status"]) for u in ledger["units"]}
+
+
+def build_log(result):
+    return Path(re.search(r"log is (\S+)", result.stderr)[1]).read_text()
+
+
+def test_a_current_tree_at_avx2_and_again_from_a_remote_cache(tmp_path, version, http_cache):
+    address, served = http_cache
+    options = [*workspace(tmp_path / "tree", "wheel", version), f"--option=remote_cache={address}"]
+    result = simdwheel("build", "avx2", *options, cwd=tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "run in oneDNN" in result.stderr
+    expected = {
+        **dict.fromkeys(("lite.c", "made.c", "top.c"), ("tensorflow", "reached")),
+        "far.c": ("far", "reached"),
+        "sse2_kernel.c": ("XNNPACK", "kept"),
+        "avx512_kernel.c": ("highway", "dispatched"),
+        "jidct.asm": ("libjpeg_turbo", "assembly"),
+    }
+    assert units(tmp_path, "avx2") == expected
+    assert log.last_step(build_log(result).encode())
+
+    served.clear()
+    status, report = simdwheel_json("build", "avx2", *options, "--clean", cwd=tmp_path)
     assert (status, report["wheels"][0]["requires"]) == (0, "avx2"), report
-    units = json.loads((tmp_path / "dist/tensorflow/avx2/ledger.json").read_text())["units"]
-    found = {Path(unit["source"]).name: unit["subproject"] for unit in units}
-    assert found == {"far.c": "far", "made.c": "tensorflow", "top.c": "tensorflow"}
-    assert {(unit["level"], *unit["binaries"]) for unit in units} == {("avx2", "small/libsmall.so")}
-    assert any(cache.iterdir())
+    assert sum(path.startswith("/ac/") for path in served) >= len(expected)
+    assert units(tmp_path, "avx2") == expected
 
 
-def test_a_target_that_lowers_its_own_flags_is_reported(tmp_path, version):
-    command = workspace(tmp_path / "tree", "wheel", version)
-    build = tmp_path / "tree/far/BUILD"
-    build.write_text(
-        build.read_text().replace("alwayslink", 'copts = ["-march=core2"], alwayslink')
-    )
-    status, report = simdwheel_json(*command, cwd=tmp_path)
+def test_an_older_tree_at_sse2_resumes_after_a_failure(tmp_path, version):
+    options = workspace(tmp_path / "tree", "build_pip_package", version)
+    options.append("--option=contractions=eigen")
+    pack = tmp_path / "tree" / PACKAGE / "pack.sh"
+    pack.write_text(pack.read_text().replace("\npython", f"\ntest -e {tmp_path}/go && python"))
+    assert simdwheel("build", "sse2", *options, cwd=tmp_path).returncode == 5
+    (tmp_path / "go").touch()
+    result = simdwheel("build", "sse2", *options, cwd=tmp_path)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "Resuming" in result.stderr
+    assert "oneDNN" not in result.stderr
+    assert "1 process: 1 internal" in build_log(result)
+    found = units(tmp_path, "sse2")
+    assert {found[name][1] for name in ("top.c", "lite.c", "eigen.c")} == {"reached"}
+
+
+def test_a_target_that_lowers_its_own_flags_is_reported_before_compiling(tmp_path, version):
+    options = workspace(tmp_path / "tree", "wheel", version)
+    build = tmp_path / "tree/vendored/far_source/BUILD"
+    build.write_text(build.read_text().replace("copts = []", 'copts = ["-march=core2"]'))
+    cache = {"SIMDWHEEL_CACHE": str(tmp_path / "cache")}
+    status, report = simdwheel_json("build", "avx2", *options, cwd=tmp_path, env=cache)
     assert status == 1
+    assert "far.c" in checks(report, "avx2")["flags"]["message"]
+    assert not list(tmp_path.glob("cache/builds/*/*/build/execroot/**/*.o"))
+
+    (tmp_path / "matrix.yaml").write_text(
+        f"variants: {{sse2: , avx2: }}\n{PROJECT}"
+        "policy: {waivers: [{check: flags, reason: It is cold code.}]}\n"
+    )
+    status, report = simdwheel_json("build", "avx2", "--no-bench", cwd=tmp_path, env=cache)
+    assert (status, checks(report, "avx2")["flags"]["result"]) == (0, "waived"), report
     assert "far.c" in checks(report, "avx2")["flags"]["message"]
 
 
 def test_another_bazel_than_the_tree_names_is_refused(tmp_path, version):
-    result = simdwheel(*workspace(tmp_path / "tree", "wheel", "0.1.2"), cwd=tmp_path)
+    result = simdwheel(
+        "build", "avx2", *workspace(tmp_path / "tree", "wheel", "0.1.2"), cwd=tmp_path
+    )
     assert result.returncode == 4
-    assert "Bazel 0.1.2, which .bazelversion names" in result.stdout
+    assert "Bazel 0.1.2, which the tree needs" in result.stdout
+
+
+def test_a_tree_that_imports_its_own_build_is_refused_above_this_cpu(tmp_path):
+    variant = next(name for name in ("avx512", "sve2") if not host_cpu().runs(LEVELS[name]))
+    options = workspace(tmp_path / "tree", "build_pip_package", "6.5.0")
+    (tmp_path / "tree/tensorflow/BUILD").write_text("\ngen_api_init_files(\n)\n")
+    (tmp_path / "matrix.yaml").write_text(f"variants: {{{variant}: }}\n" + PROJECT)
+    result = simdwheel("build", variant, *options, cwd=tmp_path)
+    assert result.returncode == 4
+    assert f"this CPU cannot run {variant}" in " ".join(result.stdout.split())
+
+
+def test_bazel_starts_for_a_user_without_a_name(tmp_path, version):
+    nameless = ["unshare", "--map-user=54321"]
+    if subprocess.run([*nameless, "true"]).returncode:
+        pytest.skip("this kernel allows no user namespace")
+    root = f"--output_user_root={tmp_path}/share/bazel"
+    script = f". {SCRIPTS}/bazel.sh; choose_bazel {version} {tmp_path}; $bazel {root} --batch help"
+    env = {name: value for name, value in os.environ.items() if name != "USER"}
+    assert subprocess.run([*nameless, "sh", "-ec", script], env=env, cwd=tmp_path).returncode == 0

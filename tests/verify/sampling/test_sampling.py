@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import venv
 
 import pytest
 
@@ -11,10 +12,11 @@ from simdwheel.errors import UnverifiableError
 from simdwheel.levels import ARM, LADDERS, X86
 from simdwheel.matrix.bench import BenchSettings
 from simdwheel.pipeline.measure import profile
-from simdwheel.verify.bench import caps
+from simdwheel.verify.bench import caps, runner
+from simdwheel.verify.bench.design import Conditions
 from simdwheel.verify.sampling.blocks import UNKNOWN, block_at, packed_x86
 from simdwheel.verify.sampling.mix import Spot
-from tests.support import need, need_level, simdwheel_json
+from tests.support import need, need_level, simdwheel_json, write_tree
 
 # A loop of FMAs, made at run time and run on a second thread.
 JIT = """
@@ -105,6 +107,15 @@ def test_each_library_gets_its_own_spelling():
     assert [each["ONEDNN_MAX_CPU_ISA"] for each in found[1::3]] == ["SSE41", "AVX512_CORE"]
     assert {each["ATEN_CPU_CAPABILITY"] for each in found} == {"default", "avx2", "avx512"}
     assert found[3]["XLA_FLAGS"] == "--x --xla_cpu_max_isa=AVX2"
+
+
+@pytest.mark.parametrize("flag", ["xla_cpu_max_isa", "xla_cpu_enable_fast_math"])
+def test_an_xla_that_would_abort_on_the_flag_does_not_get_it(tmp_path, flag):
+    venv.create(tmp_path, symlinks=True)
+    (site,) = tmp_path.glob("lib/*/site-packages")
+    write_tree(site, {"jaxlib/xla_extension.so": f"\0{flag}\0"})
+    found = runner.environ(Conditions(cap="avx2"), tmp_path / "bin/python")
+    assert ("XLA_FLAGS" in found) == (flag == "xla_cpu_max_isa")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+alias(name = "python_headers", actual = "@python_x86_64//:headers")

@@ -1,0 +1,1 @@
+alias(name = "platform_constraint", actual = "@platforms//os:linux")
