@@ -15,6 +15,7 @@
 #   "py-cpuinfo>=9",
 #   "pycxxfilt>=1",
 #   "pydantic>=2.7",
+#   "pypcode>=3.3",
 #   "rich>=13",
 #   "ruamel.yaml>=0.18",
 #   "tabulate>=0.9",

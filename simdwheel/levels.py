@@ -58,7 +58,7 @@ LADDERS = {
 LEVELS = {level.name: level for ladder in LADDERS.values() for level in ladder}
 
 # Nearly every CPU of its architecture has these, so needing one does not raise a wheel's level.
-_NEARLY_UNIVERSAL = frozenset({"sse3", "cx16", "crc32"})
+NEARLY_UNIVERSAL = frozenset({"sse3", "cx16", "crc32", "cpuid"})
 
 # Features that no level guarantees, under the lowest level of the CPUs that have them.
 _BESIDE_THE_LADDER = {
@@ -73,7 +73,7 @@ _BESIDE_THE_LADDER = {
         "avx512_4vnniw amx_tile amx_int8 amx_bf16 amx_fp16",
     },
     ARM: {
-        "armv8": "aes sha2",
+        "armv8": "aes sha2 cpuid",
         "armv8.2": "sha3 sha512 sm3 sm4 fhm fcma jscvt rcpc2 pauth flagm frint i8mm bf16 sme",
         "sve2": "mops",
     },
@@ -104,13 +104,13 @@ def parse_level(name: str) -> Level:
 def level_needed(arch: str, features: Iterable[str]) -> Level:
     """The lowest level that covers those of `features` that lie on the ladder."""
     ladder = LADDERS[arch]
-    needed = (set(features) & ladder[-1].features) - _NEARLY_UNIVERSAL
+    needed = (set(features) & ladder[-1].features) - NEARLY_UNIVERSAL
     return next(level for level in ladder if needed <= level.features)
 
 
 def level_offered(arch: str, features: Iterable[str]) -> Level:
     """The highest level whose features are all present."""
-    present = set(features) | _NEARLY_UNIVERSAL
+    present = set(features) | NEARLY_UNIVERSAL
     return next(level for level in reversed(LADDERS[arch]) if level.features <= present)
 
 

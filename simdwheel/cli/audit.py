@@ -37,6 +37,8 @@ def configure(parser: ArgumentParser) -> None:
     )
     add("--all-files", action="store_true", help="every wheel of a release")
     add("--deps", action=BooleanOptionalAction, help="audit dependencies too (default: with -r)")
+    add("--strict", action="store_true", help="exit 4 if a pass rests on inference, not proof")
+    add("--accepted", metavar="FILE", help="unresolved findings that were reviewed, with reasons")
     add("--explain", action="store_true", help="show each binary, with all the evidence")
     add_download_options(parser)
 
@@ -56,6 +58,8 @@ def run(args: Namespace) -> Outcome:
         all_files=args.all_files,
         dependencies=args.deps,
         cache=not args.no_cache,
+        strict=args.strict,
+        accepted=args.accepted,
     )
     document = audit_document(report, explain=args.explain)
     return Outcome(store.to_json(report), document, report.exit_code)

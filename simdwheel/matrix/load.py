@@ -39,10 +39,14 @@ def local_matrix() -> Path | None:
 
 def load_matrix(path: Path | None = None) -> Matrix:
     """Read a matrix file. None means ./matrix.yaml, or else the shipped one."""
-    path = path or local_matrix() or shipped_matrix()
+    return load_file(path or local_matrix() or shipped_matrix(), Matrix)
+
+
+def load_file(path: Path, kind: type[S]) -> S:
+    """Read any YAML file that users write."""
     data, root = read_yaml(path)
     try:
-        return Matrix.model_validate(data, context={"path": path, "folder": path.parent})
+        return kind.model_validate(data, context={"path": path, "folder": path.parent})
     except ValidationError as error:
         mistakes = [(_keys(detail), _message(detail)) for detail in error.errors()]
         lines = [

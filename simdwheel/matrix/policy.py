@@ -46,6 +46,8 @@ class Policy(Section):
     """The last release: a folder of evidence, or a wheel or requirement. No level may rise."""
     require_emulation: bool = False
     """Whether a wheel that was never run as a CPU of its own level stays unverified."""
+    strict: bool = False
+    """Whether dispatch that is inferred, and not proved, leaves a wheel unverified."""
     import_guard: bool = False
     """Make each wheel raise ImportError on a CPU that lacks its level."""
     waivers: tuple[Waiver, ...] = ()

@@ -1,15 +1,18 @@
 """The reports of `audit`, `diff` and `emulate`."""
 
+import json
 from collections.abc import Sequence
 
 from simdwheel.cpus import oldest_cpus
 from simdwheel.levels import LEVELS
 from simdwheel.report.document import Block, Bullets, Code, Document, Heading, Table, Text, Tone
 from simdwheel.text import plural, some
+from simdwheel.verify.audit.acceptance import suggested
 from simdwheel.verify.audit.diff import DiffReport, TargetChange
 from simdwheel.verify.audit.results import (
     AuditReport,
     Binary,
+    Choice,
     Evidence,
     Reachability,
     Requirement,
@@ -82,7 +85,13 @@ def _summary(target: Target) -> list[Block]:
         )
         lines += [f"For example, {it}" for it in [_first_evidence(target, "unresolved")] if it]
     if target.dispatched:
-        lines.append(f"Behind CPU checks: {', '.join(target.dispatched)}.")
+        basis = (
+            f" That is inferred in part, by {', '.join(target.rules)}."
+            if target.rules
+            else " That is proved." * bool(target.basis)
+        )
+        lines.append(f"Behind CPU checks: {', '.join(target.dispatched)}.{basis}")
+    lines += [f"Accepted though unresolved: {it}" for it in target.accepted]
     if target.arch and needs.level and not target.errors:
         cpus = oldest_cpus(ladder_of(target.arch), (*needs.features, *target.unresolved_features))
         sure = "are sure to" if _doubts(target) else "will"
@@ -111,14 +120,38 @@ def binaries_table(binaries: dict[str, Binary]) -> Table:
 
 
 def _explained(item: Evidence) -> str:
+    basis = f", {item.basis}" if item.basis else ""
     lines = [
-        f"{item.status} {', '.join(item.features)}: {item.reason}",
+        f"{item.status} {', '.join(item.features)}{basis}: {item.reason}",
         f"  {item.address:#x}  {item.instruction}",
         f"  in {item.function}",
     ]
     if len(item.path) > 1:
         lines += [f"  from {item.path[0]}", *(f"    -> {_short(it)}" for it in item.path[1:])]
+    if item.cpu:
+        lines.append(f"  on {item.cpu}: {item.check or 'no CPU check lies on this path'}")
     return "\n".join(lines)
+
+
+def _chosen(choice: Choice) -> str:
+    gets = (
+        f"  {cpu}: {', '.join(map(_short, names)) or '-'}" for cpu, names in choice.gets.items()
+    )
+    return "\n".join([f"{_short(choice.function)} chooses", *gets])
+
+
+def _to_accept(target: Target) -> list[Block]:
+    entries = [suggested(it) for it in target.binaries if it.doubts and _doubts(it)]
+    # JSON's strings and lists are valid YAML, whatever a name holds.
+    lines = (
+        f"  {' -'[key == 'binary']} {key}: {json.dumps(value)}"
+        for it in entries
+        for key, value in it.items()
+    )
+    advice = Text(
+        "To accept what is unresolved, give each entry a reason, and pass the file to --accepted."
+    )
+    return [advice, Code("\n".join(["accepted:", *lines]))] if entries else []
 
 
 def _details(target: Target) -> list[Block]:
@@ -130,12 +163,14 @@ def _details(target: Target) -> list[Block]:
     for binary in target.binaries:
         if binary.evidence:
             blocks += [Heading(binary.path, 2), Code("\n".join(map(_explained, binary.evidence)))]
+        if binary.choices:
+            blocks.append(Code("\n".join(map(_chosen, binary.choices))))
         if rows := tuple(
             (_short(it.name), it.status, counts(it.instructions)) for it in binary.functions
         ):
             title = f"Function ({len(rows)} of {binary.function_count:,})"
             blocks.append(Table((title, "Reachability", "Instructions"), rows))
-    return blocks
+    return blocks + _to_accept(target)
 
 
 def _overview(targets: Sequence[Target]) -> Table:
@@ -145,7 +180,7 @@ def _overview(targets: Sequence[Target]) -> Table:
             it.arch or "-",
             Text("could not verify", "doubt") if it.errors else it.requires.level or "-",
             _FATES.get(it.requires.when or "", "-") if _rank(it.requires) > 0 else "-",
-            ", ".join(it.dispatched) or "-",
+            ", ".join(it.dispatched) + " (inferred)" * bool(it.rules) if it.dispatched else "-",
             Text(some(_doubts(it)), "doubt") if _doubts(it) else "-",
         )
         for it in targets

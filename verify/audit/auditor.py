@@ -12,15 +12,17 @@ from pathlib import Path
 from typing import Self
 
 from simdwheel import __version__, levels, store
-from simdwheel.cpus import parse_cpu
+from simdwheel.cpus import Cpu, parse_cpu
 from simdwheel.errors import NothingSelectedError, UnverifiableError, UsageError
 from simdwheel.progress import activity
 from simdwheel.store import AnyPath
+from simdwheel.verify.audit import acceptance, loading
+from simdwheel.verify.audit.evaluation.lanes import Lanes
 from simdwheel.verify.audit.inputs.contents import Contents, from_files
 from simdwheel.verify.audit.inputs.items import Item, Package, Unavailable
 from simdwheel.verify.audit.inputs.selection import Selection
 from simdwheel.verify.audit.queries import Questions
-from simdwheel.verify.audit.results import AuditCheck, AuditReport, Requirement, Target
+from simdwheel.verify.audit.results import AuditCheck, AuditReport, Requirement, Target, ladder_of
 from simdwheel.verify.audit.summary import summarise
 from simdwheel.verify.audit.workers.pool import Workers
 from simdwheel.verify.audit.workers.schedule import analyse_all
@@ -57,8 +59,8 @@ def _scratch() -> Iterator[Path]:
 class Auditor:
     """Audits any number of things with one set of workers. What cannot be read is in `errors`."""
 
-    def __init__(self, *, cache: bool = True) -> None:
-        self._cache = cache
+    def __init__(self, *, cache: bool = True, cpus: Sequence[Cpu] = ()) -> None:
+        self._cache, self._cpus = cache, tuple(dict.fromkeys(cpus))
         self._workers = Workers()
 
     def __enter__(self) -> Self:
@@ -115,7 +117,8 @@ class Auditor:
         saved = None
         if self._cache:
             with suppress(OSError, UnverifiableError):
-                key = store.fingerprint(analyser_version(), name)
+                asked = [(it.name, it.arch, sorted(it.features)) for it in self._cpus]
+                key = store.fingerprint(analyser_version(), name, repr(asked))
                 saved = store.cache_dir("audits") / f"{sha256}-{key}.json"
                 if saved.exists():
                     _log.debug("%s has a cached audit: %s", name, saved)
@@ -128,9 +131,17 @@ class Auditor:
                 return [replace(blank, errors=(str(error),))]
             # Getting ready to write JSON takes as long as a small analysis, so the two overlap.
             cleanup.enter_context(ThreadPoolExecutor(1)).submit(store.adapter, AuditReport)
-            units, failures = analyse_all(contents, self._workers, progress)
+            units, failures = analyse_all(contents, self._workers, progress, self._cpus)
+            for arch in {unit.links.arch for unit in units}:
+                mine, lanes = (
+                    [it for it in units if it.links.arch == arch],
+                    Lanes(ladder_of(arch), self._cpus),
+                )
+                loading.settle(
+                    mine, contents.sources, lanes, lambda job: self._workers.analyse(job, progress)
+                )
         blank = replace(blank, errors=tuple(contents.errors))
-        targets = tuple(summarise(blank, units, failures, contents.sources))
+        targets = tuple(summarise(blank, units, failures, self._cpus))
         # An error may be this machine's, such as a lack of memory.
         if saved and not any(target.errors for target in targets):
             with suppress(OSError):
@@ -162,6 +173,8 @@ def audit(
     all_files: bool = False,
     dependencies: bool | None = None,
     cache: bool = True,
+    strict: bool = False,
+    accepted: AnyPath | None = None,
 ) -> AuditReport:
     """Audit wheels, binaries, folders and requirements, as `simdwheel audit` does.
 
@@ -176,15 +189,17 @@ def audit(
         [levels.parse_level(name) for name in _listed(expect)],
         _listed(libraries),
         [parse_cpu(name) for name in _listed(cpu)],
+        strict,
     )
+    reviewed = acceptance.read(Path(accepted)) if accepted else ()
     selection = Selection(platform, python_version, all_files, dependencies)
     if not (items := selection.of(targets, requirements, environments)):
         raise NothingSelectedError("There is no wheel, package or binary to audit.")
     found: list[Target] = []
     checks: list[AuditCheck] = []
-    with Auditor(cache=cache) as auditor:
+    with Auditor(cache=cache, cpus=questions.cpus) as auditor:
         for item in items:
-            parts = auditor.item(item)
+            parts = [acceptance.apply(it, reviewed) for it in auditor.item(item)]
             # A copy, such as that in a package index, adds nothing.
             if parts[0] not in found:
                 _log_evidence(parts)

@@ -3,7 +3,11 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from simdwheel.verify.audit.results import Evidence, FunctionCounts
+from simdwheel.cpus import Cpu
+from simdwheel.verify.audit.results import Choice, Doubt, Evidence, FunctionCounts
+
+Answer = dict[int | None, tuple[int, tuple[tuple[int, int, int], ...]]]
+"""A size and the cases of a value: under None for a result, else by its offset in a variable."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +31,29 @@ class AnalysisRequest:
     """The names that other binaries take from it. None if no binary links to it."""
     named: frozenset[str] = frozenset()
     """The words of Python files that may call it through ctypes or cffi."""
-    import_needs: dict[str, int] = field(default_factory=dict)
-    import_checks: frozenset[str] = frozenset()
+    cpus: tuple[Cpu, ...] = ()
+    """The CPUs to judge beside the ladder's. A set of CPUs is a mask, as `Lanes` orders them."""
+    needs: dict[str, int] = field(default_factory=dict)
+    """What it takes on by calling each import, or by opening a file of each name."""
+    answers: dict[str, Answer] = field(default_factory=dict)
     """Its imports that describe the CPU."""
+    lost: int = 0
+    """What the answers are about that its libraries may hand it untraced."""
+    entered: dict[str, int] = field(default_factory=dict)
+    """The CPUs that reach each export, where that is not all. See `lanes.SURE`."""
+
+
+@dataclass(frozen=True)
+class Fate:
+    """The features that one CPU lacks, by how it meets them."""
+
+    required: int = 0
+    at_load: int = 0
+    """The part of `required` that loading can reach."""
+    unresolved: int = 0
+    inferred: int = 0
+    """Those that it is kept from only by the word of `rules`."""
+    rules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -37,26 +61,28 @@ class Analysis:
     """What one binary needs. Sets of features are masks."""
 
     format: str
-    required: int = 0
-    at_load: int = 0
-    """The part of `required` that loading it can reach."""
-    dispatched: int = 0
-    unresolved: int = 0
+    fates: tuple[Fate, ...] = ()
+    """For the ladder's CPUs, and then for those that were asked about."""
+    held: int = 0
+    """What its code needs, reachable or not."""
     evidence: tuple[Evidence, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    choices: tuple[Choice, ...] = ()
     instructions: dict[str, int] = field(default_factory=dict)
     functions: tuple[FunctionCounts, ...] = ()
     function_count: int = 0
     module: bool = False
     """Whether Python can import it."""
     checks_cpu: bool = False
+    lost: int = 0
+    """What the answers are about that went where they cannot be traced."""
     interface: str = ""
     """A digest of the names that it exports, equal for two builds of one plugin."""
-    without_importers: int = 0
-    """The part of `required` that remains if no other binary calls it."""
     export_needs: dict[str, int] = field(default_factory=dict)
-    export_checks: frozenset[str] = frozenset()
-    guarded_imports: frozenset[str] = frozenset()
-    """Those of `AnalysisRequest.import_needs` that it calls only behind a check."""
+    export_answers: dict[str, Answer] = field(default_factory=dict)
+    """What its exports, and the methods of its module, return or hold."""
+    reached: dict[str, int] = field(default_factory=dict)
+    """The CPUs that reach each of `AnalysisRequest.needs`."""
 
 
 @dataclass(frozen=True)

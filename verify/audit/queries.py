@@ -9,9 +9,16 @@ from pathlib import PurePosixPath
 
 from simdwheel.cpus import Cpu
 from simdwheel.errors import Exit
-from simdwheel.levels import ARM, LADDERS, LEVELS, X86, Level, first_level_with
+from simdwheel.levels import ARM, LADDERS, LEVELS, X86, Level, first_level_with, known_features
 from simdwheel.text import some
-from simdwheel.verify.audit.results import AuditCheck, Binary, Target, ladder_of, verdict_of
+from simdwheel.verify.audit.results import (
+    AuditCheck,
+    Binary,
+    CpuResult,
+    Target,
+    ladder_of,
+    verdict_of,
+)
 
 _PLATFORMS = {X86: r"(x86_64|amd64|i686|win32)\.whl$", ARM: r"(aarch64|arm64)\.whl$"}
 
@@ -46,8 +53,19 @@ def _other_ladder(target: Target, level: Level) -> Answer | None:
     )
 
 
-def max_level(target: Target, level: Level) -> Answer:
-    """Whether the target needs no more than `level`."""
+def _inferred(claim: str, rules: Sequence[str], strict: bool) -> Answer:
+    """A pass, which says if it rests on rules. With `strict`, it is then no pass."""
+    if not rules:
+        return Answer(Exit.PASSED, f"{claim}.")
+    if strict:
+        return Answer(
+            Exit.UNVERIFIED, f"{claim} only by inference ({', '.join(rules)}), not by proof."
+        )
+    return Answer(Exit.PASSED, f"{claim}, by inference ({', '.join(rules)}).")
+
+
+def max_level(target: Target, level: Level, *, strict: bool = False) -> Answer:
+    """Whether the target needs no more than `level`. With `strict`, that must be proved."""
     if mismatch := _other_ladder(target, level):
         return mismatch
     needs = target.requires
@@ -68,7 +86,8 @@ def max_level(target: Target, level: Level) -> Answer:
         return Answer(Exit.PASSED, f"{target.name} holds no machine code.")
     extras = [name for name in needs.features if name not in LADDERS[level.arch][-1].features]
     besides = f", and {some(extras)} besides" if extras else ""
-    return Answer(Exit.PASSED, f"{target.name} needs no more than {level}{besides}.")
+    rules = target.rules if _above(level, target.inferred_features) else ()
+    return _inferred(f"{target.name} needs no more than {level}{besides}", rules, strict)
 
 
 def _matches(binary: Binary, pattern: str) -> bool:
@@ -101,22 +120,38 @@ def expect(target: Target, level: Level, libraries: Sequence[str] = ()) -> Answe
     return Answer(Exit.FAILED, f"{target.name} holds no {level} code.")
 
 
-def runs_on(target: Target, cpu: Cpu) -> Answer:
-    """Whether `cpu` has every feature that the target needs, on the ladder or not."""
+def _result_for(target: Target, cpu: Cpu) -> CpuResult:
+    """What was found for a CPU with the same features, or else what holds for the whole ladder."""
+    features = tuple(it for it in known_features(cpu.arch) if it in cpu.features)
+    alike = [it for it in target.cpus if it.features == features]
+    lacked = (target.requires.features, target.unresolved_features, target.inferred_features)
+    required, unresolved, inferred = (
+        tuple(it for it in names if it not in features) for names in lacked
+    )
+    return (
+        alike[-1]
+        if alike
+        else CpuResult(cpu.name, features, required, unresolved, target.rules * bool(inferred))
+    )
+
+
+def runs_on(target: Target, cpu: Cpu, *, strict: bool = False) -> Answer:
+    """Whether `cpu` has every feature that it would come to use, on the ladder or not."""
     if target.arch is None:
         return _unread(target) or Answer(Exit.PASSED, f"{target.name} holds no machine code.")
     if ladder_of(target.arch) != ladder_of(cpu.arch):
         message = f"{target.name} is for {target.arch}, and {cpu.name} is {cpu.arch}."
         return Answer(Exit.FAILED, message)
-    if missing := [name for name in target.requires.features if name not in cpu.features]:
+    result = _result_for(target, cpu)
+    if missing := result.required:
         message = f"{target.name} will fail on {cpu.name}, which lacks {some(missing, 8)}."
         return Answer(Exit.FAILED, message)
     if unread := _unread(target):
         return unread
-    if doubts := [name for name in target.unresolved_features if name not in cpu.features]:
+    if doubts := result.unresolved:
         cause = f"no guard was found for its {some(doubts)} code"
         return Answer(Exit.UNVERIFIED, f"{target.name} may fail on {cpu.name}: {cause}.")
-    return Answer(Exit.PASSED, f"{target.name} runs on {cpu.name}.")
+    return _inferred(f"{target.name} runs on {cpu.name}", result.rules, strict)
 
 
 @dataclass(frozen=True)
@@ -149,12 +184,15 @@ class Questions:
     expected: Sequence[Level] = ()
     libraries: Sequence[str] = ()
     cpus: Sequence[Cpu] = ()
+    strict: bool = False
 
     def checks(self, targets: Sequence[Target]) -> list[AuditCheck]:
         """The answers for one file. A question goes to the code for its own architecture."""
         groups = [
             [
-                _Question(f"max-level {it}", it.arch, partial(max_level, level=it))
+                _Question(
+                    f"max-level {it}", it.arch, partial(max_level, level=it, strict=self.strict)
+                )
                 for it in self.max_levels
             ],
             [
@@ -164,7 +202,13 @@ class Questions:
                 for it in self.expected
             ],
             *(
-                [_Question(f"cpu {it.name}", ladder_of(it.arch), partial(runs_on, cpu=it))]
+                [
+                    _Question(
+                        f"cpu {it.name}",
+                        ladder_of(it.arch),
+                        partial(runs_on, cpu=it, strict=self.strict),
+                    )
+                ]
                 for it in self.cpus
             ),
         ]

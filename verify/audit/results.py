@@ -10,6 +10,7 @@ I686 = "i686"
 
 When = Literal["import", "use"]
 Reachability = Literal["required", "dispatched", "unresolved", "unused"]
+Basis = Literal["proved", "inferred"]
 Verdict = Literal["passed", "failed", "unverified"]
 
 _EXIT_CODES: dict[Verdict, Exit] = {
@@ -59,6 +60,43 @@ class Evidence:
     path: tuple[str, ...] = ()
     """The functions and tables that lead to it, from an initialiser, an export or a CPU check."""
     reason: str = ""
+    basis: Basis | None = None
+    """For dispatched code: whether evaluation alone shows that, or a rule had to be applied."""
+    cpu: str = ""
+    """A CPU that lacks `features`, for which `path` and `check` were worked out."""
+    check: str = ""
+    """The last CPU check on the path, and what it finds on that CPU."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A function with unresolved code, under a name that a rebuild keeps."""
+
+    function: str
+    """Its symbol. If it has none, `#` and a digest of its instructions above the baseline."""
+    features: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A function that chooses by the CPU, and the names of what each CPU gets."""
+
+    function: str
+    address: int
+    gets: dict[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class CpuResult:
+    """The features that one CPU lacks, from the checks as that very CPU answers them."""
+
+    name: str
+    features: tuple[str, ...]
+    """What it has, of all that an audit can name."""
+    required: tuple[str, ...] = ()
+    unresolved: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    """The rules without which more would be unresolved."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +126,13 @@ class Binary:
     """The functions with most instructions of each level. `function_count` counts them all."""
     function_count: int = 0
     unresolved_features: tuple[str, ...] = ()
+    basis: Basis | None = None
+    """That of its dispatch. None if it has none."""
+    inferred_features: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    """The rules on which the dispatch of `inferred_features` rests."""
+    choices: tuple[Choice, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -104,6 +149,13 @@ class Target:
     errors: tuple[str, ...] = ()
     """What could not be read. With any of these, `requires` is only a lower bound."""
     unresolved_features: tuple[str, ...] = ()
+    basis: Basis | None = None
+    inferred_features: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    cpus: tuple[CpuResult, ...] = ()
+    """The CPUs of the ladder, and those that the audit was asked about."""
+    accepted: tuple[str, ...] = ()
+    """The reasons for which some doubts were accepted, and so taken out of what is unresolved."""
 
 
 @dataclass(frozen=True)

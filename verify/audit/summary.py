@@ -1,12 +1,17 @@
 """Joins the analyses of a package's binaries into one verdict for each architecture."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from simdwheel.verify.audit.messages import Analysis, Unanalysed
-from simdwheel.verify.audit.python_guards import Loaders
+from simdwheel.cpus import Cpu
+from simdwheel.verify.audit.evaluation.lanes import SURE, Lanes
+from simdwheel.verify.audit.messages import Fate, Unanalysed
 from simdwheel.verify.audit.results import (
+    Basis,
     Binary,
+    CpuResult,
+    Doubt,
+    Evidence,
     Reachability,
     Requirement,
     Target,
@@ -14,91 +19,46 @@ from simdwheel.verify.audit.results import (
     ladder_of,
 )
 from simdwheel.verify.audit.workers.schedule import LinkedBinary
-from simdwheel.verify.binary.features import RUNGS, Masks, masks_for, rank, union
+from simdwheel.verify.binary.features import Masks, rank, union
 
 
-def _excused(analysis: Analysis, status: Reachability, reason: str, keep: int = 0) -> Analysis:
-    """The same binary, once it is known that only some CPUs load it or call it."""
-    moved = analysis.required & ~keep
-    doubts = 0 if keep or status != "dispatched" else analysis.unresolved
-    evidence = tuple(
-        replace(item, status=status, reason=reason)
-        if item.status == "required" and not keep
-        else item
-        for item in analysis.evidence
-    )
-    functions = tuple(
-        replace(item, status=status) if item.status == "required" and not keep else item
-        for item in analysis.functions
-    )
-    return replace(
-        analysis,
-        required=keep,
-        at_load=analysis.at_load & keep,
-        dispatched=analysis.dispatched | (moved | doubts if status == "dispatched" else 0),
-        unresolved=analysis.unresolved & ~doubts | (moved if status == "unresolved" else 0),
-        evidence=evidence,
-        functions=functions,
+def _on_the_ladder(fates: Sequence[Fate], lanes: Lanes) -> Fate:
+    """What holds for all CPUs. A doubt adds nothing within the level that is required."""
+    fate, masks = _together(fates[: lanes.newest + 1]), lanes.masks
+    within = masks.of(masks.level(masks.whole(fate.required)).features) | lanes.common
+    return replace(fate, unresolved=fate.unresolved & ~within, inferred=fate.inferred & ~within)
+
+
+def _together(fates: Sequence[Fate]) -> Fate:
+    required = union(it.required for it in fates)
+    unresolved = union(it.unresolved for it in fates) & ~required
+    inferred = union(it.inferred for it in fates) & ~required & ~unresolved
+    rules = (rule for it in fates if it.inferred & inferred for rule in it.rules)
+    return Fate(
+        required, union(it.at_load for it in fates), unresolved, inferred, tuple(sorted(set(rules)))
     )
 
 
-def _called_behind_checks(unit: LinkedBinary, analysis: Analysis) -> bool:
-    uses = [
-        name in importer.analysis.guarded_imports if importer.analysis else False
-        for importer in unit.importers
-        for name in importer.links.imports & analysis.export_needs.keys()
-    ]
-    return bool(uses) and all(uses)
+def _fates(unit: LinkedBinary) -> list[Fate]:
+    """Each CPU's fate, given whether it loads the binary at all."""
+    assert unit.analysis
+    found = []
+    for at, fate in enumerate(unit.analysis.fates):
+        if unit.loaded >> at + SURE & 1:
+            found.append(fate)
+        elif unit.loaded >> at & 1:
+            found.append(
+                replace(fate, required=0, at_load=0, unresolved=fate.unresolved | fate.required)
+            )
+        elif unit.guessed >> at & 1:
+            found.append(Fate(inferred=fate.required | fate.unresolved, rules=("named-feature",)))
+        else:
+            found.append(Fate())
+    return found
 
 
-def _has_a_lower_twin(unit: LinkedBinary, analysis: Analysis, others: Iterable[Analysis]) -> bool:
-    """Whether native code may pick this plugin among others that export the same names."""
-    others = list(others)
-    return (
-        not unit.importers
-        and any(other.checks_cpu for other in others)
-        and any(
-            other.interface == analysis.interface != ""
-            and rank(other.required) < rank(analysis.required)
-            for other in others
-        )
-    )
-
-
-def _in_context(
-    units: Sequence[LinkedBinary], sources: Mapping[str, bytes], masks: Masks
-) -> dict[LinkedBinary, Analysis]:
-    analyses = {unit: unit.analysis for unit in units if unit.analysis}
-    loaders, result = Loaders(sources), dict(analyses)
-    chosen: dict[LinkedBinary, str] = {}
-    for unit in analyses:
-        needs = union(
-            it.required | it.unresolved for it in map(analyses.get, [unit, *unit.libraries]) if it
-        )
-        if (
-            needs
-            and not unit.importers
-            and (where := loaders.check_before(unit.name, masks.level(needs)))
-        ):
-            chosen[unit] = f"Python loads it only after a CPU check, in {where}"
-    for unit, analysis in analyses.items():
-        roots = [importer for importer in unit.importers if not importer.importers]
-        if unit in chosen:
-            result[unit] = _excused(analysis, "dispatched", chosen[unit])
-        elif roots and not analysis.module and all(root in chosen for root in roots):
-            result[unit] = _excused(analysis, "dispatched", chosen[roots[0]])
-        elif _called_behind_checks(unit, analysis):
-            reason = "the binaries that call it check the CPU first"
-            result[unit] = _excused(analysis, "dispatched", reason, analysis.without_importers)
-        elif _has_a_lower_twin(unit, analysis, analyses.values()) and not loaders.mentions(
-            unit.name
-        ):
-            reason = "it has a twin for older CPUs, but the code that picks one was not found"
-            result[unit] = _excused(analysis, "unresolved", reason)
-    return result
-
-
-def _requirement(masks: Masks, required: int, at_load: int) -> Requirement:
+def _requirement(masks: Masks, fate: Fate) -> Requirement:
+    required, at_load = masks.whole(fate.required), masks.whole(fate.at_load)
     when: When = "import" if at_load and rank(at_load) == rank(required) else "use"
     return Requirement(
         masks.level(required).name, masks.features(required), when if required else None
@@ -106,26 +66,115 @@ def _requirement(masks: Masks, required: int, at_load: int) -> Requirement:
 
 
 def _above(masks: Masks, mask: int, required: int) -> tuple[str, ...]:
-    lower = [level.name for level in masks.ladder[: rank(required) + 1]]
+    lower = [level.name for level in masks.ladder[: rank(masks.whole(required)) + 1]]
     return tuple(name for name in masks.levels(mask) if name not in lower)
 
 
-def _doubts(masks: Masks, analysis: Analysis) -> tuple[str, ...]:
-    return masks.features(analysis.unresolved & ~analysis.required & ~RUNGS)
-
-
-def _binary(name: str, analysis: Analysis, masks: Masks) -> Binary:
+def _binary(name: str, binary_format: str, fate: Fate, held: int, masks: Masks) -> Binary:
+    dispatched = held & ~fate.required & ~fate.unresolved
+    basis: Basis = "inferred" if fate.inferred else "proved"
     return Binary(
         name,
-        analysis.format,
-        _requirement(masks, analysis.required, analysis.at_load),
-        _above(masks, analysis.dispatched, analysis.required),
-        _above(masks, analysis.unresolved, analysis.required),
-        analysis.evidence,
-        analysis.instructions,
-        analysis.functions,
-        analysis.function_count,
-        _doubts(masks, analysis),
+        binary_format,
+        _requirement(masks, fate),
+        _above(masks, dispatched, fate.required),
+        _above(masks, fate.unresolved, fate.required),
+        unresolved_features=masks.features(fate.unresolved),
+        basis=basis if dispatched else None,
+        inferred_features=masks.features(fate.inferred),
+        rules=fate.rules,
+    )
+
+
+def _restated(item: Evidence, unit: LinkedBinary, fates: Sequence[Fate], masks: Masks) -> Evidence:
+    """Evidence as it stands once the package around its binary is known."""
+    fate, needs = _together(fates), union(masks.bits[it] for it in item.features)
+    if item.status != "dispatched" and needs & (
+        fate.required if item.status == "required" else fate.unresolved
+    ):
+        return item
+    if item.status == "required" and needs & fate.unresolved:
+        return replace(item, status="unresolved", reason=unit.chooser)
+    if needs & fate.inferred:
+        return replace(
+            item,
+            status="dispatched",
+            basis="inferred",
+            reason=f"it is inferred by {', '.join(fate.rules)}",
+        )
+    reason = "no CPU that lacks it gets there" if item.status == "dispatched" else unit.chooser
+    return replace(item, status="dispatched", basis="proved", reason=reason)
+
+
+def _doubts(unit: LinkedBinary, fates: Sequence[Fate], masks: Masks) -> tuple[Doubt, ...]:
+    """The functions in doubt, and the whole binary where the doubt is whether it is loaded."""
+    assert unit.analysis
+    unresolved = masks.features(union(it.unresolved for it in fates))
+    whole = masks.features(
+        union(
+            it.unresolved & own.required for it, own in zip(fates, unit.analysis.fates, strict=True)
+        )
+    )
+    found = [it for it in unit.analysis.doubts if not set(it.features).isdisjoint(unresolved)]
+    return (*found, *[Doubt("(its loading)", whole)] * bool(whole))
+
+
+def _described(unit: LinkedBinary, fates: Sequence[Fate], lanes: Lanes) -> Binary:
+    assert unit.analysis
+    found, masks = unit.analysis, lanes.masks
+    fate = _on_the_ladder(fates, lanes)
+    doubted = fate.required | fate.unresolved
+    shown = [
+        it
+        for it in found.evidence
+        if it.status != "dispatched" or union(masks.bits[name] for name in it.features) & ~doubted
+    ]
+    status: Reachability = (
+        "required" if fate.required else "unresolved" if fate.unresolved else "dispatched"
+    )
+    return replace(
+        _binary(unit.name, found.format, fate, found.held, masks),
+        evidence=tuple(_restated(it, unit, fates, masks) for it in shown),
+        instructions=found.instructions,
+        functions=tuple(
+            replace(it, status=status) if it.status == "required" else it for it in found.functions
+        ),
+        function_count=found.function_count,
+        choices=found.choices,
+        doubts=_doubts(unit, fates, masks),
+    )
+
+
+def _cpu_result(cpu: Cpu, fate: Fate, masks: Masks) -> CpuResult:
+    features = tuple(name for name in masks.bits if name in cpu.features)
+    return CpuResult(
+        cpu.name,
+        features,
+        masks.features(fate.required),
+        masks.features(fate.unresolved),
+        fate.rules,
+    )
+
+
+def _target(blank: Target, units: Sequence[LinkedBinary], lanes: Lanes) -> Target:
+    fates = {unit: _fates(unit) for unit in units}
+    by_cpu = [_together(it) for it in zip(*fates.values(), strict=True)]
+    held = union(unit.analysis.held for unit in units if unit.analysis)
+    whole = _binary("", "", _on_the_ladder(by_cpu, lanes), held, lanes.masks)
+    shared = (
+        "requires",
+        "dispatched",
+        "unresolved",
+        "unresolved_features",
+        "basis",
+        "inferred_features",
+        "rules",
+    )
+    return replace(
+        blank,
+        **{name: getattr(whole, name) for name in shared},
+        binaries=tuple(_described(unit, it, lanes) for unit, it in fates.items()),
+        cpus=tuple(_cpu_result(*it, lanes.masks) for it in zip(lanes.cpus, by_cpu, strict=False)),
     )
 
 
@@ -133,33 +182,15 @@ def summarise(
     blank: Target,
     units: Sequence[LinkedBinary],
     failures: Sequence[tuple[str, Unanalysed]],
-    sources: Mapping[str, bytes],
+    cpus: Sequence[Cpu],
 ) -> list[Target]:
     """One target for each architecture. `blank` has the name, the hash and the errors so far."""
     errors = (*blank.errors, *(f"{name}: {it.reason}" for name, it in failures if not it.arch))
     targets = []
     for arch in sorted({unit.links.arch for unit in units}, reverse=True):
-        masks = masks_for(ladder_of(arch))
-        analyses = _in_context([unit for unit in units if unit.links.arch == arch], sources, masks)
-        whole = Analysis(
-            "",
-            required=union(it.required for it in analyses.values()),
-            at_load=union(it.at_load for it in analyses.values()),
-            dispatched=union(it.dispatched for it in analyses.values()),
-            unresolved=union(it.unresolved for it in analyses.values()),
-        )
-        joined = _binary("", whole, masks)
+        mine = [unit for unit in units if unit.links.arch == arch]
         targets.append(
-            replace(
-                blank,
-                arch=arch,
-                requires=joined.requires,
-                dispatched=joined.dispatched,
-                unresolved=joined.unresolved,
-                unresolved_features=joined.unresolved_features,
-                binaries=tuple(_binary(unit.name, it, masks) for unit, it in analyses.items()),
-                errors=errors,
-            )
+            _target(replace(blank, arch=arch, errors=errors), mine, Lanes(ladder_of(arch), cpus))
         )
     for arch in sorted({failure.arch for _, failure in failures if failure.arch}):
         reasons = (f"{name}: {it.reason}" for name, it in failures if it.arch == arch)

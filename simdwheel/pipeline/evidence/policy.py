@@ -28,6 +28,7 @@ class ProjectPolicy:
     previous: str | None = None
     require_emulation: bool = False
     waivers: tuple[Waived, ...] = ()
+    strict: bool = False
 
     def waiver(self, check: str, variant: str) -> Waived | None:
         """The waiver of a check for a variant, if there is one."""
@@ -51,6 +52,7 @@ def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
         max_op_slowdown=policy.max_op_slowdown,
         previous=policy.previous,
         require_emulation=policy.require_emulation,
+        strict=policy.strict,
         waivers=tuple(
             Waived(waiver.check, waiver.reason, proper(waiver.variant))
             for waiver in policy.waivers

@@ -110,7 +110,7 @@ def level_check(ledger: Ledger, target: Target) -> Finding:
     return Finding("passed", message)
 
 
-def unresolved_check(ledger: Ledger, target: Target) -> Finding:
+def unresolved_check(ledger: Ledger, target: Target, *, strict: bool = False) -> Finding:
     """Whether all code above the level is shown, or declared, to be behind a CPU check."""
     level = LEVELS[ledger.level]
     undeclared, declared = [], []
@@ -133,7 +133,7 @@ def unresolved_check(ledger: Ledger, target: Target) -> Finding:
             f"Code above {level} is taken as guarded, as {by_subproject(declared)} is declared."
         )
         return Finding("passed", message)
-    answer = max_level(target, level)
+    answer = max_level(target, level, strict=strict)
     if answer.exit_code == Exit.UNVERIFIED:
         return Finding("unverified", answer.message, "Run `simdwheel audit` on it.")
     return Finding("passed", f"No code above {level} is unresolved.")

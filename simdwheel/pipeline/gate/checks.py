@@ -47,7 +47,9 @@ class Subject:
 CHECKS: dict[CheckName, Callable[[Subject], Finding]] = {
     CheckName.FLAGS: lambda it: flags_check(it.ledger),
     CheckName.LEVEL: lambda it: level_check(it.ledger, it.target),
-    CheckName.UNRESOLVED: lambda it: unresolved_check(it.ledger, it.target),
+    CheckName.UNRESOLVED: lambda it: unresolved_check(
+        it.ledger, it.target, strict=it.policy.strict
+    ),
     CheckName.EMULATION: lambda it: emulation_check(it.evidence, it.policy),
     CheckName.RESULTS: lambda it: results_check(it.evidence),
     CheckName.SPEEDUP: lambda it: speedup_check(it.evidence, it.policy, it.baselines),

@@ -83,7 +83,7 @@ def test_a_worker_that_dies_is_an_error_for_its_binary_alone(libraries):
         workers.links(job.path)
         os.kill(workers._idle[0][0].pid, signal.SIGSEGV)
         assert workers.analyse(job, print) == Unanalysed("its analysis was ended by SIGSEGV")
-        assert workers.analyse(job, print).required
+        assert workers.analyse(job, print).fates[0].required
 
 
 def mutated(data, seed, places):

@@ -2,11 +2,6 @@
 
 import pytest
 
-from simdwheel.verify.audit.dispatch import entries
-from simdwheel.verify.audit.dispatch.checks import Checks
-from simdwheel.verify.binary.cfg import graph
-from simdwheel.verify.binary.decode import x86_sweep
-from simdwheel.verify.binary.formats.reader import map_file, read_image
 from tests.verify.fixtures import (
     GUARDED,
     KERNELS,
@@ -45,7 +40,9 @@ GUARDS = {
         + "{ return chosen(a, n); }"
     ],
     "a variable of the system's libcpuinfo": [
-        "extern char cpuinfo_isa[];" + RUN + "{ return (cpuinfo_isa[24] ? fast : plain)(a, n); }"
+        "extern char cpuinfo_isa[];"
+        + RUN
+        + "{ return cpuinfo_isa[24] ? fast(a, n) : plain(a, n); }"
     ],
     "features copied through an aligned stack": [
         "struct cpu { char flags[64]; } cpu; void detect(struct cpu *);"
@@ -94,12 +91,12 @@ GUARDS = {
         "void keep(void **entry, void **best) { *best = entry[0]; }",
     ],
     "a table of descriptions": [
-        "struct codec { int needs; kernel *code; }; struct codec x = {1, fast}, y = {0, plain};"
-        "struct codec *codecs[] = {&x, &y, 0};"
+        "typedef const struct { int needs; kernel *code; } codec;"
+        "codec x = {1, fast}, y = {0, plain}, *codecs[] = {&x, &y, 0};"
         + RUN
         + """{
             int has = HAS_AVX2;
-            for (struct codec **c = codecs; *c; c++)
+            for (codec **c = codecs; *c; c++)
                 if (!((*c)->needs & ~has)) return (*c)->code(a, n);
             return 0;
         }"""
@@ -128,7 +125,8 @@ GUARDS = {
 NO_GUARDS = {
     "no check": UNGUARDED,
     "a check of AVX alone": RUN + "{ return HAS_AVX ? fast(a, n) : plain(a, n); }",
-    "a check of the vendor": RUN + "{ return cpuid(0, 1) == 1 ? fast(a, n) : plain(a, n); }",
+    "a check of the vendor": RUN
+    + "{ return cpuid(0, 1) == 0x756e6547 ? fast(a, n) : plain(a, n); }",
     "a check that decides something else": RUN + "{ return fast(a, HAS_AVX2 ? n : n / 2); }",
     "a check elsewhere": "API int has(void) { return HAS_AVX2; }" + UNGUARDED,
     "a check that comes too late": RUN
@@ -167,13 +165,13 @@ def test_what_is_no_guard_never_reads_as_safe(kind, compiler, tmp_path):
     assert "avx2" in (required, unresolved)
 
 
-def test_a_kernel_under_many_untraced_flags_is_required(tmp_path):
+def test_a_flag_in_another_member_than_the_answer_is_no_guard(tmp_path):
     callers = "".join(
-        f"API int run{n}(char *s, int *a) {{ return s[{n}] ? fast(a, {n}) : plain(a, {n}); }}"
+        f"API int run{n}(int *s, int *a) {{ return s[{n}] ? fast(a, {n}) : plain(a, {n}); }}"
         for n in range(12)
     )
     path = library(tmp_path / "x.so", "API void make(int *s) { *s = HAS_AVX2; }", callers, *KERNELS)
-    assert verdict(target_of(path)) == ("avx2", None, None)
+    assert verdict(target_of(path)) == ("sse2", None, "avx2")
 
 
 @pytest.mark.parametrize(("fallback", "level"), [("plain", "sse2"), ("fast", "avx2")])
@@ -185,21 +183,6 @@ def test_dispatchers_of_one_shape_are_each_judged_by_their_own_kernels(fallback,
     source += "API int second(int *a, int n)" + body.format(fallback)
     units = (source, "-O2 -fno-ipa-icf"), (kernel("wide"), f"-O3 {V3}"), *KERNELS
     assert target_of(library(tmp_path / "x.so", *units)).requires.level == level
-
-
-def test_reading_a_neighbour_of_the_cpu_flag_is_no_check(tmp_path):
-    """MSVC keeps its stack cookie there, and nearly every function reads that."""
-    source = (
-        "volatile struct { long cookie, gap; int flag; } g;"
-        "API void init(void) { g.flag = HAS_AVX2; }"
-        "API int has(void) { return g.flag; } API long cookie(void) { return g.cookie; }"
-    )
-    image = read_image(map_file(library(tmp_path / "x.so", source, link="")))
-    references = graph.build(image, x86_sweep.sweep(image))
-    checks = Checks(references, frozenset(), entries.initialisers(references))
-    checks.spread()
-    nodes = references.nodes_at(image.exports[name] for name in ("has", "cookie"))
-    assert checks.aware[nodes].tolist() == [True, False]
 
 
 def test_clones_are_dispatched(tmp_path):

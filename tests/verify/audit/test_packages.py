@@ -75,5 +75,5 @@ def test_a_const_method_of_another_librarys_cpu_object_is_a_check(tmp_path):
         API int _ZNK3Cpu3hasEv(int *self) { return *self; }"""
     outer = """
         int *instance(void), _ZNK3Cpu3hasEv(int *);
-        API int run(int *a, int n) { return (_ZNK3Cpu3hasEv(instance()) ? fast : plain)(a, n); }"""
+        API int run(int *a) { return _ZNK3Cpu3hasEv(instance()) ? fast(a, 99) : plain(a, 99); }"""
     assert verdict(linked(tmp_path, [inner], [outer, *KERNELS])) == ("sse2", "avx2", None)

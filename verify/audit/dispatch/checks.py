@@ -1,336 +1,310 @@
-"""Finds the CPU checks of a binary, from the instructions that ask the CPU to those that act."""
+"""Follows the CPU's answers outward: from the code that asks, to its callers and variables."""
 
-from bisect import bisect_left, insort
-from collections import deque
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable
 
-import numpy as np
-
-from simdwheel.verify.audit.dispatch.blocks import Block
-from simdwheel.verify.audit.dispatch.bodies import Bodies
-from simdwheel.verify.audit.dispatch.effects import Findings
-from simdwheel.verify.audit.dispatch.flow import Flow
-from simdwheel.verify.audit.dispatch.values import (
-    ABSOLUTE,
-    ANY,
-    FIRST_ARGUMENT,
-    LIBGCC,
-    NUMBER,
-    UNKNOWN,
-    Summary,
+from simdwheel.verify.audit.dispatch.entries import Entries
+from simdwheel.verify.audit.evaluation import library
+from simdwheel.verify.audit.evaluation.evaluator import Evaluator
+from simdwheel.verify.audit.evaluation.memory import Cell
+from simdwheel.verify.audit.evaluation.state import NOWHERE, Effects, State
+from simdwheel.verify.audit.evaluation.values import (
+    ALL,
+    OPAQUE,
+    WORD,
     Value,
+    cases,
+    extract,
+    is_opaque,
+    of_cases,
+    outcomes,
 )
-from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints, joined
+from simdwheel.verify.audit.messages import Answer
+from simdwheel.verify.binary.arrays import Bools, Ints, distinct, joined
+from simdwheel.verify.binary.cfg.accesses import Touch
 from simdwheel.verify.binary.cfg.graph import Graph
-from simdwheel.verify.binary.decode import steps
-from simdwheel.verify.binary.decode.sweep import Ref
+from simdwheel.verify.binary.features import union
 
-_ASKING = Summary(Value(ANY))
-_SYSTEM_CHECKS = {
-    "getauxval": _ASKING,
-    "__getauxval": _ASKING,
-    "IsProcessorFeaturePresent": _ASKING,
-    "GetEnabledXStateFeatures": _ASKING,
-    "__x86_get_cpu_features": _ASKING,
-    "__x86_get_cpuid_feature_leaf": _ASKING,
-    "_get_cpu_capabilities": _ASKING,
-    "elf_aux_info": Summary(UNKNOWN, frozenset({(1, 0)})),
-    "sysctlbyname": Summary(UNKNOWN, frozenset({(1, 0)})),
-}
-# Those of libgcc, and of the libcpuinfo that distributions ship.
-_SYSTEM_VARIABLES = ("__cpu_model", "__cpu_features2", "__aarch64_have_lse_atomics", "cpuinfo_isa")
-_GENU = int.from_bytes(b"Genu", "little")
-_CPUINFO = int.from_bytes(b"/proc/cp", "little")
-
-# Real checks lie within a few calls of cpuid, and get simpler on the way. Without these limits,
-# every status code that once passed a check would count as one.
-_FARTHEST = 10
-_NEAR, _LARGEST_NEAR, _LARGEST_FAR = 3, 8192, 1024
+# Real checks lie within a few calls of cpuid, and get simpler on the way. What these limits leave
+# out is evaluated later if it leads to code above the baseline, or else the answer is lost.
+_FARTHEST, _NEAR = 8, 3
+_LARGEST_NEAR, _LARGEST_FAR = 16384, 1024
 # Where this many functions consult one thing, they act on it, and only small ones pass it on.
-_CROWD, _LARGEST_IN_A_CROWD = 48, 192
-_MOST_CALLEES = 8
-_SMALLEST_COPY = 512
-_LARGEST_ACCESSOR = 128
-_ACCESSOR = Summary(Value(0, FIRST_ARGUMENT))
-_LARGEST_OBJECT = 1024
+_CROWD, _LARGEST_IN_A_CROWD = 48, 128
+_LARGEST_WRAPPER, _LARGEST_OBJECT, _WIDEST_ACCESS = 256, 4096, 15
+_LARGEST_TABLE, _LARGEST_SETTER, _MOST_VISITS = 512, 512, 40
+# Budgets count instructions evaluated, so that a verdict is the same on every machine.
+_FOR_A_GLANCE, _FOR_GLANCES, _FOR_A_VISIT, _FOR_A_BINARY = 8_000, 600_000, 200_000, 2_500_000
+_FOR_A_RETRY, _FOR_A_RULE = 15_000, 60_000
+_FAILURE = 0xFFFFFFFF
 
 
-def _consulted(graph: Graph) -> Bools:
-    """The functions from which those near code above the baseline could learn about the CPU."""
-    near: Bools = graph.own != 0
+def callers_of(graph: Graph, node: int) -> Ints:
+    """The functions that refer to a node, or to a small table that leads to it."""
+    found = [graph.sources[graph.incoming.of(node)]]
     for _ in range(2):
-        near[graph.sources[near[graph.targets]]] = True
-    near &= graph.is_code
-    calls = (graph.kinds != Ref.ADDRESS) & (graph.sizes[graph.targets] <= _LARGEST_NEAR)
-    callers, callees = graph.sources[calls], graph.targets[calls]
-    asking = np.zeros(len(graph), bool)
-    asking[graph.probes] = True
-    asking[callers[asking[callees]]] = True
-    # Of the many users of a popular variable, only a few that ask the CPU can be its writers.
-    variables = np.searchsorted(graph.bounds, graph.touched, "right") - 1
-    few = np.bincount(variables, asking[graph.touchers])[variables] <= _MOST_CALLEES
-    likely = (np.bincount(variables)[variables] <= _CROWD) | (few & asking[graph.touchers])
-    for _ in range(_NEAR + 1):
-        near[callees[near[callers]]] = True
-        read = np.zeros(len(graph), bool)
-        read[variables[near[graph.touchers]]] = True
-        near[graph.touchers[read[variables] & likely]] = True
-    return near
+        tables = found[-1][~graph.is_code[found[-1]] & (graph.sizes[found[-1]] <= _LARGEST_TABLE)]
+        found.append(graph.sources[graph.incoming.of_all(distinct(tables))])
+    nodes = distinct(joined(found))
+    return nodes.compress(graph.is_code[nodes])
 
 
-class Checks(Bodies):
-    """Which functions and variables describe the CPU, and which functions consult them."""
+class Checks:
+    """The functions that were evaluated, each for any caller, and kept up to date."""
 
-    def __init__(self, graph: Graph, imported: frozenset[str], initialisers: Ints) -> None:
-        super().__init__(graph)
-        self.aware: Bools = np.zeros(len(graph), bool)
-        """For each node, whether something about the CPU may reach it."""
-        self._summaries: dict[int, Summary] = {}
-        self._cells: list[int] = []
-        self._variables: dict[int, Value] = {}
-        self._informed: dict[int, frozenset[int]] = {}
+    def __init__(self, evaluator: Evaluator, entries: Entries, live: Bools) -> None:
+        self.evaluator, self.entries, self.live = evaluator, entries, live
+        self.graph, self.lanes, self.variables = (
+            evaluator.graph,
+            evaluator.lanes,
+            evaluator.variables,
+        )
+        self.visits: dict[int, Effects | None] = {}
+        """None where the budget ran out."""
+        self.consults: dict[int, int] = defaultdict(int)
+        """For each aware function, what the answers within its reach are about."""
+        self.told = 0
+        """What any answer is about."""
+        self.any = False
+        self.unmodelled: list[int] = []
+        """The imports that describe the CPU in a way that is not known."""
+        self.refusals: dict[int, int] = {}
+        """For each function that loading runs, the CPUs that it fails on, if not the newest."""
+        self._needed: set[int] = set()
         self._distances: dict[int, int] = {}
-        self._findings: dict[int, Findings] = {}
-        self._work: deque[int] = deque()
+        self._counts: dict[int, int] = defaultdict(int)
+        self._readers: dict[int, set[tuple[int, int, int]]] = defaultdict(set)
+        self._announced: dict[object, int] = {}
+        self._queue: list[tuple[int, int, int]] = []
         self._queued: set[int] = set()
-        self._initialisers = set(initialisers.tolist())
-        self._wanted = _consulted(graph) if len(graph.probes) > _CROWD else graph.is_code
-        self._parsers = set(self._cpuinfo_readers())
-        self._wake([*graph.probes.tolist(), *self._parsers], 0)
+
+    def find(self, imported: dict[str, Answer]) -> None:
+        """Find the functions that ask the CPU, or the system, or another library."""
+        graph, evaluator = self.graph, self.evaluator
+        asking = [graph.probes]
+        if "__cpu_model" in graph.imports.values():
+            imported = {"__cpu_model": library.libgcc_model(self.lanes)} | imported
         if graph.image.arch == "aarch64":
-            # The loader hands each ifunc resolver the CPU's features.
-            for node in graph.nodes_at(graph.image.resolvers).tolist():
-                self._informed[node] = frozenset({0, 1})
-                self._wake([node], 0)
+            asking.append(graph.nodes_at(graph.image.resolvers))
         for node, name in graph.imports.items():
-            if name in _SYSTEM_CHECKS or name in _SYSTEM_VARIABLES or name in imported:
-                self._summaries[node] = _SYSTEM_CHECKS.get(name, _ASKING)
-                self._wake(self._callers(node), 0)
-        self._find_libgcc()
-        self.any = bool(self._distances)
-        """Whether the binary asks about the CPU at all."""
+            if name in library.ENVIRONMENT:
+                wrappers = callers_of(graph, node)
+                evaluator.wrappers.update(
+                    wrappers[graph.sizes[wrappers] <= _LARGEST_WRAPPER].tolist()
+                )
+            elif name in library.ASKING or name in library.UNMODELLED:
+                asking.append(callers_of(graph, node))
+                self.unmodelled += [node] * (name in library.UNMODELLED and name not in imported)
+            for offset, (size, found) in imported.get(name, {}).items():
+                value = of_cases(found, True)
+                if offset is None:
+                    evaluator.imported[name] = value
+                else:
+                    self.variables.adopt(
+                        (
+                            evaluator.space.pointer(graph.span(node)[0]) + offset,
+                            size,
+                            value,
+                            ALL,
+                            ALL,
+                        )
+                    )
+                self._wake(callers_of(graph, node), value, 1)
+        nodes = distinct(joined(asking))
+        evaluator.aware[nodes] = True
+        self.variables.asking = set(nodes.tolist())
+        self.any = bool(evaluator.aware.any())
+        for node in nodes[self.live[nodes]].tolist():
+            self._enqueue(node, 0)
 
-    def _cpuinfo_readers(self) -> list[int]:
-        graph = self.graph
-        edges = np.flatnonzero((graph.kinds == Ref.ADDRESS) & graph.is_code[graph.sources])
-        texts = distinct(graph.targets[edges])
-        texts = texts[graph.image.words_at(graph.bounds[texts], "<i8") == _CPUINFO]
-        return [node for text in texts.tolist() for node in self._callers(text)]
-
-    def _callers(self, node: int) -> list[int]:
-        """The functions that refer to a node, or to a variable that starts as a pointer to it."""
-        graph = self.graph
-        callers = graph.sources[graph.incoming.of(node)]
-        variables = callers[~graph.is_code[callers] & (graph.sizes[callers] <= 32)]
-        callers = distinct(joined([callers, graph.sources[graph.incoming.of_all(variables)]]))
-        functions: list[int] = callers[graph.is_code[callers]].tolist()
-        return functions
-
-    def _wake(self, nodes: list[int], distance: int) -> None:
-        largest = _LARGEST_NEAR if distance <= _NEAR else _LARGEST_FAR
-        largest = _LARGEST_IN_A_CROWD if len(nodes) > _CROWD else largest
+    def evaluate(self, nodes: Iterable[int]) -> None:
+        """Evaluate some functions, and then all that this changes."""
         for node in nodes:
-            self.aware[node] = True
-            self._findings.pop(node, None)
-            if not self._wanted[node]:
-                continue
-            limit = _LARGEST_NEAR if node in self._initialisers else largest
-            if distance and node not in self._distances:
-                if distance > _FARTHEST or self.graph.sizes[node] > limit:
-                    continue
-                if node not in self._initialisers and self._is_busy(node):
-                    continue
-            self._distances[node] = min(distance, self._distances.get(node, distance))
-            if node not in self._queued:
-                self._queued.add(node)
-                self._work.append(node)
+            self._needed.add(node)
+            self._enqueue(node, _FARTHEST)
+        while self._queue:
+            node = heapq.heappop(self._queue)[-1]
+            self._queued.remove(node)
+            self._visit(node)
 
-    def _is_busy(self, node: int) -> bool:
-        """Whether a function calls too many others to be one that only reports on the CPU."""
-        graph = self.graph
-        edges = graph.outgoing.of(node)
-        callees = graph.targets[edges[graph.kinds[edges] != Ref.ADDRESS]]
-        return len(set(callees[graph.is_code[callees]].tolist())) > _MOST_CALLEES
+    def refresh(self, again: Iterable[int] = ()) -> bool:
+        """Catch up with a change to what is assumed of variables. Returns whether it mattered."""
+        for cell in self.variables.refresh():
+            self._changed(cell, _FARTHEST)
+        changed, limit = bool(self._queue), self.evaluator.steps + _FOR_A_RULE
+        self.evaluate(())
+        # What was found with fewer assumptions still holds, so a retry that runs out costs nothing.
+        for node in sorted(filter(self.visits.get, again), key=self.graph.sizes.__getitem__):
+            if self.evaluator.steps < limit and (
+                effects := self.evaluator.visit(node, _FOR_A_RETRY)
+            ):
+                self._take(node, effects)
+                changed = True
+        self.evaluate(())
+        return changed
 
-    def _find_libgcc(self) -> None:
-        """Find the variable behind `__builtin_cpu_supports`, whose layout is a stable ABI.
+    def _enqueue(self, node: int, distance: int) -> None:
+        self._distances[node] = distance = min(distance, self._distances.get(node, distance))
+        if node not in self._queued:
+            self._queued.add(node)
+            heapq.heappush(self._queue, (self._counts.get(node, 0), distance, node))
 
-        Its initialiser first reads the vendor's field, and sets it to 1 for Intel or 2 for AMD.
-        """
-        graph = self.graph
-        for node in self._initialisers.intersection(graph.probes.tolist()):
-            found = [step for block in self.blocks(node) for _, step in block.steps]
-            fixed = [it for it in found if it.memory and it.memory.base is None]
-            vendor = fixed[0].memory if fixed else None
-            stored = {it.constant for it in fixed if it.memory == vendor}
-            if vendor and {1, 2} <= stored and any(it.constant == _GENU for it in found):
-                for offset, word in ((4, None), (8, None), (12, LIBGCC)):
-                    self._note(vendor.offset + offset, Value(ANY, word), 1)
+    def _wake(self, nodes: Ints, value: Value, distance: int) -> None:
+        graph, about = self.graph, self.lanes.about(value)
+        self.told |= about
+        self.evaluator.aware[nodes] = True
+        nodes = nodes[self.live[nodes]]
+        largest = (
+            _LARGEST_NEAR if distance <= _NEAR else _LARGEST_FAR if distance <= _FARTHEST else 0
+        )
+        largest = min(largest, _LARGEST_IN_A_CROWD) if len(nodes) > _CROWD else largest
+        for node, size in zip(nodes.tolist(), graph.sizes[nodes].tolist(), strict=True):
+            self.consults[node] |= about
+            small = size <= largest and not (graph.work[node] and len(nodes) > _CROWD)
+            if node in self.visits or (
+                node not in self._counts and (small or node in self.variables.loaders)
+            ):
+                self._enqueue(node, distance)
 
-    def _note(self, address: int, value: Value, distance: int) -> None:
-        old = self._variables.get(address)
-        if old is None:
-            insort(self._cells, address)
-        if old is None or old.cpu < value.cpu:
-            self._variables[address] = value
-            self._wake(self._users(address).tolist(), distance)
-
-    def variable(self, address: int, size: int) -> Value | None:
-        """What a global variable holds, if that is about the CPU."""
-        at = bisect_left(self._cells, address - 3 * (size < 4))
-        cells = [it for it in self._cells[at : at + 8] if it < address + max(size, 1)]
-        if len(cells) == 1:
-            value = self._variables[cells[0]]
-            return value._replace(offset=8 * max(address - cells[0], 0)) if value.origin else value
-        if cells:
-            return Value(max(self._variables[it].cpu for it in cells))
-        imported = self.graph.is_import(address) and self.graph.node_at(address) in self._summaries
-        return Value(ANY) if imported else None
-
-    def leads_to_cpu(self, address: int) -> bool:
-        """Whether the object at an address has a field that describes the CPU."""
-        at = bisect_left(self._cells, address)
-        if at == len(self._cells) or self._cells[at] - address > _LARGEST_OBJECT:
-            return False
-        return self.graph.node_at(address) == self.graph.node_at(self._cells[at])
-
-    def tells(self, node: int) -> bool:
-        """Whether calling a function is known to tell something about the CPU."""
-        return node in self._summaries
-
-    def summary(self, node: int) -> Summary | None:
-        """What calling a function tells."""
-        if found := self._summaries.get(node):
-            return found
-        graph = self.graph
-        if self.is_const_method(node):
-            return _ACCESSOR
-        if not graph.is_code[node] or graph.sizes[node] > _LARGEST_ACCESSOR:
-            return None
-        return None if graph.is_code[graph.targets[graph.outgoing.of(node)]].any() else _ACCESSOR
-
-    def works(self, block: Block) -> bool:
-        """Whether a block calls something that has nothing to do with describing the CPU."""
-        if block.stuck:
-            return False
-        for _, step in block.steps:
-            if step.op == steps.CALL or (step.op == steps.JUMP and not block.after):
-                callee = self.callee(step)
-                if callee is None or (self.graph.is_code[callee] and not self.summary(callee)):
-                    return True
-        return len(self.graph.instructions(block.start, block.end)[0]) > 1
-
-    def findings(self, node: int) -> Findings:
-        """What a function does with the CPU's description."""
-        if node not in self._findings:
-            distance, informed = self._distances.get(node), self._informed.get(node, frozenset())
-            asks = distance == 0 or (distance == 1 and not informed)
-            flow = Flow(self.graph, self.blocks(node), self.lifter.convention, self)
-            parses = node in self._parsers
-            found = flow.run(informed, asks=asks, parses=parses) if flow.blocks else Findings()
-            self._findings[node] = found
-        return self._findings[node]
-
-    def spread(self) -> None:
-        """Follow the CPU's description through results, variables and arguments."""
-        originals: dict[tuple[int, bytes], int] = {}
-        while self._work:
-            self._queued.remove(node := self._work.popleft())
-            start, end = self.graph.span(node)
-            distance = self._distances[node] + 1
-            # A static function in a header has a copy in each file, and all tell the same.
-            sites = self.graph.sites[self.graph.outgoing.of(node)] - start
-            first = originals.setdefault((end - start, sites.tobytes()), node)
-            if first == node or end - start < _SMALLEST_COPY or first not in self._summaries:
-                self._learn(node, distance)
-            else:
-                self._tell(node, self._summaries[first], distance)
-
-    def _tell(self, node: int, summary: Summary, distance: int) -> None:
-        if summary != self._summaries.get(node, Summary()):
-            self._summaries[node] = summary
-            self._wake(self._callers(node), distance)
-
-    def _learn(self, node: int, distance: int) -> None:
-        found = self.findings(node)
-        for (origin, address), rank in found.cells.items():
-            if origin == ABSOLUTE:
-                self._note(address, Value(rank), distance)
-        for callee, number in found.passes:
-            informed = self._informed.get(callee, frozenset())
-            if self.graph.is_code[callee] and number not in informed:
-                self._informed[callee] = informed | {number}
-                self._wake([callee], distance)
-        if distance > 1 and self.is_only_told(node):
+    def _changed(self, cell: Cell, distance: int) -> None:
+        graph, (pointer, size, value, _, _) = self.graph, cell
+        for node, start, length in self._readers[pointer >> 3]:
+            if start < pointer + size and pointer < start + length:
+                self._enqueue(node, distance + 1)
+        about = self.lanes.about(value)
+        if self._announced.get(pointer, -1) == (about := about | self._announced.get(pointer, 0)):
             return
-        old = self._summaries.get(node, Summary())
-        fills = {(origin - FIRST_ARGUMENT, at) for origin, at in found.cells if origin < -50}
-        objects = [
-            it for it in found.results if it.origin == ABSOLUTE and self.leads_to_cpu(it.offset)
-        ]
-        cpu = max(
-            it.cpu for it in [old.result, *found.results] if not it.targets or it is old.result
+        self._announced[pointer] = about
+        address = pointer - self.evaluator.space.origin
+        # Without symbols, an object seems to begin wherever an address is taken.
+        start = graph.span(graph.node_at(address))[0]
+        first = max(
+            start if graph.image.name_at(start) else min(start, address - _LARGEST_WRAPPER),
+            address - _LARGEST_OBJECT,
         )
-        # A function without a result may leave anything in the register for it.
-        if distance > 1 and any(not it.cpu and it.origin != NUMBER for it in found.results):
-            cpu = old.result.cpu
-        if any(it.targets for it in found.results):
-            cpu = old.result.cpu
-        result = Value(cpu) if cpu else old.result
-        if result == UNKNOWN and objects:
-            result = objects[0]
-        self._tell(node, Summary(result, old.fills | fills), distance)
-
-    def is_only_told(self, node: int) -> bool:
-        """Whether all that a function knows of the CPU comes from an argument."""
-        graph = self.graph
-        if node not in self._informed or self._distances.get(node) == 0:
-            return False
-        if any(callee in self._summaries for callee in graph.successors(node)):
-            return False
-        return not any(map(self.leads_to_cpu, graph.touched[graph.touching.of(node)].tolist()))
-
-    def _users(self, address: int) -> Ints:
-        graph = self.graph
-        first = max(graph.span(graph.node_at(address))[0], address - _LARGEST_OBJECT)
-        found = slice(*graph.touched.searchsorted((first, address + 4)))
-        near = graph.touched[found]
-        by_pointer = graph.touched_by_pointer[found] & ((near == first) | (near > address - 16))
-        return distinct(graph.touchers[found][by_pointer | (near > address - 8)])
-
-    def leads_to_check(self, node: int) -> bool:
-        """Whether a function, or one that it calls within two steps, consults the CPU."""
-        graph, nodes = self.graph, ints([node])
-        for _ in range(3):
-            if self.aware[nodes].any():
-                return True
-            edges = graph.outgoing.of_all(nodes)
-            nodes = distinct(graph.targets[edges[graph.kinds[edges] != Ref.ADDRESS]])
-        return False
-
-    def beside_checks(self) -> Ints:
-        """The tables that list a CPU check among other things, whose condition it must be."""
-        graph = self.graph
-        tests = ints(node for node, it in self._summaries.items() if it.result.cpu)
-        tables = graph.sources[graph.incoming.of_all(tests[graph.is_code[tests]])]
-        return distinct(tables[~graph.is_code[tables]])
-
-    def keepers(self) -> Ints:
-        """The functions that put the CPU's description where it cannot be followed."""
-        found = [
-            node
-            for node in np.flatnonzero(self.aware).tolist()
-            if node not in self._findings or self._findings[node].escapes
-        ]
-        return ints(found)
-
-    def exported(self) -> frozenset[str]:
-        """The exports that describe the CPU."""
-        exports = self.graph.image.exports
-        if not self._summaries and not self._cells:
-            return frozenset()
-        nodes = self.graph.nodes_at(exports.values()).tolist()
-        informative = {node for node, it in self._summaries.items() if it.result != UNKNOWN}
-        informative |= set(self.graph.nodes_at(self._cells).tolist())
-        return frozenset(
-            name for name, node in zip(exports, nodes, strict=True) if node in informative
+        takers = graph.users(first, address + size, Touch.ADDRESS)
+        self._wake(
+            distinct(joined([takers, graph.users(address - 7, address + size, Touch.READ)])),
+            value,
+            distance + 1,
         )
+        writers = graph.users(address - _WIDEST_ACCESS, address + size, Touch.WRITE)
+        for node in writers[self.live[writers]].tolist():
+            if node not in self.visits and node not in self._counts:
+                self._enqueue(node, _FARTHEST)
+
+    def result_of(self, node: int) -> Value:
+        """What an evaluated function returns, if that depends on the CPU."""
+        effects = self.visits.get(node)
+        return effects.answers.get(node) if effects else None
+
+    def pointed_at_by_result(self, node: int) -> list[Value]:
+        """The answers in the variable whose address an evaluated function returns."""
+        after = effects.exit if (effects := self.visits.get(node)) else None
+        result = after.registers.get(self.evaluator.convention.results[0]) if after else None
+        return self.variables.near(result) if isinstance(result, int) else []
+
+    def _budget(self, node: int) -> int:
+        """Nothing but a function that is needed may use up the whole budget."""
+        steps = self.evaluator.steps
+        if self._counts[node] > _MOST_VISITS or steps > _FOR_A_BINARY:
+            return 0
+        if node in self._needed or not self._distances[node]:
+            return _FOR_A_VISIT
+        return _FOR_A_GLANCE * (8 if node in self.variables.loaders else 1) * (steps < _FOR_GLANCES)
+
+    def _works(self, node: int, after: State) -> int:
+        """The lanes in which a function that loading runs can succeed."""
+        result = after.registers.get(self.evaluator.convention.results[0])
+        if node in self.entries.modules:
+            return after.lanes & outcomes(result)[0]
+        if node in self.entries.set_up:
+            return after.lanes & union(
+                it[0] for it in cases(extract(result, 0, 4)) if it[1:] != (_FAILURE, 0)
+            )
+        return after.lanes
+
+    def _passed_on(self, node: int, effects: Effects, after: State) -> list[Value]:
+        """The answers that a function gives its caller."""
+        lanes, distance, size = self.lanes, self._distances[node], int(self.graph.sizes[node])
+        first, *others = (after.registers.get(it) for it in self.evaluator.convention.results)
+        # An accessor's result is opaque until a caller says what it is to look up.
+        accessor = distance <= _NEAR and size <= _LARGEST_WRAPPER
+        decided = all(
+            it[2] != WORD for it in cases(first) if it[0] & ~lanes.early & lanes.of(lanes.ladder)
+        )
+        passed = (
+            [first]
+            if (lanes.about(first) and (decided or not distance or accessor))
+            or (accessor and is_opaque(first))
+            else []
+        )
+        passed += [it for it in others if accessor and lanes.about(it)]
+        passed += self.pointed_at_by_result(node)
+        passed += [OPAQUE] * (size <= 2 * _LARGEST_FAR and node in self.variables.asking)
+        if lanes.about_lanes(after.lanes, lanes.every):
+            passed.append(of_cases([(after.lanes, 1, 0), (~after.lanes, 0, 0)]))
+        # What it stored in some object, it may have stored in its caller's.
+        stored = [
+            value for field, value in effects.lost.items() if field != NOWHERE or not distance
+        ]
+        return passed + stored * (distance == 0 or (distance < _NEAR and size <= _LARGEST_FAR))
+
+    def _sets_a_variable(self, node: int, effects: Effects) -> bool:
+        """Whether a function, or one that it calls itself, names a tracked variable to write it."""
+        graph = self.graph
+        if graph.sizes[node] > _LARGEST_SETTER and (self._distances[node] or graph.work[node]):
+            return False
+        near = {node, *graph.targets[graph.outgoing.of(node)].tolist()} & effects.followed.keys()
+        users = (
+            graph.users(it - _WIDEST_ACCESS, it + 8, how)
+            for it in self.variables.sets(node)
+            for how in (Touch.WRITE, Touch.ADDRESS)
+        )
+        return (
+            any(not near.isdisjoint(it.tolist()) for it in users) or node in self.variables.asking
+        )
+
+    def _visit(self, node: int) -> None:
+        evaluator, distance = self.evaluator, self._distances[node]
+        if self.visits.get(node, True) is None:
+            return
+        self._counts[node] += 1
+        self.visits[node] = effects = evaluator.visit(node, self._budget(node))
+        if effects is None:
+            if node not in self._needed:
+                del self.visits[node]
+            for cell in self.variables.give_up(node):
+                self._changed(cell, distance)
+            return
+        self._take(node, effects)
+
+    def _take(self, node: int, effects: Effects) -> None:
+        evaluator, lanes, distance = self.evaluator, self.lanes, self._distances[node]
+        self.visits[node] = effects
+        for pointer, size in effects.reads:
+            for word in {pointer >> 3, pointer + size - 1 >> 3} if size > 0 else ():
+                self._readers[word].add((node, pointer, size))
+        after = effects.exit or State({}, {}, 0, 0)
+        if node in self.variables.loaders:
+            works = lanes.cpus_of(self._works(node, after) & ~lanes.early)
+            self.refusals[node] = lanes.all & ~works if works >> lanes.newest & 1 else 0
+            self.variables.accepted = lanes.of(lanes.all & ~union(self.refusals.values()))
+        for cell in self.variables.publish(node, after.memory, effects.reads):
+            self._changed(cell, distance)
+        passed = self._passed_on(node, effects, after)
+        self.told |= union(map(lanes.about, (*passed, *effects.lost.values())))
+        self.told |= union(lanes.about_lanes(yes, yes | no) for yes, no in effects.checks.values())
+        if distance and self.graph.sizes[node] > _LARGEST_NEAR:
+            return
+        if node not in evaluator.answering and (passed or self._sets_a_variable(node, effects)):
+            evaluator.answering.add(node)
+            for root, found in self.visits.items():
+                if found and node in found.calls:
+                    self._enqueue(root, distance + 1)
+        for value in passed:
+            about = lanes.about(value) | self._announced.get(("result", node), 0)
+            if self._announced.get(("result", node)) != about:
+                self._announced["result", node] = about
+                self._wake(callers_of(self.graph, node), value, distance + 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from simdwheel.verify.audit.messages import AnalysisRequest
-from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints, joined
+from simdwheel.verify.binary.arrays import Ints, distinct, ints, joined
 from simdwheel.verify.binary.cfg.graph import Graph
 from simdwheel.verify.binary.decode.sweep import Ref
 
@@ -27,7 +27,10 @@ class Entries:
     """The exports that other binaries of the package use."""
     public: Ints
     """The exports that anyone may call, where nothing shows which are meant for it."""
-    module: bool
+    modules: Ints
+    """The functions by which Python imports it."""
+    set_up: Ints
+    """The functions that those name for the rest of the import."""
 
 
 def _pointed_at(graph: Graph, nodes: Ints) -> Ints:
@@ -81,21 +84,24 @@ def find(graph: Graph, job: AnalysisRequest, first: Ints) -> Entries:
         return graph.nodes_at(exports[name] for name in names & exports.keys())
 
     modules = named(frozenset(filter(_MODULE.match, exports)))
-    loading = distinct(joined([first, modules, _set_up_functions(graph, modules)]))
-    own = [loading, graph.nodes_at(image.finalisers)]
-    if not len(modules):
-        own.append(named(job.named))
+    set_up = _set_up_functions(graph, modules)
+    loading = distinct(joined([first, modules, set_up]))
+    own = [loading, graph.nodes_at(image.finalisers), named(job.named)]
     known = len(modules) or image.program or job.imported is not None
     public = ints() if known else graph.nodes_at(exports.values())
     imported = named(job.imported or frozenset())
     return Entries(
-        loading, distinct(joined(own)), distinct(imported), distinct(public), len(modules) > 0
+        loading, distinct(joined(own)), distinct(imported), distinct(public), modules, set_up
     )
 
 
-def near_loading(graph: Graph, entries: Entries) -> Bools:
-    """For each node, whether it is an entry on loading, or is called by one."""
-    near = np.zeros(len(graph), bool)
-    near[entries.loading] = True
-    near[graph.targets[graph.calls(graph.outgoing.of_all(entries.loading))]] = True
-    return near
+def lists_methods(graph: Graph, node: int) -> bool:
+    """Whether an object is laid out as an array of PyMethodDef: name, function, flags, doc."""
+    start, word = graph.span(node)[0], graph.image.word
+    name, function, flags = (graph.pointer_at(start + at * word) for at in range(3))
+    if graph.is_code[node] or name is None or function is None or flags is not None:
+        return False
+    return (
+        not graph.is_code[graph.node_at(name)]
+        and graph.image.read(name, 64).partition(b"\0")[0].decode("latin-1").isidentifier()
+    )

@@ -1,19 +1,27 @@
-"""Picks the instructions and functions that stand for a finding, and names them."""
+"""Picks the instructions, paths and functions that stand for a finding, and names them."""
 
-from collections.abc import Callable
+import hashlib
+import re
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from simdwheel.verify.audit.dispatch.guards import Guarded
-from simdwheel.verify.audit.results import Evidence, FunctionCounts, Reachability
-from simdwheel.verify.binary.arrays import Ints, distinct
+from simdwheel.verify.audit.dispatch.checks import Checks
+from simdwheel.verify.audit.dispatch.search import Search
+from simdwheel.verify.audit.evaluation.values import Value
+from simdwheel.verify.audit.results import Choice, Doubt, Evidence, FunctionCounts, Reachability
 from simdwheel.verify.binary.cfg.graph import Graph, Needs
 from simdwheel.verify.binary.decode import aarch64, x86
-from simdwheel.verify.binary.features import RUNGS, Masks, rank
+from simdwheel.verify.binary.features import Masks, union
 from simdwheel.verify.binary.symbols import demangle
 
 _FUNCTIONS_PER_LEVEL = 10
 _LONGEST_PATH = 24
+_MOST_CHOICES, _MOST_NAMES, _MOST_DIGESTED = 12, 3, 256
+# What compilers add to a name, and number anew in each build.
+_BUILD_MARKS = re.compile(
+    r"(\.(llvm|constprop|isra|part|lto_priv|cold)(\.\d+)?|::h[0-9a-f]{16}| \[clone [^]]*\])+$"
+)
 
 
 def name_of(graph: Graph, node: int) -> str:
@@ -23,77 +31,145 @@ def name_of(graph: Graph, node: int) -> str:
     return demangle(name) if name else f"{'sub' if graph.is_code[node] else 'data'}_{start:x}"
 
 
-def path_to(graph: Graph, parents: Ints, node: int) -> list[int]:
-    """The nodes from a root to one, by the predecessors that `Graph.reach` gave."""
-    path = [node]
-    while 0 <= parents[path[-1]] != path[-1]:
-        path.append(int(parents[path[-1]]))
-    return path[::-1]
+def _text(graph: Graph, address: int) -> str:
+    image, code = graph.image, graph.image.read(address, x86.LONGEST)
+    return (
+        aarch64.text_of(code)
+        if image.arch == "aarch64"
+        else x86.text_of(code, address, 8 * image.word)
+    )
 
 
-def _instruction(graph: Graph, node: int, feature: int, guarded: Guarded | None) -> tuple[int, int]:
-    addresses, needs = graph.instructions(*graph.span(node))
-    matches = np.flatnonzero(needs & np.uint64(feature))
-    if guarded:
-        blocks = zip(guarded.blocks, guarded.passes()[1], strict=True)
-        for block in (block for block, mask in blocks if mask & feature):
-            inner = (addresses[matches] >= block.start) & (addresses[matches] < block.end)
-            matches = matches[inner] if inner.any() else matches
-            break
-    return int(addresses[matches[0]]), int(needs[matches[0]])
+def _shown(checks: Checks, value: Value, cpu: int) -> str:
+    def one(bits: int, unknown: int) -> str:
+        node = checks.evaluator.space.node(bits)
+        if node is not None and not unknown:
+            return name_of(checks.graph, node)
+        return "unknown" if unknown & 0xFF == 0xFF else f"{bits:#x}"
+
+    return " or ".join(dict.fromkeys(one(*it) for it in checks.lanes.held(value, cpu)))
 
 
-def at_end_of(
-    graph: Graph,
-    masks: Masks,
-    path: list[int],
-    feature: int,
-    status: Reachability,
-    reason: str,
-    guarded: Guarded | None = None,
-) -> Evidence:
-    """An instruction that needs `feature`, in the last function of a path."""
-    image = graph.image
-    address, mask = _instruction(graph, path[-1], feature, guarded)
-    code = image.read(address, x86.LONGEST)
-    arm = image.arch == "aarch64"
-    text = aarch64.text_of(code) if arm else x86.text_of(code, address, 8 * image.word)
-    names = [name_of(graph, node) for node in path]
+def _check(checks: Checks, path: list[int], cpu: int) -> str:
+    """The last check on a path that a CPU comes to, with the answers that it has there."""
+    graph, lanes, space = checks.graph, checks.lanes, checks.evaluator.space
+    for node in reversed(path):
+        if not (effects := checks.visits.get(node)):
+            continue
+        found = [
+            f"{name_of(graph, it)}() = {_shown(checks, value, cpu)}"
+            for it, value in effects.answers.items()
+            if it != node
+        ]
+        for (pointer, size), value in effects.reads.items():
+            if (
+                size > 0
+                and lanes.varies(value, lanes.every)
+                and (address := space.address(pointer))
+            ):
+                name = (
+                    graph.imports.get(graph.node_at(address))
+                    or graph.image.name_at(address)
+                    or f"data_{address:x}"
+                )
+                found.append(f"{demangle(name)} = {_shown(checks, value, cpu)}")
+        mine, (first, last) = lanes.of(1 << cpu) & ~lanes.early, graph.span(node)
+        branches = [
+            (at, yes & mine, no & mine)
+            for at, (yes, no) in effects.checks.items()
+            if first <= at < last
+        ]
+        for at, yes, no in [it for it in sorted(branches) if it[1] or it[2]][-1:]:
+            way = "may go either way" if yes and no else "is taken" if yes else "is not taken"
+            found.append(f"the branch at {at:#x} {way}")
+        if found:
+            return f"in {name_of(graph, node)}, {'; '.join(found[-_MOST_NAMES:])}"
+    return ""
+
+
+def cite(
+    search: Search, roots: Needs, edges: Needs, sites: Needs, bit: int, feature: int, cpu: int
+) -> Evidence | None:
+    """The nearest instruction with a feature, by one bit of the masks, as `cpu` finds its way."""
+    graph, ways, masks = search.graph, search.ways, search.lanes.masks
+    chosen = (sites & np.uint64(bit) != 0) & (ways.sites.needs & np.uint64(feature) != 0)
+    chosen = np.flatnonzero(chosen & graph.is_code[ways.sites.nodes])
+    goals = np.zeros(len(graph), bool)
+    goals[ways.sites.nodes[chosen]] = True
+    if not len(chosen) or not (path := ways.path(roots, edges, bit, goals)):
+        return None
+    site = chosen[ways.sites.nodes[chosen] == path[-1]][0]
+    addresses, needs = graph.instructions(ways.sites.starts[site], ways.sites.ends[site])
+    at = np.flatnonzero(needs & np.uint64(feature))[0]
+    address, mask, check = int(addresses[at]), int(needs[at]), _check(search.checks, path, cpu)
+    names = [name_of(graph, node) for node in dict.fromkeys([*path, graph.node_at(address)])]
     if len(names) > _LONGEST_PATH:
         names[_LONGEST_PATH // 2 : -_LONGEST_PATH // 2] = ["..."]
-    level, features = masks.label(mask), masks.features(mask)
-    shown = tuple(names) if len(names) > 1 or status == "required" else ()
-    return Evidence(names[-1], address, text, level, features, status, shown, reason)
+    found = names[-1], address, _text(graph, address), masks.label(mask), masks.features(mask)
+    return Evidence(*found, path=tuple(names), cpu=search.lanes.cpus[cpu].name, check=check)
 
 
-def nearest(
-    graph: Graph,
-    roots: Ints,
-    passes: Needs | None,
-    own: Needs,
-    feature: int,
-    *,
-    calls: bool = False,
-) -> list[int]:
-    """A shortest path to a node whose `own` has a feature, along the edges that pass it."""
-    bit, parents = np.uint64(feature), np.full(len(graph), -1, np.int64)
-    parents[roots] = frontier = roots
-    while len(frontier):
-        if len(holders := frontier[own[frontier] & bit != 0]):
-            return path_to(graph, parents, int(holders[0]))
-        edges = graph.outgoing.of_all(frontier)
-        edges = graph.calls(edges) if calls else edges
-        edges = edges[parents[graph.targets[edges]] < 0]
-        edges = edges if passes is None else edges[passes[edges] & bit != 0]
-        parents[graph.targets[edges]] = graph.sources[edges]
-        frontier = distinct(graph.targets[edges])
-    return []
+def doubts(search: Search, faults: Needs, features: int) -> Iterator[Doubt]:
+    """Each function in which a CPU may meet any of some features that it lacks."""
+    graph, lanes, sites = search.graph, search.lanes, search.ways.sites
+    chosen = np.flatnonzero((faults & np.uint64(lanes.judged) != 0) & graph.is_code[sites.nodes])
+    found: dict[int, int] = {}
+    for node, site in zip(
+        graph.nodes_at(sites.starts[chosen]).tolist(), chosen.tolist(), strict=True
+    ):
+        lacked = union(lanes.lacks[at] for at in lanes.members(int(faults[site]) & lanes.judged))
+        found[node] = found.get(node, 0) | int(sites.needs[site]) & lacked & features
+    for node in filter(found.get, found):
+        needs = graph.instructions(*graph.span(node))[1].tolist()
+        digest = hashlib.sha256(
+            repr([lanes.masks.features(it) for it in needs[:_MOST_DIGESTED]]).encode()
+            + b"%d" % len(needs)
+        )
+        named = graph.image.name_at(graph.span(node)[0])
+        name = (
+            _BUILD_MARKS.sub("", name_of(graph, node)) if named else f"#{digest.hexdigest()[:12]}"
+        )
+        yield Doubt(name, lanes.masks.features(found[node]))
 
 
-def leading_features(masks: Masks, mask: int) -> list[int]:
-    """The bits of the features in a mask, those of the highest level first."""
-    bits = [(masks.of([name]) & RUNGS, masks.bits[name]) for name in masks.features(mask)]
-    return [bit for _, bit in sorted(bits, key=lambda it: -rank(it[0]))]
+def _choices(search: Search) -> Iterator[Choice]:
+    graph, lanes = search.graph, search.lanes
+    for node, effects in search.checks.visits.items():
+        if not effects or not search.reach[node]:
+            continue
+        gets: dict[int, list[int]] = {at: [] for at in lanes.members(lanes.judged)}
+        first = set(graph.targets[graph.outgoing.of_all(np.array(list(effects.followed)))].tolist())
+        picked = effects.pointers | effects.calls
+        values = (
+            [it[2] for cells in effects.exit.memory.values() for it in cells]
+            if effects.exit
+            else []
+        )
+        for value in (*values, effects.answers.get(node)):
+            for held, target in search.checks.evaluator.space.nodes(value):
+                picked[target] = picked.get(target, 0) | held
+        for target in first.intersection(picked):
+            cpus = lanes.cpus_of(picked[target] & lanes.every & ~lanes.early) & lanes.judged
+            if cpus != lanes.judged and graph.image.name_at(graph.span(target)[0]):
+                for at in lanes.members(cpus):
+                    gets[at].append(target)
+        if any(search.checks.evaluator.watched[it] for found in gets.values() for it in found):
+            names = {
+                lanes.cpus[at].name: tuple(sorted(name_of(graph, it) for it in found[:_MOST_NAMES]))
+                for at, found in gets.items()
+            }
+            yield Choice(name_of(graph, node), graph.span(node)[0], names)
+
+
+def choices(search: Search) -> tuple[Choice, ...]:
+    """The functions that choose among most versions, where those have names."""
+    found = []
+    for choice in _choices(search):
+        found.append(choice)
+        if len(found) > 16 * _MOST_CHOICES:
+            break
+    found.sort(key=lambda it: (-len(set(it.gets.values())), it.address))
+    return tuple(found[:_MOST_CHOICES])
 
 
 def counts(graph: Graph, masks: Masks) -> dict[str, int]:

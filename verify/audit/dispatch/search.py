@@ -1,148 +1,209 @@
-"""Looks, for each feature, for a way from an entry to an instruction that nothing could guard."""
-
-from dataclasses import dataclass, replace
+"""Evaluates the functions that stand between a CPU and code that it cannot run."""
 
 import numpy as np
 
-from simdwheel.verify.audit.dispatch.exposure import LARGEST_ASSEMBLY, Exposure
-from simdwheel.verify.audit.dispatch.guesses import guess
-from simdwheel.verify.binary.arrays import Ints, distinct, ints
-from simdwheel.verify.binary.cfg.graph import Graph, Needs
+from simdwheel.verify.audit.dispatch import flags
+from simdwheel.verify.audit.dispatch.checks import Checks
+from simdwheel.verify.audit.dispatch.reach import ALWAYS, Ways, for_each
+from simdwheel.verify.audit.evaluation.lanes import MAY, SURE
+from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints
+from simdwheel.verify.binary.cfg.graph import Needs
 from simdwheel.verify.binary.features import RUNGS, union
 
-# A dispatch stands right above its kernels, or above a wrapper or two.
-_NEAR = 3
-_MOST_FORKS = 8
-
-
-@dataclass(frozen=True)
-class Fork:
-    """A function in which a flag keeps some needs from being met."""
-
-    node: int
-    hides: int
-    in_sight: bool
-    """Whether it hands the versions to a function that checks the CPU."""
-
-
-def _shallow(graph: Graph, passes: Needs, own: Needs) -> list[Needs]:
-    """What each node needs within no calls, one call, and so on."""
-    layers, frontier = [own], np.flatnonzero(own)
-    for _ in range(_NEAR):
-        layers.append(needs := layers[-1].copy())
-        edges = graph.incoming.of_all(frontier)
-        masks = passes[edges] & needs[graph.targets[edges]]
-        news = masks & ~needs[graph.sources[edges]] != 0
-        np.bitwise_or.at(needs, graph.sources[edges[news]], masks[news])
-        frontier = distinct(graph.sources[edges[news]])
-    return layers
+_MOST_ROUNDS = 24
+_MOST_CALLS_UP, _MOST_CALLERS, _FOR_CALLERS = 4, 120, 40_000
+_SMALL = 256
+_SOME, _MANY, _SHARE = 4, 100, 0.03
+_NONE, _EVERYONE = np.uint64(0), np.uint64(MAY)
 
 
 class Search:
-    """Follows the edges that no proven check guards. Near an instruction, it looks for a fork."""
+    """`reach` holds the mask of each node, from the masks of `roots`."""
 
-    def __init__(self, exposure: Exposure) -> None:
-        self.graph, self._exposure = exposure.graph, exposure
-        self.passes, self.own = exposure.passes()
-        # A fallback may seem to share a kernel's needs, through forks that are yet to be found.
-        self.passes[exposure.offers.kernels(self.passes, self.own)] = 0
-        self._layers = _shallow(self.graph, self.passes, self.own)
-        self._shallow = self._layers[-1]
-        self._examined: set[int] = set()
-        self.open_passes, self.open_own = self.passes.copy(), self.own.copy()
-        """`passes` and `own`, less what the forks found so far hide."""
-        self.forks: list[Fork] = []
-        self._reached = np.zeros(len(self.graph), np.uint64)
-        self.guarded = dict(exposure.guarded)
+    def __init__(self, checks: Checks, ways: Ways, roots: Needs) -> None:
+        self.checks, self.ways, self.roots = checks, ways, roots
+        self.graph, self.lanes = checks.graph, checks.lanes
+        self.reach = ways.forward(roots)
+        self.settled = self.lanes.common
+        """The features that need no more search: those of a level that is plainly required."""
 
-    def _may_fork(self, node: int, wanted: int) -> bool:
-        """A compiler builds a whole function for one CPU, so only assembly forks within itself."""
-        own = int(self.graph.own[node]) if self.graph.sizes[node] > LARGEST_ASSEMBLY else 0
-        return node not in self._examined and int(self._shallow[node]) & wanted & ~own != 0
-
-    def _is_common(self, node: int) -> bool:
-        """Whether a kernel has so many callers that their flags must be about something else."""
-        graph = self.graph
-        if not graph.own[node]:
-            return False
-        return len(distinct(graph.sources[graph.calls(graph.incoming.of(node))])) > _MOST_FORKS
-
-    def _examine(self, node: int) -> None:
-        graph, shallow = self.graph, self._shallow
-        self._examined.add(node)
-        if not (guessed := guess(self._exposure, node, shallow)):
-            return
-        function, in_sight = guessed
-        edges = graph.outgoing.of(node)
-        plain = ~self._exposure.offers.includes[edges]
-        targets, hidden = graph.targets[edges], np.zeros(len(edges), np.uint64)
-        seen, hidden_own = hidden.copy(), 0
-        if not in_sight:
-            plain &= ~np.isin(targets, [it for it in set(targets.tolist()) if self._is_common(it)])
-        # The nearest kernels are judged first, as a fallback may lead on to forks of its own.
-        for depth, layer in enumerate(self._layers):
-            if (new := self.passes[edges] * plain & layer[targets] & ~seen).any() or not depth:
-                function.need(layer)
-                found, blocks = function.passes()
-                hidden |= new & ~function.by_edge(found)
-                hidden_own |= 0 if depth else int(self.own[node]) & ~union(blocks)
-                seen |= new
-        if hidden.any() or hidden_own:
-            # What a kernel calls may need more than the kernel itself.
-            whole = (hidden == seen) & (hidden != 0)
-            hidden[whole] = self.passes[edges[whole]]
-            self.open_passes[edges] &= ~hidden
-            self.open_own[node] &= ~np.uint64(hidden_own)
-            self.guarded[node] = function
-            used = np.isin(targets, list(function.leads_to()))
-            hides = int(np.bitwise_or.reduce(hidden[used] & seen[used])) | hidden_own
-            self.forks.append(Fork(node, hides & ~RUNGS, in_sight))
-
-    def finds_a_fork(self, path: list[int], feature: int) -> bool:
-        """Examine the functions on a path that `open_needs` had no reason to look at."""
-        known = len(self.forks)
-        for node in path:
-            if self.graph.is_code[node] and self._may_fork(node, feature):
-                self._examine(node)
-        return len(self.forks) > known
-
-    def _flood(self, reached: Needs, frontier: Ints, wanted: np.uint64) -> Ints:
-        """Carry `reached` one step on, and return the nodes at which it grew."""
-        graph = self.graph
-        edges = graph.outgoing.of_all(frontier)
-        masks = self.open_passes[edges] & reached[graph.sources[edges]] & wanted
-        news = masks & ~reached[graph.targets[edges]] != 0
-        targets = graph.targets[edges[news]]
-        np.bitwise_or.at(reached, targets, masks[news])
-        return distinct(targets)
-
-    def open_needs(self, roots: Ints, wanted: int) -> int:
-        """The features, of those `wanted`, that are met on some way from `roots`."""
-        graph, reached = self.graph, np.zeros(len(self.graph), np.uint64)
-        reached[roots] = self._exposure.needs[roots]
-        wanted &= int(np.bitwise_or.reduce(reached[roots])) & ~RUNGS
-        found, frontier, near = 0, roots, list[int]()
-        while (left := np.uint64(wanted & ~found)) and (len(frontier) or near):
-            if not len(frontier):
-                # The deepest goes first, as one open way settles a feature.
-                if not reached[node := near.pop()] & left:
-                    continue
-                if self._may_fork(node, int(reached[node] & left)):
-                    self._examine(node)
-                found |= int(self.open_own[node] & reached[node]) & wanted
-                frontier = self._flood(reached, ints([node]), left)
-                continue
-            close = graph.is_code[frontier] & (
-                self._shallow[frontier] & reached[frontier] & left != 0
-            )
-            order = np.lexsort(
-                (-graph.sizes[frontier[close]], self.own[frontier[close]] & left != 0)
-            )
-            near += frontier[close][order].tolist()
-            frontier = self._flood(reached, frontier[~close], left)
-        self._reached |= reached
+    def _unvisited(self) -> Bools:
+        found: Bools = self.graph.is_code.copy()
+        found[ints(self.checks.visits)] = False
         return found
 
-    def deciding_forks(self) -> list[Fork]:
-        """The forks, each hiding only the features that no check before it has ruled out."""
-        return [replace(it, hides=it.hides & int(self._reached[it.node])) for it in self.forks]
+    def _evaluate(self, nodes: Ints) -> None:
+        self.checks.evaluate(nodes[np.argsort(self.graph.sizes[nodes], kind="stable")].tolist())
+        self.ways.update()
+        self.reach = self.ways.forward(self.roots)
+
+    def faults(self, reach: Needs | None = None, ignored: int = 0) -> Needs:
+        """For each site, the mask of the CPUs that get there and lack what it needs."""
+        sites = self.ways.sites
+        lacking = for_each(sites.needs & ~np.uint64(ignored), self.lanes.lacking)
+        reached: Needs = (self.reach if reach is None else reach)[sites.nodes] & sites.masks
+        return reached & (lacking | lacking << np.uint64(SURE))
+
+    def _update_writers(self) -> bool:
+        """Let each writer of a variable count only for the CPUs that call it."""
+        variables, ways = self.checks.variables, self.ways
+        writers = ints(variables.writers())
+        if not ways.wanted[writers].all():
+            ways.want(ways.wanted | self.graph.leads_to(writers))
+            self.reach = ways.forward(self.roots)
+        # The loader calls a resolver whether or not anything calls the function that it picks.
+        reach = {it: int(self.reach[it]) & MAY for it in writers.tolist()}
+        reach |= dict.fromkeys(self.checks.evaluator.resolvers, self.lanes.all)
+        if reach == variables.reach:
+            return False
+        variables.reach = reach
+        return self.checks.refresh()
+
+    def leading(self, stops: Bools | None = None) -> Bools:
+        """The nodes on the way to a fault that is not settled, back to the first of some stops."""
+        ways = self.ways
+        seeds = ways.by_node(self.faults(ignored=self.settled) & _EVERYONE)
+        through = None if stops is None else np.where(stops, _NONE, _EVERYONE)
+        return ways.backward(seeds, ways.masks & self.reach[ways.sources], through).astype(bool)
+
+    def _met(self, marks: Bools, past: Needs, least: float) -> int:
+        """The levels with enough marked functions that are surely reached, not by `past`."""
+        ways, masks, found = self.ways, self.lanes.masks, 0
+        homes = self.graph.nodes_at(ways.sites.starts)
+        if not marks[homes].any():
+            return 0
+        # Where the CPU is asked about, a function whose address is stored may never be called.
+        stored = (
+            (ways.kinds > ALWAYS)
+            & marks[ways.targets]
+            & (self.graph.is_code[ways.sources] | (least == 1))
+        )
+        closed = np.where(stored & bool(self.checks.told), _EVERYONE, past[ways.targets])
+        reach = ways.forward(self.roots, ways.masks & ~(closed << np.uint64(SURE)))
+        sure = np.where(marks[homes], self.faults(reach), _NONE)
+        for cpu in self.lanes.members(self.lanes.ladder):
+            met = sure >> np.uint64(cpu + SURE) & np.uint64(1) != 0
+            lacked = ways.sites.needs[met] & np.uint64(self.lanes.lacks[cpu])
+            for name in masks.features(int(np.bitwise_or.reduce(lacked))):
+                if len(distinct(homes[met][lacked & np.uint64(masks.bits[name]) != 0])) >= least:
+                    found |= masks.of(masks.level(masks.of([name])).features)
+        return found
+
+    def _find_settled(self) -> None:
+        """Look for the marks of a compiler flag on the sure ways.
+
+        One function that does no real work is enough, if no kernel is near. Of functions that
+        do a little, it takes a good share of all that use vectors.
+        """
+        graph, ways = self.graph, self.ways
+        faults = self.faults(ignored=self.settled)
+        if not (faults >> np.uint64(SURE)).any():
+            return
+        kernels, holds = (
+            ways.by_node(self.kernels(-1)),
+            graph.own & ~np.uint64(self.lanes.common | RUNGS) != 0,
+        )
+        wrapped = ways.backward(kernels, ways.by_node(faults)[ways.sources] & ways.masks)
+        self.settled |= self._met(holds & (ways.work == 0), wrapped, 1)
+        marks = holds & (flags.is_sparse(graph) | (graph.work == 0))
+        plain = int(np.count_nonzero((graph.vector_counts > 0) & ~holds))
+        least = max(_SOME, int(np.count_nonzero(marks)) * _SHARE)
+        if np.count_nonzero(marks) <= plain:
+            marks, least = marks & (graph.work != 0), max(_MANY, plain * _SHARE)
+        if np.count_nonzero(marks) >= least:
+            self.settled |= self._met(marks, np.where(marks, _NONE, kernels), least)
+
+    def settle(self, *, writers: bool = True) -> None:
+        """Go on until each aware function on a way to a fault has been evaluated."""
+        aware = self.checks.evaluator.aware
+        self._evaluate(ints())
+        for _ in range(_MOST_ROUNDS):
+            if writers and self._update_writers():
+                self._evaluate(ints())
+                continue
+            # A function with code of its own above the baseline is mostly a kernel, and so is
+            # left for last: a check above it may make it needless.
+            self._find_settled()
+            waiting = aware & self._unvisited()
+            gates = waiting & (self.graph.own == 0)
+            leading = self.leading(gates)
+            nodes = np.flatnonzero(leading & (gates if (leading & gates).any() else waiting))
+            if not len(nodes):
+                return
+            self._evaluate(nodes)
+
+    def lost(self) -> int:
+        """What the answers are about that went where they cannot be traced."""
+        checks, graph = self.checks, self.graph
+        unfollowed = (it for it in checks.variables.asking if not checks.visits.get(it))
+        if checks.live[ints([*unfollowed, *checks.unmodelled])].any():
+            return self.lanes.anything
+        found = union(
+            about for node, about in checks.consults.items() if not checks.visits.get(node)
+        )
+        for node, effects in checks.visits.items():
+            if effects and (self.reach[node] or not self.ways.wanted[node]):
+                found |= union(map(self.lanes.about, effects.lost.values()))
+                incoming = graph.incoming.of(node)
+                if self.roots[node]:
+                    found |= union(map(self.lanes.about, checks.pointed_at_by_result(node)))
+                if (
+                    len(graph.calls(incoming)) < len(incoming)
+                    and node not in checks.evaluator.resolvers
+                ):
+                    found |= self.lanes.about(checks.result_of(node))
+        return found
+
+    def by_cpu(self, faults: Needs, shift: int = 0) -> list[int]:
+        """The features that each judged CPU lacks at its faults. SURE picks the sure faults."""
+        needs, faults = self.ways.sites.needs[faults != 0], faults[faults != 0]
+        return [
+            int(np.bitwise_or.reduce(needs[faults & np.uint64(1 << at + shift) != 0]))
+            & self.lanes.lacks[at]
+            for at in self.lanes.members(self.lanes.judged)
+        ]
+
+    def kernels(self, about: int, *, anything: bool = False) -> Needs:
+        """For each site, the CPUs at fault there that answers about something could keep from it.
+
+        Only kernels count: functions that do real work with a feature that is not settled.
+        """
+        work = (self.ways.own if anything else self.ways.work)[
+            self.graph.nodes_at(self.ways.sites.starts)
+        ] & ~np.uint64(self.settled)
+        return for_each(work, lambda it: self.lanes.kept_from(it, about)) & self.faults()
+
+    def evaluate_above(self, about: int, *, always: bool) -> Needs:
+        """Evaluate the callers of kernels, and theirs. Returns the CPUs that each leads to one.
+
+        With `always`, only as far as each calls the next on every path.
+        """
+        ways = self.ways
+        limit = self.checks.evaluator.steps + _FOR_CALLERS
+        for left in reversed(range(_MOST_CALLS_UP + 1)):
+            seeds = ways.by_node(self.kernels(about) & (ways.sites.always if always else _EVERYONE))
+            unvisited, taken = self._unvisited(), ways.masks & self.reach[ways.sources]
+            known = (
+                (ways.kinds == ALWAYS)
+                if always
+                else (ways.kinds <= ALWAYS) & ~unvisited[ways.sources]
+            )
+            wide = ways.backward(seeds, np.where(known, taken, _NONE))
+            # A small function may well take a kernel's address only to call it.
+            small = unvisited & (self.graph.sizes <= _SMALL) & (not always)
+            near = ((ways.kinds <= ALWAYS) | small[ways.sources]) & (
+                wide[ways.targets] & taken != 0
+            )
+            nodes = np.unique(
+                ways.sources[
+                    near & (unvisited & (seeds == 0 if always else ways.work == 0))[ways.sources]
+                ]
+            )
+            nodes = nodes[np.argsort(self.graph.sizes[nodes], kind="stable")][:_MOST_CALLERS]
+            nodes = nodes[
+                self.graph.sizes[nodes].cumsum() < 4 * (limit - self.checks.evaluator.steps)
+            ]
+            if not len(nodes) or not left:
+                break
+            self._evaluate(nodes)
+        return wide

@@ -1,237 +1,333 @@
-"""Sorts the features of a binary into required, dispatched and unresolved."""
+"""Gives each CPU's fate in a binary: the features that it lacks, and how it comes to meet them."""
 
 import hashlib
-import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from simdwheel.verify.audit.dispatch import entries, evidence
+from simdwheel.verify.audit.dispatch import entries, evidence, flags, interface, requirement
 from simdwheel.verify.audit.dispatch.checks import Checks
-from simdwheel.verify.audit.dispatch.exposure import Exposure
-from simdwheel.verify.audit.dispatch.search import Fork, Search
-from simdwheel.verify.audit.messages import Analysis, AnalysisRequest
-from simdwheel.verify.audit.results import Evidence, Reachability, ladder_of
-from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints, joined
+from simdwheel.verify.audit.dispatch.reach import Ways
+from simdwheel.verify.audit.dispatch.rules import Rules
+from simdwheel.verify.audit.dispatch.search import Search
+from simdwheel.verify.audit.evaluation import paths, values
+from simdwheel.verify.audit.evaluation.evaluator import Evaluator
+from simdwheel.verify.audit.evaluation.lanes import MAY, SURE, Lanes, both
+from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Fate
+from simdwheel.verify.audit.results import Doubt, Evidence, Reachability, ladder_of
+from simdwheel.verify.binary.arrays import Bools, Ints, distinct, joined
 from simdwheel.verify.binary.cfg.graph import Graph, Needs
-from simdwheel.verify.binary.features import RUNGS, masks_for, rank, union
-
-_EVERYTHING = (1 << 64) - 1
-_NAMES_A_CPU = re.compile(r"(?i)avx|sse\d|ssse|fma|sve|haswell|skylake|sandybridge|zen")
-# The code of one library stays together when it is linked into a bigger one.
-_SAME_LIBRARY = 1 << 20
-_CALLS_UP = 2
+from simdwheel.verify.binary.features import RUNGS, rank, union
 
 
 def _all(needs: Needs) -> int:
-    return int(np.bitwise_or.reduce(needs))
+    return int(np.bitwise_or.reduce(needs)) & ~RUNGS
 
 
 class _Judge:
     def __init__(self, graph: Graph, job: AnalysisRequest) -> None:
         self.graph, self.job = graph, job
-        self.masks = masks_for(ladder_of(graph.image.arch))
-        first = entries.initialisers(graph)
-        self.entries = entries.find(graph, job, first)
-        self.checks = Checks(graph, job.import_checks, first)
-        if graph.own.any() or job.import_needs or job.imported:
-            self.checks.spread()
-        self.loading = entries.near_loading(graph, self.entries)
-        roots = joined([self.entries.own, self.entries.imported, self.entries.public])
-        self.live: Bools = graph.reach(distinct(roots)) >= 0
-        self.exposure = self._exposure(graph.own, self.live)
-        self.search = Search(self.exposure)
-        self.evidence: list[Evidence] = []
-
-    def _exposure(self, own: Needs, among: Bools) -> Exposure:
-        return Exposure(self.checks, self.masks, own, self.loading, among)
-
-    def _whole(self, mask: int) -> int:
-        """A mask with its rungs, from its features."""
-        return self.masks.of(self.masks.features(mask))
-
-    def _behind_checks(self) -> Bools:
-        """The nodes that a proven check leads to, and all that they use."""
-        graph, needs = self.graph, self.exposure.needs
-        held = np.flatnonzero(needs[graph.targets] & ~self.search.passes)
-        return (
-            graph.reach(distinct(graph.targets[held]), lambda it: it[needs[graph.targets[it]] != 0])
-            >= 0
+        self.lanes = lanes = Lanes(ladder_of(graph.image.arch), job.cpus)
+        self.entries = entries.find(graph, job, entries.initialisers(graph))
+        self.stand_ins = list(interface.stand_ins(graph, job))
+        self.own, work = graph.own.copy(), flags.kernel_needs(graph)
+        for node, name in self.stand_ins:
+            self.own[node] = work[node] = job.needs[name]
+        roots, self.internal = self._roots()
+        self.live: Bools = graph.reach(np.flatnonzero(roots)) >= 0
+        evaluator = Evaluator(
+            graph,
+            lanes,
+            graph.leads_to(np.flatnonzero(self.own & ~np.uint64(lanes.common | RUNGS))),
+            set(self.entries.loading.tolist()),
         )
+        self.checks = Checks(evaluator, self.entries, self.live.copy())
+        self.checks.find(job.answers)
+        self.search = Search(self.checks, Ways(self.checks, self.own, work), roots)
+        self.fates = [Fate()] * lanes.asked.stop
+        self.evidence: list[Evidence] = []
+        self.doubts: list[Doubt] = []
+        self.statuses: dict[Reachability, Bools] = {}
 
-    def _public(self) -> tuple[Ints, Ints]:
-        """The exports that count as entries, and those that may be meant for callers who check."""
-        graph, public = self.graph, self.entries.public
-        public = public[self.exposure.needs[public] != 0]
-        if not self.checks.any or not len(public):
-            return public, ints()
-        # An export that the binary itself dispatches to is visible only by default.
-        public = public[~self._behind_checks()[public]]
-        names = (graph.image.name_at(graph.span(node)[0]) or "" for node in public.tolist())
-        special = np.array([bool(_NAMES_A_CPU.search(name)) for name in names], bool)
-        return public[~special], public[special]
+    def _roots(self) -> tuple[Needs, Ints]:
+        """The mask of each entry; and the exports that the binary's own code leads to."""
+        graph, found, everyone = self.graph, self.entries, both(self.lanes.all)
+        roots, exports = np.zeros(len(graph), np.uint64), graph.image.exports
+        for name in (self.job.imported or frozenset()) & exports.keys():
+            roots[graph.node_at(exports[name])] |= np.uint64(self.job.entered.get(name, everyone))
+        roots[found.own] = everyone
+        inner = found.public[:0]
+        if len(found.public):
+            unnamed = found.public[np.diff(graph.incoming.first)[found.public] == 0]
+            below = graph.reach(distinct(joined([found.own, unnamed]))) >= 0
+            inner = np.setdiff1d(found.public[below[found.public]], unnamed)
+            roots[np.setdiff1d(found.public, inner)] = everyone
+        return roots, inner
 
-    def _informed(self) -> tuple[Ints, Bools]:
-        """Where the functions are that keep the CPU's description, and what may get it."""
-        graph = self.graph
-        keepers = nodes = self.checks.keepers()
-        for _ in range(_CALLS_UP):
-            nodes = distinct(
-                joined([nodes, graph.sources[graph.calls(graph.incoming.of_all(nodes))]])
-            )
-        return graph.bounds[keepers], graph.reach(nodes) >= 0
-
-    def _doubtful_forks(self, required: int) -> list[Fork]:
-        """The forks whose flag cannot well have come from a CPU check."""
-        forks = self.search.deciding_forks()
-        forks = [it for it in forks if it.hides & ~required and not it.in_sight]
-        if not forks:
-            return []
-        keepers, near = self._informed()
-        return [
-            fork
-            for fork in forks
-            if not near[fork.node]
-            and not (abs(keepers - self.graph.bounds[fork.node]) < _SAME_LIBRARY).any()
-        ]
-
-    def _cite(self, path: list[int], feature: int, status: Reachability, reason: str) -> int:
-        """Record the evidence at the end of a path, and return the features that it stands for."""
-        if not path:
-            return 0
-        guarded = self.search.guarded.get(path[-1]) if status == "required" else None
-        item = evidence.at_end_of(self.graph, self.masks, path, feature, status, reason, guarded)
-        self.evidence.append(item)
-        return self.masks.of(item.features)
-
-    def _open_path(self, roots: Ints, feature: int, *, calls: bool = False) -> list[int]:
-        """A shortest way to a feature, of those that pass no fork."""
-        search = self.search
-        while True:
-            ways = search.open_passes, search.open_own, feature
-            path = evidence.nearest(self.graph, roots, *ways, calls=calls)
-            if not search.finds_a_fork(path, feature):
-                return path
-
-    def _cite_required(self, roots: Ints, required: int) -> int:
-        """Returns the part that loading reaches by direct calls."""
-        at_load = shown = 0
-        for feature in evidence.leading_features(self.masks, required):
-            if path := self._open_path(self.entries.loading, feature, calls=True):
-                at_load |= feature
-            if not feature & shown:
-                reason = f"no CPU check lies on the way from {'loading' if path else 'an entry'}"
-                path = path or self._open_path(roots, feature)
-                shown |= self._cite(path, feature, "required", reason)
-        return self._whole(at_load)
-
-    def _cite_others(self, starts: Ints, mask: int, status: Reachability, reason: str) -> None:
-        """One instruction for each level in `mask`, with the way to it from one of `starts`."""
-        graph, shown = self.graph, set()
-        for feature in evidence.leading_features(self.masks, mask):
-            if (label := self.masks.label(self._whole(feature))) not in shown or (
-                label == "other" and status == "unresolved"
+    def _cite(
+        self,
+        masks: tuple[Needs, Needs, Needs],
+        found: list[int],
+        shift: int,
+        status: Reachability,
+        reason: str,
+    ) -> None:
+        """Cite an instruction for each feature in `found` that no evidence shows yet."""
+        features, shown = (
+            self.lanes.masks,
+            union(
+                self.lanes.masks.of(it.features)
+                for it in self.evidence
+                if it.status in (status, "required")
+            ),
+        )
+        for name in sorted(
+            features.features(union(found)), key=lambda it: -rank(features.of([it]))
+        ):
+            cpus = [at for at, it in enumerate(found) if it & features.bits[name]]
+            cpu = max(cpus, key=lambda at: (at in self.lanes.asked, at))
+            if not features.bits[name] & shown and (
+                item := evidence.cite(
+                    self.search, *masks, 1 << cpu + shift, features.bits[name], cpu
+                )
             ):
-                shown.add(label)
-                needs = np.where(self.live, self.exposure.needs | graph.own, np.uint64(feature))
-                path = evidence.nearest(graph, starts, needs[graph.targets], graph.own, feature)
-                self._cite(path, feature, status, reason)
+                self.evidence.append(replace(item, status=status, reason=reason))
+                shown |= features.of(item.features)
 
-    def _guarded_imports(self, roots: Ints) -> frozenset[str]:
-        graph, wanted = self.graph, self.job.import_needs
-        nodes = {node: name for node, name in graph.imports.items() if name in wanted}
-        if not nodes or not self.checks.any:
-            return frozenset()
-        own = np.zeros(len(graph), np.uint64)
-        own[list(nodes)] = [wanted[name] for name in nodes.values()]
-        passes = self._exposure(own, self.live).passes()[0]
-        reached = graph.reach(roots, lambda edges: edges[passes[edges] != 0]) >= 0
-        return frozenset(name for node, name in nodes.items() if not reached[node])
+    def _cite_dispatch(self) -> Iterator[Evidence]:
+        """An instruction of each level that a CPU with its features reaches."""
+        search, lanes, seen = self.search, self.lanes, set()
+        reached = search.reach[search.ways.sites.nodes] & search.ways.sites.masks
+        for name in lanes.masks.features(_all(search.ways.sites.needs[reached != 0])):
+            bit = lanes.masks.bits[name]
+            if (label := lanes.masks.label(lanes.masks.whole(bit))) not in seen:
+                lacking = lanes.members(lanes.lacking(bit) & lanes.judged)
+                having = lanes.members(
+                    int(
+                        np.bitwise_or.reduce(reached[search.ways.sites.needs & np.uint64(bit) != 0])
+                    )
+                    & ~lanes.lacking(bit)
+                    & MAY
+                )
+                if having and (
+                    item := evidence.cite(
+                        search,
+                        search.roots,
+                        search.ways.masks,
+                        reached,
+                        1 << having[0],
+                        bit,
+                        lacking[-1],
+                    )
+                ):
+                    seen.add(label)
+                    yield replace(item, status="dispatched")
 
-    def _export_needs(self, required: int) -> Iterator[tuple[str, int]]:
-        exports = self.graph.image.exports
-        names = list((self.job.imported or frozenset()) & exports.keys())
-        needs = self.exposure.needs[self.graph.nodes_at(exports[name] for name in names)]
-        for name, mask in zip(names, needs.tolist(), strict=True):
-            if mask & required & ~RUNGS:
-                yield name, self._whole(mask & required)
-
-    def _strays(self, wanted: int) -> int:
-        """The features, of those `wanted`, that no check guards in the code without an entry."""
-        graph, live = self.graph, self.live
-        orphans = np.flatnonzero(~live & (np.diff(graph.incoming.first) == 0))
-        adopted = graph.reach(orphans, lambda it: it[~live[graph.targets[it]]]) >= 0
-        orphans = joined([orphans, np.flatnonzero(~live & ~adopted)])
-        found = Search(self._exposure(graph.own, np.ones_like(live))).open_needs(orphans, wanted)
-        reason = "neither a way to it nor a CPU check was found"
-        self._cite_others(orphans, found, "unresolved", reason)
+    def _holders(self, faults: Needs) -> Bools:
+        found = np.zeros(len(self.graph), bool)
+        found[
+            self.graph.nodes_at(
+                self.search.ways.sites.starts[faults & np.uint64(both(self.lanes.judged)) != 0]
+            )
+        ] = True
         return found
 
-    def judge(self) -> Analysis:
-        graph, search, checks = self.graph, self.search, self.checks
-        public, special = self._public()
-        own = joined([self.entries.own, public])
-        without_importers = search.open_needs(own, _EVERYTHING)
-        required = without_importers | search.open_needs(self.entries.imported, ~without_importers)
-        roots = distinct(joined([own, self.entries.imported]))
-        at_load = self._cite_required(roots, required)
+    def _reached(self, may: Needs, sure: Needs) -> dict[str, int]:
+        found = dict.fromkeys(self.job.needs, 0)
+        for node, name in self.stand_ins:
+            found[name] |= int(may[node]) & MAY | int(sure[node]) & ~MAY
+        return found
 
-        forks = self._doubtful_forks(required)
-        unresolved = union(fork.hides for fork in forks) & ~required
-        reason = "a flag chooses it, and that flag was not traced to a CPU check"
-        self._cite_others(ints(fork.node for fork in forks), unresolved, "unresolved", reason)
-        offered = search.open_needs(special, ~required & ~unresolved)
-        reason = "it is exported under the name of a CPU, and the check is left to the caller"
-        self._cite_others(special, offered, "unresolved", reason)
-        unresolved |= offered
-
-        live = self.live
-        dispatched = _all(graph.own[live]) & ~RUNGS & ~required
-        doubts = unresolved
-        offering = graph.sources[self.exposure.offers.edges]
-        guards = joined([ints(search.guarded), checks.beside_checks(), offering])
-        self._cite_others(
-            guards[live[guards]], dispatched & ~doubts, "dispatched", "a CPU check chooses it"
+    def _by_cpu(self, faults: Needs, shift: int = 0) -> list[int]:
+        """What other binaries need is theirs to report."""
+        return self.search.by_cpu(
+            np.where(self.graph.is_code[self.search.ways.sites.nodes], faults, np.uint64(0)), shift
         )
-        dispatched &= ~unresolved
 
-        # Code that nothing refers to is dead, or is reached in a way that was not seen. Beside
-        # other code of its level, it adds nothing to the verdict.
-        highest = rank(self._whole(required | dispatched))
-        wanted = self.masks.above(self._whole(_all(graph.own[~live])), highest) & ~unresolved
-        strays = self._strays(wanted) if wanted else 0
-        dispatched |= wanted & ~strays & ~RUNGS
-        unresolved |= strays
+    def _require(self, lost: int) -> Needs:
+        """Note what is required, and return each node's sure mask."""
+        search, lanes = self.search, self.lanes
+        certain = requirement.certain(search, self.entries, lost)
+        loading = requirement.at_load(search, self.entries, certain)
+        required, early = self._by_cpu(certain.faults, SURE), self._by_cpu(loading.faults, SURE)
+        for ways, found, start in ((loading, early, "loading"), (certain, required, "an entry")):
+            self._cite(
+                (ways.roots, ways.edges, ways.faults),
+                found,
+                SURE,
+                "required",
+                f"nothing keeps that CPU from it, on the way from {start}",
+            )
+        self.statuses["required"] = self._holders(certain.faults)
+        if refused := union(self.checks.refusals.values()):
+            oldest = lanes.members(~refused & lanes.ladder)[0]
+            reached = search.reach[search.ways.sites.nodes] & search.ways.sites.masks
+            needs = (
+                _all(search.ways.sites.needs[reached & np.uint64(1 << oldest) != 0])
+                & ~lanes.lacks[oldest]
+            )
+            level = lanes.cpus[oldest].level
+            # What the oldest CPU that it accepts has, and the one before that lacks.
+            needs &= (
+                lanes.masks.of(lanes.masks.ladder[0].features if level is None else level.features)
+                | lanes.common
+            )
+            for at in lanes.members(refused & lanes.judged):
+                early[at] |= needs & lanes.lacks[at]
+                required[at] |= early[at]
+            shown = [needs if at == oldest else 0 for at in range(oldest + 1)]
+            self._cite(
+                (search.roots, search.ways.masks, reached),
+                shown,
+                0,
+                "required",
+                "loading refuses a CPU without it",
+            )
+        self.fates = [Fate(*it) for it in zip(required, early, strict=True)]
+        return search.ways.forward(certain.roots, certain.edges)
 
-        exposed = graph.reach(roots, lambda it: it[search.open_passes[it] != 0]) >= 0
+    def _excuse(self, rule: str, before: list[int], after: list[int], changed: int = 0) -> None:
+        """Credit a rule with the features that it kept each CPU from, wholly or in part."""
+        for at, fate in enumerate(self.fates):
+            if (
+                gone := (before[at] & ~after[at] | before[at] * (changed >> at & 1))
+                & ~fate.required
+            ):
+                self.fates[at] = replace(
+                    fate,
+                    inferred=fate.inferred | gone,
+                    rules=(*dict.fromkeys((*fate.rules, rule)),),
+                )
 
-        def status_of(node: int) -> Reachability:
-            mask = int(graph.own[node])
-            if exposed[node] and mask & ~RUNGS & ~(int(search.open_own[node]) & required) == 0:
-                return "required"
-            return "unresolved" if mask & unresolved else "dispatched" if live[node] else "unused"
+    def _doubt(self, masks: tuple[Needs, Needs, Needs], found: list[int], reason: str) -> None:
+        found = [it & ~fate.required for it, fate in zip(found, self.fates, strict=True)]
+        self.fates = [
+            replace(fate, unresolved=fate.unresolved | it)
+            for it, fate in zip(found, self.fates, strict=True)
+        ]
+        self._cite(masks, found, 0, "unresolved", reason)
+        self.doubts += evidence.doubts(self.search, masks[2], union(found) & ~self.lanes.common)
+        self.statuses["unresolved"] = self._holders(masks[2]) | self.statuses.get(
+            "unresolved", False
+        )
 
+    def _infer(self, lost: int) -> Needs:
+        """Apply the rules while anything is in doubt, and return each node's mask."""
+        search, rules = self.search, Rules(self.search, self.entries, lost)
+        settled = search.settled
+
+        def measure() -> tuple[list[int], list[int]]:
+            faults = search.faults()
+            nodes = search.ways.by_node(faults)
+            return search.by_cpu(faults), [
+                int(np.count_nonzero(nodes & np.uint64(1 << at))) for at in range(len(self.fates))
+            ]
+
+        before, counts = measure()
+        for name, apply in rules.each():
+            if (
+                any(
+                    it & ~fate.required & ~settled
+                    for it, fate in zip(before, self.fates, strict=True)
+                )
+                and apply()
+            ):
+                after, left = measure()
+                self._excuse(
+                    name,
+                    before,
+                    after,
+                    sum(1 << at for at, it in enumerate(left) if it < counts[at]),
+                )
+                before, counts = after, left
+        faults = search.faults()
+        self._doubt(
+            (search.roots, search.ways.masks, faults),
+            self._by_cpu(faults),
+            "the way to it may depend on the CPU, and could not be followed",
+        )
+        return search.reach
+
+    def _beyond_the_entries(self) -> None:
+        """Judge the code that no entry leads to, and the exports that its own checks guard."""
+        graph, search, lanes, live = self.graph, self.search, self.lanes, self.live
+        nothing = [0] * len(self.fates)
+        if len(self.internal):
+            roots = np.zeros_like(search.roots)
+            roots[self.internal] = lanes.all
+            self._excuse(
+                "exported-kernel", self._by_cpu(search.faults(search.ways.forward(roots))), nothing
+            )
+        # An export that nothing in the package imports or names is no entry.
+        idle = graph.nodes_at(graph.image.exports.values())
+        live = live | (graph.reach(idle, lambda it: it[~self.live[graph.targets[it]]]) >= 0)
+        if not (dead := _all(graph.own[~live]) & ~lanes.common):
+            return
+        # Beside other code of its level, it adds nothing to the verdict.
+        level = lanes.masks.level(lanes.masks.whole(_all(graph.own[live])))
+        beside = dead & lanes.masks.of(level.features) | dead & (
+            -1 if self.checks.told else _all(graph.own[live])
+        )
+        above = lanes.masks.of(lanes.masks.ladder[-1].features - level.features) & dead & ~RUNGS
+        self._excuse(
+            "unused", [beside & ~above & it for it in lanes.lacks[: len(self.fates)]], nothing
+        )
+        if strays := dead & ~beside | above:
+            orphans = np.flatnonzero(~live & (np.diff(graph.incoming.first) == 0))
+            adopted = graph.reach(orphans, lambda it: it[~live[graph.targets[it]]]) >= 0
+            search.roots = np.zeros_like(search.roots)
+            search.roots[joined([orphans, np.flatnonzero(~live & ~adopted)])] = lanes.all
+            self.checks.live[:] = True
+            self.checks.find(self.job.answers)
+            search.settle(writers=False)
+            faults = np.where(live[search.ways.sites.nodes], np.uint64(0), search.faults())
+            self._doubt(
+                (search.roots, search.ways.masks, faults),
+                [it & strays for it in self._by_cpu(faults)],
+                "neither a way to it nor a CPU check was found",
+            )
+
+    def _status_of(self, node: int) -> Reachability:
+        found: list[Reachability] = [it for it, nodes in self.statuses.items() if nodes[node]]
+        return found[0] if found else "dispatched" if self.live[node] else "unused"
+
+    def judge(self) -> Analysis:
+        graph, search, masks = self.graph, self.search, self.lanes.masks
+        if self.own.any() or self.job.imported or len(self.entries.modules):
+            search.settle()
+        lost = search.lost() | self.job.lost
+        sure = self._require(lost)
+        imported = self.job.imported or frozenset()
+        answers, choices = interface.export_answers(self.checks, imported), evidence.choices(search)
+        needs, dispatch = interface.export_needs(search, imported), list(self._cite_dispatch())
+        reached = self._reached(self._infer(lost), sure)
+        self._beyond_the_entries()
         names = "\n".join(sorted(graph.image.exports)).encode(errors="replace")
         return Analysis(
             format=graph.image.format,
-            required=self._whole(required),
-            at_load=at_load,
-            dispatched=self._whole(dispatched),
-            unresolved=self._whole(unresolved),
-            evidence=tuple(self.evidence),
-            instructions=evidence.counts(graph, self.masks),
-            functions=evidence.functions(graph, self.masks, status_of),
+            fates=tuple(self.fates),
+            held=_all(graph.own),
+            evidence=(*self.evidence, *dispatch),
+            doubts=tuple(dict.fromkeys(self.doubts)),
+            choices=choices,
+            instructions=evidence.counts(graph, masks),
+            functions=evidence.functions(graph, masks, self._status_of),
             function_count=int(np.count_nonzero(graph.own)),
-            module=self.entries.module,
-            checks_cpu=checks.any,
+            module=len(self.entries.modules) > 0,
+            checks_cpu=self.checks.any,
+            lost=lost,
             interface=hashlib.sha256(names).hexdigest() if names else "",
-            without_importers=self._whole(without_importers),
-            export_needs=dict(self._export_needs(required)),
-            export_checks=checks.exported(),
-            guarded_imports=self._guarded_imports(roots),
+            export_needs=needs,
+            export_answers=answers,
+            reached=reached,
         )
 
 
 def judge(graph: Graph, job: AnalysisRequest) -> Analysis:
     """What a binary needs, with the evidence."""
-    return _Judge(graph, job).judge()
+    try:
+        return _Judge(graph, job).judge()
+    finally:
+        values.forget()
+        paths.narrowed.cache_clear()

@@ -1,14 +1,16 @@
 """Analyses the binaries of one package, each after the libraries that it links to."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from simdwheel.cpus import Cpu
 from simdwheel.verify.audit.inputs.contents import Contents
 from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Links, Unanalysed
 from simdwheel.verify.audit.workers.pool import Workers
+from simdwheel.verify.binary.features import union
 
 _FOREIGN_CALLS = (b"ctypes", b"cffi", b"dlopen")
 _DWARFS = 4
@@ -25,6 +27,13 @@ class LinkedBinary:
     """Those of the package that it loads, directly or through one another."""
     importers: list["LinkedBinary"] = field(default_factory=list)
     analysis: Analysis | None = None
+    job: AnalysisRequest | None = None
+    loaded: int = -1
+    """The mask of the CPUs that load it."""
+    guessed: int = 0
+    """The CPUs that only the rule `named-feature` keeps from it."""
+    chooser: str = ""
+    """What keeps the other CPUs from it."""
 
 
 def _file_name(path: str) -> str:
@@ -53,14 +62,24 @@ def _words_near_foreign_calls(sources: Mapping[str, bytes]) -> frozenset[str]:
     return frozenset(word.decode() for word in words)
 
 
-def _job(unit: LinkedBinary, named: frozenset[str]) -> AnalysisRequest:
+def _job(unit: LinkedBinary, named: frozenset[str], cpus: Sequence[Cpu]) -> AnalysisRequest:
     done = [library.analysis for library in unit.libraries if library.analysis]
     wanted = unit.links.imports
     needs = {name: mask for it in done for name, mask in it.export_needs.items() if name in wanted}
-    checks = frozenset(name for it in done for name in it.export_checks & wanted)
+    answers = {
+        name: it.export_answers[name] for it in done for name in it.export_answers.keys() & wanted
+    }
+    lost = union(it.lost for it in done if not wanted.isdisjoint(it.export_answers))
     imported = frozenset().union(*(importer.links.imports for importer in unit.importers))
     return AnalysisRequest(
-        unit.path, unit.links.part, imported if unit.importers else None, named, needs, checks
+        unit.path,
+        unit.links.part,
+        imported if unit.importers else None,
+        named,
+        tuple(cpus),
+        needs,
+        answers,
+        lost,
     )
 
 
@@ -73,11 +92,13 @@ def _holds(guessed: AnalysisRequest, result: Analysis | Unanalysed, job: Analysi
     if guessed == job or isinstance(result, Unanalysed):
         return True
     # Checks matter only to code above the baseline, or to the binaries that import them in turn.
-    return not (result.function_count or job.import_needs or job.imported)
+    return not (
+        result.function_count or job.needs or job.imported or (result.module and job.answers)
+    )
 
 
 def analyse_all(
-    contents: Contents, workers: Workers, progress: Callable[[str], None]
+    contents: Contents, workers: Workers, progress: Callable[[str], None], cpus: Sequence[Cpu] = ()
 ) -> tuple[list[LinkedBinary], list[tuple[str, Unanalysed]]]:
     """The units that were analysed, and the names of those that were not, with the reasons."""
     units: list[LinkedBinary] = []
@@ -90,10 +111,10 @@ def analyse_all(
         return workers.analyse(job, lambda step: progress(f"{unit.name}, {step}"))
 
     def anticipate(unit: LinkedBinary) -> None:
-        early[unit] = (job := _job(unit, named)), run(unit, job)
+        early[unit] = (job := _job(unit, named, cpus)), run(unit, job)
 
     def analyse(unit: LinkedBinary) -> None:
-        job = _job(unit, named)
+        unit.job = job = _job(unit, named, cpus)
         result = early[unit][1] if unit in early and _holds(*early[unit], job) else run(unit, job)
         if isinstance(result, Unanalysed):
             failures.append((unit.name, result))

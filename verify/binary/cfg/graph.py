@@ -1,5 +1,7 @@
 """Who can reach whom: the functions and objects of a binary, and the references between them."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,16 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simdwheel.verify.binary.arrays import Bools, Bytes, Ints, among, distinct, ints, joined, within
-from simdwheel.verify.binary.cfg import layout
+from simdwheel.verify.binary.cfg import accesses, layout
+from simdwheel.verify.binary.cfg.accesses import Touch
 from simdwheel.verify.binary.decode.sweep import Ref, Sweep
+from simdwheel.verify.binary.features import IDLE
 from simdwheel.verify.binary.formats.image import Image
 
 Needs = NDArray[np.uint64]
 
 # Each import is a node at a made-up address from here on, with room for the fields of a variable.
-_IMPORTS, _IMPORT_SIZE = 1 << 62, 1 << 16
+IMPORTS, IMPORT_SIZE = 1 << 62, 1 << 16
 _LONGEST_STUB = 32
 _JUNK_IN_A_TABLE = 3
+_NORETURN = re.compile(
+    r"_?(abort|_?exit|Exit|longjmp|assert_rtn)|__(stack_chk|assert|fortify)_fail|_Unwind_Resume"
+    r"|__cxa_(re)?throw\w*|_ZSt\d+(__throw_|terminate)\w*|_CxxThrowException|ExitProcess"
+)
 
 
 class Index:
@@ -54,19 +62,23 @@ class Graph:
     targets: Ints
     sites: Ints
     kinds: Bytes
+    side_entries: dict[int, set[tuple[int, int]]]
+    """For a function that is entered past its start: each such address, and the node that does."""
     slots: Ints
     pointers: Ints
     """With `slots`, every stored pointer, those to imports included."""
     touched: Ints
     touchers: Ints
     """With `touched`, the functions that use each writable address, sorted by address."""
-    touched_by_pointer: Bools
-    """Whether each of those uses takes the address, and so may reach what lies after it."""
+    touches: Bytes
+    """How each does: it takes the address, and so may reach what follows, or reads, or writes."""
     extended: Ints
     classes: Bytes
     class_masks: Needs
     own: Needs
     """What the instructions of each node need."""
+    work: Needs
+    """The same, of the instructions that do more than copy, zero or compute on one number."""
     vector_counts: Ints
     probes: Ints
     returns: Bools
@@ -85,19 +97,16 @@ class Graph:
         return Index(self.targets, len(self))
 
     @cached_property
-    def touching(self) -> Index:
-        """The entries of `touched` by their function."""
-        return Index(self.touchers, len(self))
-
-    @staticmethod
-    def is_import(address: int) -> bool:
-        """Whether an address is one of those made up for imports."""
-        return address >= _IMPORTS
-
-    @cached_property
     def sizes(self) -> Ints:
         """The size of each node, in bytes."""
         return np.diff(self.bounds)
+
+    @cached_property
+    def writers(self) -> Bools:
+        """For each node, whether it names a variable to write it."""
+        found = np.zeros(len(self), bool)
+        found[self.touchers[self.touches == Touch.WRITE]] = True
+        return found
 
     def nodes_at(self, addresses: Iterable[int]) -> Ints:
         """The nodes that hold some addresses, past any stubs."""
@@ -122,13 +131,27 @@ class Graph:
         found = slice(*self.extended.searchsorted((start, end)))
         return self.extended[found], self.class_masks[self.classes[found]]
 
-    def successors(self, node: int) -> list[int]:
-        """The nodes to which one refers."""
-        return list(dict.fromkeys(self.targets[self.outgoing.of(node)].tolist()))
+    def callers(self, nodes: Ints) -> Ints:
+        """The functions that call or jump to any of some nodes."""
+        return distinct(self.sources[self.calls(self.incoming.of_all(nodes))])
+
+    def users(self, start: int, end: int, touch: Touch) -> Ints:
+        """The functions that use a range of writable addresses in one way."""
+        found = slice(*self.touched.searchsorted((start, end)))
+        return distinct(self.touchers[found][self.touches[found] == touch])
 
     def calls(self, edges: Ints) -> Ints:
         """Those of some edges that are calls or jumps."""
         return edges.compress(self.kinds[edges] != Ref.ADDRESS)
+
+    def leads_to(self, nodes: Ints) -> Bools:
+        """For each node, whether any of some nodes can be reached from it."""
+        found = np.zeros(len(self), bool)
+        while len(nodes):
+            found[nodes] = True
+            nodes = self.sources[self.incoming.of_all(nodes)]
+            nodes = distinct(nodes[~found[nodes]])
+        return found
 
     def reach(self, roots: Ints, follow: Callable[[Ints], Ints] | None = None) -> Ints:
         """For each node, the one before it on a shortest path from `roots`, or -1.
@@ -148,7 +171,7 @@ class Graph:
 
 def _all_pointers(image: Image) -> tuple[Ints, Ints, list[str]]:
     names = sorted(set(image.imports.values()))
-    numbers = {name: _IMPORTS + at * _IMPORT_SIZE for at, name in enumerate(names)}
+    numbers = {name: IMPORTS + at * IMPORT_SIZE for at, name in enumerate(names)}
     slots = joined([image.slots, ints(image.imports)])
     targets = joined([image.targets, ints(numbers[name] for name in image.imports.values())])
     order = np.argsort(slots, kind="stable")
@@ -180,22 +203,43 @@ def _drop_data(image: Image, sweep: Sweep, starts: Ints) -> None:
 def _load_pointers(image: Image, sweep: Sweep, slots: Ints, pointers: Ints) -> None:
     """Make each load of a stored pointer a reference to where that pointer leads."""
     loads = np.flatnonzero(sweep.kinds >= Ref.ACCESS)
-    loads = loads[among(sweep.targets[loads], slots)]
+    near = among(sweep.targets[loads], slots) | among(sweep.targets[loads] + image.word, slots)
+    loads = loads[near][~accesses.writes(image, sweep.sites[loads[near]])]
     places, sites = sweep.targets[loads], sweep.sites[loads]
     linkers = [section for section in image.sections if section.slots]
     firsts = ints(section.address for section in linkers)
     own = ~within(places, firsts, firsts + ints(section.size for section in linkers))
     own &= ~among(places, np.sort(ints(image.imports))) & (sweep.kinds[loads] == Ref.ACCESS)
-    # One load may take two pointers, and a displacement may be that of a whole table.
-    pairs = own & among(places + image.word, slots) & ~among(places, layout.handles(image))
-    tables = own & (image.anchor is not None)
-    sweep.targets[loads] = pointers[np.searchsorted(slots, places)]
+    # A displacement may be that of a whole table, and a vector load takes several pointers.
+    more = [(sites[tables := own & (image.anchor is not None)], places[tables])]
+    widths = accesses.widths(image, sites)
+    for at in range(image.word, int(widths.max(initial=0)), image.word):
+        taken = own & (widths > at) & among(places + at, slots)
+        more.append((sites[taken], pointers[np.searchsorted(slots, places[taken] + at)]))
+    loads = loads[among(places, slots)]
+    sweep.targets[loads] = pointers[np.searchsorted(slots, sweep.targets[loads])]
     sweep.kinds[loads] = np.where(sweep.kinds[loads] == Ref.THROUGH, Ref.CALL, Ref.ADDRESS)
-    second = pointers[np.searchsorted(slots, places[pairs] + image.word)]
-    sweep.sites = joined([sweep.sites, sites[pairs], sites[tables]])
-    sweep.targets = joined([sweep.targets, second, places[tables]])
-    more = np.full(len(sweep.sites) - len(sweep.kinds), Ref.ADDRESS, np.uint8)
-    sweep.kinds = np.concatenate([sweep.kinds, more])
+    sweep.sites = joined([sweep.sites, *(it for it, _ in more)])
+    sweep.targets = joined([sweep.targets, *(it for _, it in more)])
+    added = np.full(len(sweep.sites) - len(sweep.kinds), Ref.ADDRESS, np.uint8)
+    sweep.kinds = np.concatenate([sweep.kinds, added])
+
+
+def _touches(image: Image, sweep: Sweep, slots: Ints, pointers: Ints) -> tuple[Ints, Ints, Bytes]:
+    """Each use of a writable address, in its order: the address, the site, and the kind of use."""
+    chosen = np.flatnonzero(sweep.kinds >= Ref.ADDRESS)
+    places, sites, taken = sweep.targets[chosen], sweep.sites[chosen], sweep.kinds[chosen]
+    # Code takes the address of an exported variable by loading it from the GOT.
+    loaded = np.flatnonzero((taken == Ref.ACCESS) & among(places, slots))
+    places = joined([places, pointers[np.searchsorted(slots, places[loaded])]])
+    sites = joined([sites, sites[loaded]])
+    writable = [it for it in image.sections if it.writable and not it.slots]
+    firsts = ints(it.address for it in writable)
+    keep = np.flatnonzero(within(places, firsts, firsts + ints(it.size for it in writable)))
+    keep = keep[np.argsort(places[keep])]
+    touches = np.where(accesses.writes(image, sites[keep]), Touch.WRITE, Touch.READ)
+    touches[joined([taken, np.full(len(loaded), Ref.ADDRESS)])[keep] == Ref.ADDRESS] = Touch.ADDRESS
+    return places[keep], sites[keep], touches.astype(np.uint8)
 
 
 def _call_length(image: Image) -> int:
@@ -217,6 +261,10 @@ def _fallthroughs(image: Image, sweep: Sweep, starts: Ints) -> Ints:
     return found
 
 
+def _working(class_masks: Needs) -> Needs:
+    return np.where(class_masks & np.uint64(IDLE), np.uint64(0), class_masks)
+
+
 def build(image: Image, sweep: Sweep) -> Graph:
     """The graph of a binary. It uses up `sweep`."""
     layout.add_relocated_references(image, sweep)
@@ -225,11 +273,12 @@ def build(image: Image, sweep: Sweep) -> Graph:
     slots, pointers, names = _all_pointers(image)
     stubs = layout.stub_jumps(image, sweep)
     stubs = stubs[among(sweep.targets[stubs], slots)]
+    touched, touch_sites, touches = _touches(image, sweep, slots, pointers)
     _load_pointers(image, sweep, slots, pointers)
     taken = joined([sweep.targets[sweep.kinds == Ref.ADDRESS], image.targets])
-    objects = layout.data_starts(image, taken[taken < _IMPORTS])
+    objects = layout.data_starts(image, taken[taken < IMPORTS])
     code_ends = ints(it.address + it.size for it in image.sections if it.code)
-    made_up = _IMPORTS + _IMPORT_SIZE * np.arange(len(names) + 1)
+    made_up = IMPORTS + IMPORT_SIZE * np.arange(len(names) + 1)
     bounds = distinct(joined([ints([0]), starts, objects, code_ends, made_up]))
     count = len(bounds) - 1
 
@@ -241,12 +290,6 @@ def build(image: Image, sweep: Sweep) -> Graph:
     short = (sweep.sites[stubs] - bounds[homes] <= 8) & (np.diff(bounds)[homes] <= _LONGEST_STUB)
     aliases[homes[short]] = nodes(sweep.targets[stubs[short]])
 
-    writable = [it for it in image.sections if it.writable]
-    firsts = ints(it.address for it in writable)
-    data = np.flatnonzero((sweep.kinds == Ref.ADDRESS) | (sweep.kinds == Ref.ACCESS))
-    data = data[within(sweep.targets[data], firsts, firsts + ints(it.size for it in writable))]
-    data = data[np.argsort(sweep.targets[data])]
-
     runs_on = _fallthroughs(image, sweep, starts)
     keep = sweep.kinds <= Ref.ADDRESS
     sites = joined([sweep.sites[keep], runs_on - 1, slots])
@@ -257,19 +300,28 @@ def build(image: Image, sweep: Sweep) -> Graph:
 
     edges = np.searchsorted(sweep.extended, bounds)
     class_masks = np.array(sweep.class_masks, np.uint64)
-    own = np.zeros(count, np.uint64)
     holders = np.flatnonzero(np.diff(edges))
-    own[holders] = np.bitwise_or.reduceat(class_masks[sweep.classes], edges[holders])
+    own, work = np.zeros((2, count), np.uint64)
+    for needs, masks in ((own, class_masks & ~np.uint64(IDLE)), (work, _working(class_masks))):
+        needs[holders] = np.bitwise_or.reduceat(masks[sweep.classes], edges[holders])
     aliases[holders] = holders
-    sources, targets = nodes(sites), aliases[nodes(ends)]
+    sources, entered = nodes(sites), nodes(ends)
+    targets, is_code = aliases[entered], image.inside(bounds[:-1], code=True)
     keep = sources != targets
-    is_code = image.inside(bounds[:-1], code=True)
-    returns = ~is_code | (np.diff(np.searchsorted(sweep.stops, bounds)) > 0)
-    returns |= among(bounds[1:], runs_on)
+    side_entries = defaultdict(set)
+    for at in np.flatnonzero(keep & (ends != bounds[entered]) & is_code[entered]).tolist():
+        side_entries[int(entered[at])].add((int(ends[at]), int(sources[at])))
+
+    exits = sweep.stops[accesses.leaves(image, sweep.stops)]
+    returns = ~is_code | (np.diff(np.searchsorted(exits, bounds)) > 0)
+    returns[count - len(names) :] = [not _NORETURN.fullmatch(name) for name in names]
     # A compiler ends a function with a call only if that call cannot come back.
     outside = np.flatnonzero((targets >= count - len(names)) & (kinds == Ref.CALL))
     last = among(sites[outside] + _call_length(image), np.sort(image.ends))
     returns[targets[outside[last]]] = False
+    jumps = np.flatnonzero(kinds == Ref.JUMP)
+    while len(jumps := jumps[~returns[sources[jumps]]]) and returns[targets[jumps]].any():
+        returns[sources[jumps[returns[targets[jumps]]]]] = True
     return Graph(
         image=image,
         bounds=bounds,
@@ -280,15 +332,17 @@ def build(image: Image, sweep: Sweep) -> Graph:
         targets=targets[keep],
         sites=sites[keep],
         kinds=kinds[keep].astype(np.uint8),
+        side_entries=dict(side_entries),
         slots=slots,
         pointers=pointers,
-        touched=sweep.targets[data],
-        touchers=nodes(sweep.sites[data]),
-        touched_by_pointer=sweep.kinds[data] == Ref.ADDRESS,
+        touched=touched,
+        touchers=nodes(touch_sites),
+        touches=touches,
         extended=sweep.extended,
         classes=sweep.classes,
-        class_masks=class_masks,
+        class_masks=class_masks & ~np.uint64(IDLE),
         own=own,
+        work=work,
         vector_counts=np.diff(np.searchsorted(sweep.vector, bounds)),
         probes=distinct(nodes(sweep.probes)),
         returns=returns,

@@ -52,6 +52,7 @@ sm3        | sm3              | ffc00000=ce400000
 pauth      | pac/aut          | ffff8000=dac10000 ffe0fc00=9ac03000 ff200400=f8200400
 pauth      | braa/retaa       | fe9ff800=d61f0800
 flagm      | cfinv/rmif/setf  | ffffffff=d500401f ffe07c10=ba000400 ffffbc1f=3a00080d
+cpuid      | mrs              | fffff000=d5380000
 sme        | sme              | 9e000000=80000000 fffff8ff=d503407f
 sve        | sdot/udot        | ff00f800=44000000
 sve i8mm   | smmla/usdot      | ffe0fc00=44807800 ffe0f800=44a01800 ff20fc00=45009800

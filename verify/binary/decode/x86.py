@@ -1,5 +1,6 @@
 """What single x86 instructions need of a CPU, according to iced-x86."""
 
+import re
 from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -23,6 +24,10 @@ _NAMES = {
     "AVX512_VBMI": "avx512vbmi",
     "AMX_COMPLEX": "amx_fp16",
 }
+_IDLE = re.compile(
+    r"v(mov\w+|zero\w+|p?(xor|and|andn|or)(p[sd]|[dq])?|p?broadcast\w+|(pinsr|pextr|insert|extract)\w+"
+    r"|p?unpck\w+|cvtt?s[sdi]2\w+|(ld|st)mxcsr|(?![fp])\w+s[sd])"
+)
 _masks_by_code: dict[int, int] = {}
 
 
@@ -71,6 +76,12 @@ def mask_of(instruction: "Instruction") -> int:
             features.add("avx")
         mask = _masks_by_code[instruction.code] = masks_for(X86).of(features)
     return mask
+
+
+def is_idle(instruction: "Instruction") -> bool:
+    """Whether it is what `-mavx` makes of ordinary code, which no one would write a kernel for."""
+    text = format(instruction, "i")
+    return bool(_IDLE.fullmatch(text.split()[0])) and "ymm" not in text and "zmm" not in text
 
 
 def decode(code: bytes, bits: int = 64, address: int = 0) -> "Instruction | None":

@@ -201,7 +201,7 @@ class _Rules:
 
 
 @cache
-def _table(bits: int, fields: bool) -> NDArray[np.uint16]:
+def transitions(bits: int, fields: bool) -> NDArray[np.uint16]:
     """At `state << 8 | byte`: the next state in the high byte, and the mark in the low one."""
     rules = _Rules(bits, fields)
     states, numbers, table = [_START], {_START: 0, _DONE: 0}, []
@@ -249,7 +249,7 @@ def mark(code: Bytes, starts: Ints, bits: int, *, fields: bool = False) -> Bytes
 
     `fields` also marks 32-bit displacements and immediates, for code that holds addresses in them.
     """
-    table = _table(bits, fields)
+    table = transitions(bits, fields)
     count = -(-len(code) // _WIDTH)
     grid = np.zeros((count, _WIDTH), np.uint8)
     grid.ravel()[: len(code)] = code

@@ -11,6 +11,7 @@ from simdwheel.verify.binary.decode import x86
 from simdwheel.verify.binary.decode import x86_marks as marks
 from simdwheel.verify.binary.decode.sweep import Collector, Ref, Sweep, anchored, known_starts
 from simdwheel.verify.binary.decode.x86_marks import Mark
+from simdwheel.verify.binary.features import IDLE
 from simdwheel.verify.binary.formats.image import Blob, Image, Section
 from simdwheel.verify.binary.formats.reader import release
 
@@ -48,6 +49,7 @@ class _Classifier:
             return _INVALID
         if not (mask := x86.mask_of(instruction)):
             return _BASELINE
+        mask |= IDLE * x86.is_idle(instruction)
         if mask not in self.masks:
             self.masks.append(mask)
         return self.masks.index(mask)

@@ -127,6 +127,11 @@ class _Elf:
 
     def _sections(self) -> list[Section]:
         slots = [self.named.get(name) for name in (".got", ".got.plt")]
+        relro = [
+            (s.address, s.address + s.size) for s in self.segments if s.kind == spec.PT_GNU_RELRO
+        ]
+        fixed = [self.named.get(".data.rel.ro")]
+        fixed += [it for it in self.headers if any(a <= it.address < b for a, b in relro)]
         sections = [
             Section(
                 header.address,
@@ -134,7 +139,7 @@ class _Elf:
                 header.offset,
                 0 if header.kind == spec.SHT_NOBITS else header.size,
                 header.flags & spec.SHF_EXECINSTR > 0,
-                header.flags & spec.SHF_WRITE > 0,
+                header.flags & spec.SHF_WRITE > 0 and header not in fixed,
                 header in slots,
             )
             for header in self.headers

@@ -86,6 +86,7 @@ class Section:
     stored: int
     code: bool = False
     writable: bool = False
+    """Whether code can write there once the loader has finished."""
     slots: bool = False
     """Whether it is a table of unrelated pointers that the linker made, such as the GOT."""
 
@@ -162,13 +163,17 @@ class Image:
             raise FormatError(f"it is corrupt: no section holds address {address:#x}")
         return section.offset + address - section.address
 
-    def read(self, address: int, size: int) -> bytes:
+    def view(self, address: int, size: int) -> memoryview:
         """Up to `size` bytes: fewer at the end of a section, and none outside."""
         if (section := self.section_at(address)) is None:
-            return b""
+            return self.blob.view[:0]
         start = address - section.address
         end = min(start + size, section.stored)
-        return bytes(self.blob.view[section.offset + start : section.offset + end])
+        return self.blob.view[section.offset + start : section.offset + end]
+
+    def read(self, address: int, size: int) -> bytes:
+        """A copy of `view`."""
+        return bytes(self.view(address, size))
 
     def words_at(self, addresses: Ints, kind: str = "") -> Ints:
         """The pointer-sized values that the file holds at some addresses, or 0."""

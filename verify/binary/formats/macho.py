@@ -100,8 +100,10 @@ class _MachO:
         if stored and not offset:
             self.start = address
         for index in range(count):
-            fields = self.blob.unpack("32xQQI12xII", at + 72 + 80 * index)
-            self.headers.append(_Header._make((*fields, protection & 2 > 0)))
+            name, *fields = self.blob.unpack("8s24xQQI12xII", at + 72 + 80 * index)
+            self.headers.append(
+                _Header._make((*fields, protection & 2 > 0 and name != b"__const\0"))
+            )
 
     def fields(self, command: int, layout: str) -> Iterator[tuple[int, ...]]:
         return (self.blob.unpack(layout, at + 8) for at in self.commands[command])

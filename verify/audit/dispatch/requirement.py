@@ -1,0 +1,63 @@
+"""Finds the faults that are certain: those on a path where no step could depend on the CPU."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from simdwheel.verify.audit.dispatch.entries import Entries, lists_methods
+from simdwheel.verify.audit.dispatch.reach import ALWAYS, CALL
+from simdwheel.verify.audit.dispatch.search import Search
+from simdwheel.verify.audit.evaluation.lanes import MAY, SURE
+from simdwheel.verify.binary.cfg.graph import Needs
+
+_NONE = np.uint64(0)
+
+
+@dataclass
+class Certain:
+    """Masks for the roots, the edges and the sites, which hold only the sure ways."""
+
+    roots: Needs
+    edges: Needs
+    faults: Needs
+
+
+def _without(masks: Needs, cpus: Needs) -> Needs:
+    return masks & ~np.uint64(MAY) & ~(cpus << np.uint64(SURE))
+
+
+def certain(search: Search, entries: Entries, lost: int) -> Certain:
+    """The sure ways, less those into a kernel at a step that an untraced answer may decide.
+
+    A branch may do so if an answer was lost. A pointer that is stored, or an export, is in doubt
+    wherever the binary asks the CPU about that feature at all.
+    """
+    ways, told, lost = search.ways, *map(search.lanes.at_most, (search.checks.told | lost, lost))
+    pointed = branched = np.zeros(len(search.graph), np.uint64)
+    inline = np.zeros_like(ways.sites.masks)
+    if (search.kernels(told, anything=True) << np.uint64(SURE) & search.faults()).any():
+        search.evaluate_above(told, always=True)
+        pointed, branched = (search.evaluate_above(it, always=True) for it in (told, lost))
+        pointed |= ways.by_node(search.kernels(told, anything=True)) & np.uint64(MAY)
+        inline = search.kernels(lost) & ~ways.sites.always
+    doubted = np.where(ways.kinds == CALL, branched[ways.targets], pointed[ways.targets])
+    named = [
+        it
+        for it in np.unique(ways.sources[doubted != 0]).tolist()
+        if lists_methods(search.graph, it)
+    ]
+    edges = _without(
+        ways.masks, np.where((ways.kinds == ALWAYS) | np.isin(ways.sources, named), _NONE, doubted)
+    )
+    roots = _without(search.roots, np.zeros_like(pointed))
+    kernels = entries.public[ways.work[entries.public] != 0]
+    roots[kernels] = _without(roots[kernels], pointed[kernels])
+    return Certain(roots, edges, _without(search.faults(ways.forward(roots, edges)), inline))
+
+
+def at_load(search: Search, entries: Entries, found: Certain) -> Certain:
+    """Those of the sure ways that loading takes, by calls alone."""
+    roots = np.zeros_like(found.roots)
+    roots[entries.loading] = found.roots[entries.loading]
+    edges = np.where(search.ways.kinds <= ALWAYS, found.edges, _NONE)
+    return Certain(roots, edges, search.faults(search.ways.forward(roots, edges)) & found.faults)

@@ -1,0 +1,131 @@
+"""Finds the calls at which a flag picks either a kernel or a twin that does the same work."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from simdwheel.verify.binary.cfg.blocks import Block, Function
+from simdwheel.verify.binary.decode.flow import Flow
+from simdwheel.verify.binary.decode.pcode import CALC, LANGUAGES, LOAD, lift, slots
+
+_LARGEST_FLAG, _WIDEST_FLAG = 16, 32
+_SMALLEST_TWIN, _MOST_BLOCKS_UP = 48, 4
+
+
+def _is_member(block: Block, arch: str, before: int, registers: frozenset[int]) -> bool:
+    """Whether what an instruction tests comes straight from an object other than the stack."""
+    frame = set(slots(arch, "sp x29" if arch == "aarch64" else "ESP EBP"))
+    for at in range(before, -1, -1):
+        _, _, flow, form, target = block.instructions[at]
+        lifted = lift(arch, form, flow)
+        if lifted and (at == before or registers & lifted.writes):
+            if any(op[0] == LOAD for op in lifted.ops):
+                return target is None and frame.isdisjoint(lifted.reads)
+            if at != before:
+                break
+    return False
+
+
+def _tests_a_flag(block: Block, arch: str) -> bool:
+    """Whether a block branches on a bit, or on a narrow value that is compared with a small one.
+
+    A member of an object does not count: had it held the answer, `stored-answer` would have told.
+    """
+    flags = frozenset(LANGUAGES[arch].flags)
+    for at, (_, _, flow, form, _) in reversed(list(enumerate(block.instructions))):
+        lifted = lift(arch, form, flow)
+        if lifted and (flags & lifted.writes or (flow == Flow.BRANCH and lifted.reads - flags)):
+            if _is_member(block, arch, at, lifted.reads - flags):
+                return False
+            ops = [op for op in lifted.ops if op[0] == CALC]
+            if any(op[6].name == "AND" and op[5] is not None for op in ops):
+                return True
+            compared = [op for op in ops if op[6].compares]
+            return all(
+                op[6].bits <= _WIDEST_FLAG and op[5] is not None and op[5] <= _LARGEST_FLAG
+                for op in compared
+            )
+    return False
+
+
+class Twins:
+    """The branches of one function. `checks` are those that depend on the CPU, and for each,
+    whether the newest CPU may go either way."""
+
+    def __init__(self, function: Function, checks: dict[int, bool]) -> None:
+        self.function, self.checks = function, checks
+        self._before: dict[int, list[Block]] = defaultdict(list)
+        for block in map(function.block, function.order):
+            for start in self._after(block):
+                self._before[start].append(block)
+
+    def _after(self, block: Block) -> Iterator[int]:
+        jumps = block.flow in (Flow.BRANCH, Flow.JUMP)
+        return (
+            it
+            for it in (block.target if jumps else None, block.end if block.continues else None)
+            if it is not None
+        )
+
+    def _onward(self, start: int) -> set[int]:
+        """What follows an address, without going round a loop."""
+        function, found = self.function, [start]
+        for at in found:
+            later = self._after(function.block(at)) if function.holds(at) else ()
+            found += [
+                it
+                for it in later
+                if it not in found
+                and (not function.holds(it) or function.rank(it) > function.rank(at))
+            ]
+        return set(found)
+
+    def _work(self, starts: set[int]) -> int:
+        """The size of some blocks, with the functions of this binary that they call."""
+        graph, blocks = (
+            self.function.graph,
+            [self.function.block(it) for it in starts if self.function.holds(it)],
+        )
+        called = [it.target for it in blocks if it.flow == Flow.CALL and it.target] + [
+            it for it in starts if not self.function.holds(it)
+        ]
+        nodes = [it for it in map(graph.node_at, called) if graph.is_code[it] and graph.returns[it]]
+        return sum(it.end - it.start for it in blocks) + sum(int(graph.sizes[it]) for it in nodes)
+
+    def is_picked(self, start: int, depth: int = 0) -> bool:
+        """Whether the last branch on each path to an address tests a flag, and has a twin."""
+        function = self.function
+        if not self._before[start]:
+            return function.switches and start not in function.entries
+        for block in self._before[start]:
+            if block.flow != Flow.BRANCH:
+                picked = depth < _MOST_BLOCKS_UP and self.is_picked(block.start, depth + 1)
+            else:
+                other = next((it for it in self._after(block) if it != start), start)
+                picked = self.checks.get(
+                    block.instructions[-1][0], _tests_a_flag(block, function.graph.image.arch)
+                )
+                picked = (
+                    picked
+                    and self._work(self._onward(other) - self._onward(start)) >= _SMALLEST_TWIN
+                )
+            if not picked:
+                return False
+        return True
+
+    def picks(self, target: int) -> bool | None:
+        """Whether that holds for every call of a node. None if the function has no such call."""
+        function, found = self.function, []
+        for block in map(function.block, list(function.order)):
+            called = block.target if block.flow in (Flow.CALL, Flow.JUMP, Flow.BRANCH) else None
+            called = (
+                function.graph.pointer_at(block.target)
+                if block.target and called is None and block.flow
+                else called
+            )
+            if (
+                called is not None
+                and not function.holds(called)
+                and function.graph.node_at(called) == target
+            ):
+                found.append(self.is_picked(called if block.flow == Flow.BRANCH else block.start))
+        return all(found) if found else None

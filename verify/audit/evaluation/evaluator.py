@@ -1,0 +1,364 @@
+"""Evaluates the functions of one binary, remembers the results, and keeps to a budget."""
+
+from functools import cache, lru_cache, partial
+
+import numpy as np
+
+from simdwheel.verify.audit.evaluation import calls, code, library
+from simdwheel.verify.audit.evaluation.abi import convention_of
+from simdwheel.verify.audit.evaluation.lanes import Lanes
+from simdwheel.verify.audit.evaluation.machine import Machine
+from simdwheel.verify.audit.evaluation.memory import Reader
+from simdwheel.verify.audit.evaluation.paths import join
+from simdwheel.verify.audit.evaluation.space import Space
+from simdwheel.verify.audit.evaluation.state import Effects, ExhaustedError, State
+from simdwheel.verify.audit.evaluation.values import Value, cases, merge
+from simdwheel.verify.audit.evaluation.variables import Variables
+from simdwheel.verify.audit.evaluation.walk import Walk
+from simdwheel.verify.binary.arrays import Bools
+from simdwheel.verify.binary.cfg.blocks import Block, Function
+from simdwheel.verify.binary.cfg.graph import Graph
+from simdwheel.verify.binary.decode.flow import Flow
+from simdwheel.verify.binary.decode.operations import operation
+from simdwheel.verify.binary.decode.pcode import LANGUAGES
+from simdwheel.verify.binary.decode.sweep import Ref
+
+_DEEPEST, _DEEPEST_ASIDE = 12, 4
+_TINY, _SMALL, _MODEST, _LARGE = 32, 256, 1024, 32768
+_RESULTS_KEPT, _PAGE, _LARGEST_LEVEL = 4, 4096, 16
+_HAS_ARGUMENTS, _AT_HWCAP, _AT_HWCAP2 = 1 << 62, 16, 26
+
+
+class Evaluator:
+    """`watched` are the nodes from which anything above the baseline can be reached."""
+
+    def __init__(self, graph: Graph, lanes: Lanes, watched: Bools, loaders: set[int]) -> None:
+        self.graph, self.lanes, self.watched = graph, lanes, watched
+        self.imported: dict[str, Value] = {}
+        """What functions of other libraries return."""
+        self.gates: set[int] = set()
+        """Functions that lead to a kernel, and may be told by an argument whether to."""
+        self.handed: dict[int, dict[int, Value]] = {}
+        """The arguments of those, as all their callers pass them."""
+        self.wrappers: set[int] = set()
+        """Small functions that read the environment."""
+        image = graph.image
+        self.space, self.convention = Space(graph), convention_of(image)
+        self.variables = Variables(self.space, lanes, loaders)
+        self.aware: Bools = np.zeros(len(graph), bool)
+        """The functions that ask the CPU, or may use an answer."""
+        self.answering: set[int] = set()
+        """The functions that return an answer, or set one. Calls of them are followed."""
+        add, times = (operation(name, image.word, image.word) for name in ("ADD", "MULT"))
+        assert add and times
+        self.add, self.times = add, times
+        language = LANGUAGES[image.arch]
+        self.general = range(0x4000, 0x4100) if image.arch == "aarch64" else range(0xC0)
+        self.vector_results = range(language.vectors.start, language.vectors.start + 16)
+        self.switches: dict[tuple[int, tuple[tuple[int, int], ...]], list[int]] = {}
+        self.steps = self._limit = 0
+        self.function = lru_cache(2048)(partial(Function, graph))
+        self.matters, self.takes = cache(self._matters), cache(self._takes)
+        self.resolvers = set(graph.nodes_at(image.resolvers).tolist())
+        self._results: dict[object, list[tuple[int, Effects]]] = {}
+        self._active: list[int] = []
+
+    def forget(self) -> None:
+        """Drop the results so far, once other calls are to be followed or other values assumed."""
+        self._results.clear()
+
+    def in_a_check(self) -> bool:
+        """Whether the function under evaluation has to do with the CPU."""
+        return bool(self.aware[self._active[0]])
+
+    def spend(self, instructions: int) -> None:
+        """Count some work against the budget."""
+        self.steps += instructions
+        if self.steps > self._limit:
+            raise ExhaustedError
+
+    def _matters(self, value: Value) -> bool:
+        stacked = any(
+            not unknown and self.space.on_stack(bits) for _, bits, unknown in cases(value)
+        )
+        return stacked or any(self.watched[node] for _, node in self.space.nodes(value))
+
+    def are_functions(self, value: Value) -> bool:
+        """Whether each known case of a value is the start of a function, or a small number."""
+        found = (
+            bits for _, bits, unknown in cases(value) if not unknown and bits >= self.space.floor
+        )
+        nodes = ((bits, self.space.node(bits)) for bits in found)
+        return all(node is not None and self.graph.is_code[node] for _, node in nodes)
+
+    def _takes(
+        self, node: int | None, registers: frozenset[int], cautious: bool, depth: int = 0
+    ) -> frozenset[int]:
+        """Which registers are a callee's arguments. Where that is not known: all, if `cautious`."""
+        graph = self.graph
+        if node is None or not registers or not graph.is_code[node] or node in self.resolvers:
+            return registers if cautious else frozenset()
+        if depth > 2 or graph.sizes[node] > _LARGE // 2:
+            return registers
+
+        def further(address: int | None, left: frozenset[int]) -> frozenset[int]:
+            return self.takes(address and graph.node_at(address), left, cautious, depth + 1)
+
+        return code.takes(self.function(node), self.space.origin, registers, further)
+
+    def skims(self, node: int) -> bool:
+        """Whether a function is long enough to evaluate only in part.
+
+        That needs code in which each instruction names its whole address, as on x86-64.
+        """
+        graph = self.graph
+        long = graph.sizes[node] > (_MODEST if graph.work[node] else 2 * _MODEST)
+        long = long and node not in self.gates
+        return (
+            bool(long)
+            and graph.image.arch == "x86_64"
+            and not graph.image.absolute
+            and node not in self.variables.asking
+        )
+
+    def bears_on_the_cpu(self, value: Value) -> bool:
+        """Whether a value is an answer, or leads to one or to something that is watched."""
+        if value is None or (isinstance(value, int) and value < self.space.floor):
+            return False
+        if isinstance(value, int) and self.space.on_stack(value):
+            return (
+                value >> self.space.frame_bits
+                != self.space.frame((self._active[-1], 0)) >> self.space.frame_bits
+                and not self.graph.work[self._active[-1]]
+            )
+        if isinstance(value, int) and self.variables.near(value):
+            return True
+        return self.lanes.about(value) != 0 or any(
+            self.watched[it] or it in self.answering for _, it in self.space.nodes(value)
+        )
+
+    def is_consulted(self, address: int, flow: Flow) -> bool:
+        """Whether an instruction that names an address has to be evaluated."""
+        graph = self.graph
+        through = graph.pointer_at(address) if flow in (Flow.NEXT, Flow.CALL_INDIRECT) else None
+        node = graph.node_at(through or address)
+        if flow != Flow.NEXT and (graph.is_code[node] or node in graph.imports):
+            name = graph.imports.get(node)
+            return (
+                node in self.answering
+                or node in self.gates
+                or name in self.imported
+                or name in library.ASKING
+            )
+        pointers = (
+            self.space.pointer(it) for it in (address, through, graph.pointer_at(address + 8)) if it
+        )
+        return (
+            any(map(self.bears_on_the_cpu, pointers))
+            or self.space.pointer(address) >> 3 in self.variables.tracked
+        )
+
+    def is_asking(self) -> bool:
+        """Whether the evaluation is within a function that asks the CPU itself."""
+        return not self.variables.asking.isdisjoint(self._active)
+
+    def is_extended(self, function: Function, block: Block) -> bool:
+        """Whether a block holds an instruction above the baseline."""
+        holds = any(self.graph.own[it] for it in function.nodes)
+        return holds and len(self.graph.instructions(block.start, block.end)[0]) > 0
+
+    def take_unseen(
+        self, effects: Effects, function: Function, span: tuple[int, int], lanes: int
+    ) -> None:
+        """Count code that was not evaluated, such as a landing pad, as possibly run."""
+        graph = self.graph
+        if span[1] - span[0] < 4:
+            return
+        if len(graph.instructions(*span)[0]):
+            effects.runs[span] = effects.runs.get(span, 0) | lanes
+        edges = graph.outgoing.of(graph.node_at(span[0]))
+        for edge in edges[
+            (graph.sites[edges] >= span[0]) & (graph.sites[edges] < span[1])
+        ].tolist():
+            if (node := int(graph.targets[edge])) not in function.nodes:
+                found = effects.pointers if graph.kinds[edge] == Ref.ADDRESS else effects.calls
+                found[node] = found.get(node, 0) | lanes
+
+    def callee_may_pop(self, target: Value, back: int) -> bool:
+        """In 32-bit Windows code, whether a callee may have taken its arguments off the stack."""
+        image = self.graph.image
+        if (image.arch, image.format) != ("i686", "pe") or image.read(
+            back - self.space.origin, 2
+        ) == b"\x83\xc4":
+            return False
+        node = self.space.node(target) if isinstance(target, int) else None
+        if node is None or not self.graph.is_code[node]:
+            return True
+        function = self.function(node)
+        return any(function.block(it).instructions[-1][3][:1] == b"\xc2" for it in function.order)
+
+    def is_told(self, state: State, node: int | None, given: dict[int, Value]) -> bool:
+        """Whether only some CPUs hand a small constant to a function above kernels, as a level."""
+        if (
+            node is None
+            or not self.watched[node]
+            or self.graph.work[node]
+            or not self.graph.is_code[node]
+        ):
+            return False
+        small = any(isinstance(it, int) and it < _LARGEST_LEVEL for it in given.values())
+        return small and self.lanes.about_lanes(state.lanes, self.variables.accepted) != 0
+
+    def follows(
+        self, machine: Machine, state: State, node: int, entry: int, given: dict[int, Value]
+    ) -> bool:
+        """Whether a call is worth evaluating. One that is not stays safe, but tells less."""
+        graph, lanes, depth = self.graph, self.lanes, len(self._active)
+        if (
+            not graph.is_code[node]
+            or node in self.resolvers
+            or self._active.count(node) > (node in self.variables.asking)
+            or depth > _DEEPEST
+        ):
+            return False
+        first, last = graph.span(node)
+        if last - first <= _TINY and depth <= _DEEPEST_ASIDE and not self.watched[node]:
+            return True
+        if (
+            node in self.answering
+            or node in self.wrappers
+            or (entry != first and self.watched[node])
+        ):
+            return True
+        if node in self.gates:
+            return False
+        aside = _MODEST if depth <= _DEEPEST_ASIDE and self.is_asking() else _SMALL
+        if last - first > (_LARGE if self.watched[node] else aside):
+            return False
+        if aside == _MODEST and last - first <= _SMALL and not self.watched[node]:
+            return True
+        if last - first <= 4 * _MODEST and self.is_told(state, node, given):
+            return True
+        if graph.work[node]:
+            return any(map(lanes.about, given.values()))
+        for value in given.values():
+            if isinstance(value, int) and self.space.on_stack(value):
+                held = [it[2] for it in machine.frame_cells(state, value)[:32]] or [
+                    machine.read(state, value, 4)
+                ]
+                informed = any(map(lanes.about, held))
+            elif isinstance(value, int):
+                informed = value >= self.space.floor and bool(self.variables.near(value))
+            else:
+                informed = bool(lanes.about(value))
+            if informed or (self.aware[node] and machine.points(value)):
+                return True
+        if last - first > _SMALL or graph.own[node]:
+            return False
+        return (
+            bool(graph.writers[node])
+            and lanes.about_lanes(state.lanes, self.variables.accepted) != 0
+        )
+
+    def evaluate(
+        self,
+        node: int,
+        entry: int,
+        registers: dict[int, Value],
+        lanes: int,
+        outer: Reader,
+        above: int | None,
+    ) -> Effects:
+        """What a call does. `outer` reads the caller's memory, where arguments lie at `above`."""
+        machine = Machine(self, self.space.frame((node, self._active.count(node))), outer, above)
+        results = self._results.setdefault(
+            (entry, machine.frame, lanes, *sorted(registers.items())), []
+        )
+        for known, found in results:
+            self.spend(1 + len(found.reads) // 4)
+            if known != len(self.answering) and not self.answering.isdisjoint(found.calls):
+                continue
+            if all(machine.ask_caller(*place) == value for place, value in found.reads.items()):
+                return found
+        machine.effects.reads = {}
+        state = State(
+            {**registers, self.convention.stack: machine.frame - self.convention.pushed},
+            {},
+            lanes,
+            lanes,
+        )
+        self._active.append(node)
+        try:
+            Walk(machine, self.function(node)).run(entry, state)
+        finally:
+            self._active.pop()
+        results[:] = (len(self.answering), machine.effects), *results[: _RESULTS_KEPT - 1]
+        return machine.effects
+
+    def visit(self, node: int, budget: int) -> Effects | None:
+        """What a function does for any caller. None if the budget does not cover it."""
+        graph, every, convention = self.graph, self.lanes.every, self.convention
+        if graph.sizes[node] > 8 * budget:
+            return None
+        self._limit = self.steps + budget
+        machine = Machine(self, self.space.frame(None), partial(self.variables.read, node), None)
+        # A function that is evaluated follows its own jumps into the middle of another.
+        sides = {at for at, by in graph.side_entries.get(node, ()) if not self.aware[by]}
+        first, *others = self.function(node).entries
+        for entry in (first, *sides.intersection(others)):
+            state, given, top = (
+                State({}, {}, every, every, every),
+                self.handed.get(node, {}),
+                machine.frame - _PAGE,
+            )
+            for slot in (it for it in given if it < 0):
+                machine.write(
+                    state,
+                    top + convention.shadow + (-1 - slot) * graph.image.word,
+                    graph.image.word,
+                    given[slot],
+                )
+            if node in self.resolvers and graph.image.arch == "aarch64":
+                # The loader hands each resolver the CPU's features.
+                words = 24, library.hwcap(machine, _AT_HWCAP), library.hwcap(machine, _AT_HWCAP2)
+                for at, value in enumerate(words):
+                    machine.write(state, machine.frame - 32 + 8 * at, 8, value)
+                flagged = self.lanes.answer(
+                    lambda at, first=words[1]: [
+                        (self.lanes.held(first, at)[0][0] | _HAS_ARGUMENTS, 0)
+                    ]  # type: ignore[misc]
+                )
+                given = dict(zip(convention.arguments, (flagged, machine.frame - 32), strict=False))
+            try:
+                after = calls.follow(machine, state, node, entry, given, top)
+            except ExhaustedError:
+                return None
+            before = machine.effects.exit
+            machine.effects.exit = (
+                join(machine, before, after) if before and after else before or after
+            )
+        if after := machine.effects.exit:
+            for value in (
+                after.registers.get(it) for it in (*convention.results, *self.vector_results)
+            ):
+                machine.release(after, value)
+            if node in self.resolvers:  # What a resolver returns is called.
+                machine.effects.calls |= machine.effects.pointers
+                machine.effects.pointers = {}
+            for cells in list(after.memory.values()):
+                for _, _, value, written, _ in cells:
+                    machine.release(after, value, written)
+            after.memory = {
+                word: tuple(
+                    (
+                        *it[:2],
+                        merge(it[2], it[3] & after.lanes, None, 0),
+                        it[3] & after.lanes,
+                        it[4],
+                    )
+                    for it in cells
+                )
+                for word, cells in after.memory.items()
+                if not self.space.on_stack(word << 3)
+            }
+        return machine.effects

@@ -1,0 +1,241 @@
+"""What writable variables hold. Those that describe the CPU hold what their writers put there."""
+
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
+from functools import cache
+from itertools import pairwise
+
+from simdwheel.verify.audit.evaluation.lanes import Lanes
+from simdwheel.verify.audit.evaluation.library import UNMODELLED
+from simdwheel.verify.audit.evaluation.memory import Cell, Memory, pieces, store
+from simdwheel.verify.audit.evaluation.space import Space
+from simdwheel.verify.audit.evaluation.state import Field
+from simdwheel.verify.audit.evaluation.values import (
+    ALL,
+    OPAQUE,
+    Value,
+    blurred,
+    cases,
+    crowded,
+    insert,
+    merge,
+    of_cases,
+)
+from simdwheel.verify.binary.cfg.accesses import Touch
+from simdwheel.verify.binary.cfg.graph import IMPORTS
+
+_MOST_CHANGES, _LARGEST_FLAG = 15, 3
+_LARGEST_DESCRIPTION = 512
+
+
+class Variables:
+    """A variable is tracked once something that depends on the CPU is written to it."""
+
+    def __init__(self, space: Space, lanes: Lanes, loaders: set[int]) -> None:
+        self.space, self.graph, self.lanes, self.loaders = space, space.graph, lanes, loaders
+        self.tracked: Memory = {}
+        """What each holds once set. A cell's last part is the lanes in which loading sets it."""
+        self.fields: dict[Field, Value] = {}
+        """What members of unknown objects are taken to hold. Under a function's address and no
+        size: how such a member differs from that address."""
+        self.overrides: set[int] | None = None
+        """If set, these writers are taken never to run, nor any that stores an unknown."""
+        self.first: set[int] = set()
+        """The writers that are taken to run before any function that only reads what they set."""
+        self.asking: set[int] = set()
+        """The functions that ask the CPU or the system themselves."""
+        self.accepted = lanes.every
+        """The lanes of the CPUs on which loading can succeed."""
+        self.reach: dict[int, int] = {}
+        """The CPUs that call each writer, where that is not all of them."""
+        self._writes: dict[int, dict[int, tuple[Cell, ...]]] = defaultdict(dict)
+        self._owned: dict[int, set[int]] = defaultdict(set)
+        self._changes: Counter[int] = Counter()
+        self._flags: set[int] = set()
+        self._words: list[int] = []
+        self._exported = set(self.graph.nodes_at(self.graph.image.exports.values()).tolist())
+        self._plain = cache(self._untracked)
+
+    def _untracked(self, pointer: int, size: int) -> Value:
+        """A pointer that the loader wrote stays, unless code names its place to write there."""
+        graph, address = self.graph, self.space.address(pointer)
+        if address is None:
+            return None
+        node = graph.node_at(address)
+        if address >= IMPORTS:
+            return OPAQUE if graph.imports.get(node) in UNMODELLED else None
+        initial = self.space.stored(address, size)
+        if graph.pointer_at(address) is not None:
+            return (
+                merge(initial, ALL, None, ALL)
+                if len(graph.users(address, address + size, Touch.WRITE))
+                else initial
+            )
+        written = len(graph.users(address - 15, address + size, Touch.WRITE))
+        known = len(graph.incoming.of(node)) or node in self._exported
+        return None if written or known else initial
+
+    def read(self, root: int, pointer: int, size: int) -> Value:
+        """What a function finds in a variable, when it is called from outside the evaluation."""
+        if size <= 0:
+            return self.fields.get((pointer, -size))
+        cells = self.tracked.get(pointer >> 3, ()) + self.tracked.get((pointer >> 3) + 1, ())
+        whole: Value = 0
+        for start, length, value, tracked, loaded in pieces(cells, pointer, pointer + size):
+            if tracked:
+                writers = self._writers(start, length)
+                unset = self.lanes.early if self.first.isdisjoint(writers) else 0
+                unset |= self.lanes.cold if root in writers else 0
+                unset &= ALL if root in self.loaders else ~loaded
+                part = merge(
+                    self.space.stored(start - self.space.origin, length), unset, value, ~unset
+                )
+            else:
+                part = self._plain(start, length)
+            if length == size:
+                return part
+            whole = insert(whole, start - pointer, length, part)
+        return whole
+
+    def _cpus(self, root: int) -> int:
+        """Until its callers are known, a function that is called directly counts for no CPU."""
+        if root in self.reach:
+            return self.reach[root]
+        return (
+            0
+            if root not in self.loaders and len(self.graph.calls(self.graph.incoming.of(root)))
+            else self.lanes.all
+        )
+
+    def _writers(self, start: int, size: int) -> list[int]:
+        return [
+            root
+            for root, cells in self._writes[start >> 3].items()
+            if any(it[3] for it in pieces(cells, start, start + size))
+        ]
+
+    def near(self, pointer: int, at_least: int = 0) -> list[Value]:
+        """The tracked values that code can get at from a pointer to an object of some size."""
+        at = bisect_left(self._words, pointer >> 3)
+        if at == len(self._words) or (self._words[at] << 3) - pointer > _LARGEST_DESCRIPTION:
+            return []
+        end = (
+            self.graph.span(self.graph.node_at(pointer - self.space.origin))[1] + self.space.origin
+        )
+        end = max(end, pointer + at_least)
+        words = self._words[
+            at : bisect_left(self._words, min(end, pointer + _LARGEST_DESCRIPTION) + 7 >> 3)
+        ]
+        return [it[2] for word in words for it in self.tracked[word] if pointer <= it[0] < end]
+
+    def writers(self) -> set[int]:
+        """The functions that were seen to write tracked variables."""
+        return {root for word in self.tracked for root in self._writes[word]}
+
+    def sets(self, root: int) -> list[int]:
+        """The addresses of the tracked words that a function was seen to write."""
+        return [
+            (word << 3) - self.space.origin for word in self._owned[root] if word in self.tracked
+        ]
+
+    def publish(
+        self, root: int, memory: Memory, read: Container[tuple[int, int]] = ()
+    ) -> Iterator[Cell]:
+        """Take what a function leaves behind, and yield the tracked cells that this changes."""
+        addresses = ((word, self.space.address(word << 3)) for word in memory)
+        words = {word for word, address in addresses if address is not None and address < IMPORTS}
+        for word in sorted(words):
+            if self._writes[word].get(root) != memory[word]:
+                self._writes[word][root] = memory[word]
+                yield from self._refresh(word)
+        self._owned[root] |= words
+        # A flag that is tested and then set to a constant tells whether the others are set.
+        for start, size, value, _, _ in (
+            (it for word in words for it in memory[word]) if self.sets(root) else ()
+        ):
+            if (
+                isinstance(value, int)
+                and 0 < value <= _LARGEST_FLAG
+                and (start, size) in read
+                and start not in self._flags
+            ):
+                self._flags.add(start)
+                yield from self._refresh(start >> 3)
+
+    def adopt(self, cell: Cell) -> None:
+        """Track a variable of another library."""
+        if cell[0] >> 3 not in self.tracked:
+            insort(self._words, cell[0] >> 3)
+        store(self.tracked, cell)
+
+    def give_up(self, root: int) -> Iterator[Cell]:
+        """Like `publish`, for a function that was not evaluated, and may write what it names."""
+        graph, memory = self.graph, Memory()
+        for address in graph.touched[
+            (graph.touchers == root) & (graph.touches == Touch.WRITE)
+        ].tolist():
+            store(memory, (self.space.pointer(address), graph.image.word, None, ALL, ALL))
+        return self.publish(root, memory)
+
+    def refresh(self) -> Iterator[Cell]:
+        """The same, after a change to `reach` or `overrides`."""
+        self._changes.clear()
+        for word in [it for it in self.tracked if self._writes[it]]:
+            yield from self._refresh(word)
+
+    def _refresh(self, word: int) -> Iterator[Cell]:
+        lanes, old, writes = self.lanes, self.tracked.get(word, ()), self._writes[word]
+        bounds = sorted(
+            {
+                at
+                for cells in (old, *writes.values())
+                for it in cells
+                for at in (it[0], it[0] + it[1])
+            }
+        )
+        new = []
+        for start, end in pairwise(bounds):
+            parts = {root: next(pieces(cells, start, end)) for root, cells in writes.items()}
+            parts = {root: it for root, it in parts.items() if it[3] & ~lanes.early}
+            telling = start in self._flags or any(
+                self._tells(root, it) for root, it in parts.items()
+            )
+            if telling or next(pieces(old, start, end))[3]:
+                new.append(self._combined(start, end - start, parts))
+        for at, cell in enumerate(new):
+            self._changes[cell[0]] += cell not in old
+            if self._changes[cell[0]] > _MOST_CHANGES:
+                new[at] = (*cell[:2], OPAQUE, ALL, 0)
+            elif self._changes[cell[0]] > _MOST_CHANGES // 3 and not self.space.nodes(cell[2]):
+                new[at] = (*cell[:2], blurred(cell[2]), *cell[3:])
+        if tuple(new) != old:
+            if not old:
+                insort(self._words, word)
+            self.tracked[word] = tuple(new)
+            yield from (it for it in new if it not in old)
+
+    def _tells(self, root: int, cell: Cell) -> bool:
+        """Whether what is written, or the fact that it is, depends on the CPU."""
+        lanes, value = self.lanes, cell[2]
+        if value is None or value is OPAQUE:
+            return value is OPAQUE and root in self.asking
+        wrote = lanes.of(lanes.cpus_of(cell[3] & ~lanes.early) & self._cpus(root))
+        return bool(lanes.about(value) or lanes.about_lanes(wrote, self.accepted))
+
+    def _combined(self, start: int, size: int, parts: dict[int, Cell]) -> Cell:
+        lanes, found, written, loaded = self.lanes, [], 0, 0
+        for root, (_, _, value, wrote, kept) in parts.items():
+            if self.overrides is not None and (value is None or root in self.overrides):
+                continue
+            cpus = self._cpus(root)
+            for held, bits, unknown in cases(value):
+                found.append(
+                    (lanes.of(lanes.cpus_of(held & wrote & ~lanes.early) & cpus), bits, unknown)
+                )
+                written |= found[-1][0]
+            if root in self.loaders:
+                loaded |= lanes.of(lanes.cpus_of(wrote & ~kept & lanes.cold))
+        initial = self.space.stored(start - self.space.origin, size)
+        value = merge(of_cases(found, True), written, initial, lanes.every & ~written)
+        return start, size, blurred(value) if crowded(value) else value, ALL, loaded

@@ -1,0 +1,127 @@
+"""Works out which CPUs load each binary of a package, and which call each of its exports."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from simdwheel.verify.audit.evaluation.lanes import MAY, SURE, Lanes, both
+from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Unanalysed
+from simdwheel.verify.audit.python.loaders import Loaders
+from simdwheel.verify.audit.workers.schedule import LinkedBinary
+from simdwheel.verify.binary.features import rank, union
+
+Analyse = Callable[[AnalysisRequest], Analysis | Unanalysed]
+_SHORTEST_NAME = 4
+
+
+def _needs(unit: LinkedBinary) -> int:
+    """The features that a CPU may lack on loading and using a binary."""
+    analyses = (it.analysis for it in (unit, *unit.libraries) if it.analysis)
+    # The first CPU lacks even the features that nearly all have.
+    return union(fate.required | fate.unresolved for it in analyses for fate in it.fates[1:])
+
+
+def _stem(unit: LinkedBinary) -> str:
+    return PurePosixPath(unit.name).name.partition(".")[0]
+
+
+class _Package:
+    def __init__(
+        self,
+        units: Sequence[LinkedBinary],
+        sources: Mapping[str, bytes],
+        lanes: Lanes,
+        analyse: Analyse,
+    ) -> None:
+        self.units = {unit: unit.analysis for unit in units if unit.analysis}
+        self.lanes, self.analyse, self.everyone = lanes, analyse, both(lanes.all)
+        answers = {unit.name: it.export_answers for unit, it in self.units.items() if it.module}
+        kind = next(iter(self.units.values())).format
+        self.loaders, self.guessing = (
+            Loaders(sources, answers, lanes, kind, guesses=it) for it in (False, True)
+        )
+
+    def again(self, unit: LinkedBinary, job: AnalysisRequest) -> None:
+        """Analyse a binary once more. If that fails, the first and more cautious result stands."""
+        if isinstance(result := self.analyse(job), Analysis):
+            unit.job, unit.analysis, self.units[unit] = job, result, result
+
+    def find_openers(self, plugins: Sequence[LinkedBinary]) -> None:
+        """Have each binary that spells a plugin's name tell which CPUs get to use that name."""
+        wanted = {_stem(it): _needs(it) for it in plugins if len(_stem(it)) >= _SHORTEST_NAME}
+        for unit in [
+            it for it in self.units if wanted and it not in plugins and self.units[it].checks_cpu
+        ]:
+            text = unit.path.read_bytes()
+            if unit.job and (
+                named := {name: it for name, it in wanted.items() if name.encode() in text}
+            ):
+                self.again(unit, replace(unit.job, needs=unit.job.needs | named))
+
+    def choose(self, unit: LinkedBinary) -> None:
+        """Decide who loads a binary that no other links to."""
+        mine, others = self.units[unit], [it for it in self.units if it is not unit]
+        unit.loaded, where = self.loaders.cpus(unit.name)
+        doubted = (
+            unit.loaded
+            & ~(unit.loaded >> SURE)
+            & self.lanes.lacking(_needs(unit))
+            & self.lanes.judged
+        )
+        if doubted and any(it.checks_cpu for it in self.units.values()):
+            unit.guessed = doubted & ~self.guessing.cpus(unit.name)[0]
+            unit.loaded &= ~unit.guessed
+        unit.chooser = f"{where} chooses whether to load it"
+        openers = [it for it in others if self.units[it].reached.get(_stem(unit))]
+        opened = union(self.units[it].reached[_stem(unit)] for it in openers)
+        if where or openers:
+            unit.loaded = opened | (
+                unit.loaded if where or self.loaders.mentioning(unit.name) else 0
+            )
+            unit.chooser = (
+                unit.chooser if where else f"{openers[0].name} chooses whether to open it"
+            )
+            return
+        # Native code may put together the name of one of several builds of a plugin.
+        level = rank(self.lanes.masks.whole(_needs(unit)))
+        twins = [it for it in others if self.units[it].interface == mine.interface != ""]
+        lower = any(rank(self.lanes.masks.whole(_needs(it))) < level for it in twins)
+        if (
+            lower
+            and any(it.checks_cpu for it in self.units.values())
+            and not self.loaders.mentioning(unit.name)
+        ):
+            unit.loaded &= MAY
+            unit.chooser = "it has a twin for older CPUs, but the code that picks one was not found"
+
+    def enter(self, unit: LinkedBinary) -> None:
+        """Pass on to a library what is known of the binaries that link to it."""
+        mine = self.units[unit]
+        unit.loaded = -1 if mine.module else union(it.loaded for it in unit.importers)
+        unit.guessed = union(it.guessed for it in unit.importers) & ~unit.loaded
+        unit.chooser = next(filter(None, (it.chooser for it in unit.importers)), "")
+        entered = dict.fromkeys(mine.export_needs, 0)
+        for importer in unit.importers:
+            reached = importer.analysis.reached if importer.analysis else {}
+            for name in importer.links.imports & entered.keys():
+                entered[name] |= reached.get(name, self.everyone) & importer.loaded
+        assumed = unit.loaded & both(self.lanes.judged)
+        spared = (
+            self.lanes.lacking(mine.export_needs[name] & ~self.lanes.common) for name in entered
+        )
+        if unit.job and any(
+            both(cpus) & assumed & ~it for cpus, it in zip(spared, entered.values(), strict=True)
+        ):
+            self.again(unit, replace(unit.job, entered=entered))
+
+
+def settle(
+    units: Sequence[LinkedBinary], sources: Mapping[str, bytes], lanes: Lanes, analyse: Analyse
+) -> None:
+    """Set `loaded` for one architecture's binaries, and narrow each analysis to its callers."""
+    if not (faulty := [unit for unit in units if _needs(unit)]):
+        return
+    package = _Package(units, sources, lanes, analyse)
+    package.find_openers([it for it in faulty if not it.importers and not package.units[it].module])
+    for unit in sorted(faulty, key=lambda it: len(it.importers)):
+        (package.enter if unit.importers else package.choose)(unit)

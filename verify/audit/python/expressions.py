@@ -1,0 +1,361 @@
+"""Evaluates Python expressions for one CPU, and notes each name that they may load.
+
+A name may be loaded if it is passed as a string to a function that is not followed.
+"""
+
+import ast
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from simdwheel.verify.audit.python.values import (
+    BUILTINS,
+    METHODS,
+    OPERATORS,
+    UPDATES,
+    Name,
+    OneOf,
+    Text,
+    Unknown,
+    apply,
+    as_text,
+    either,
+    is_plain,
+    options,
+    unknown_from,
+)
+
+Scope = dict[str, Any]
+_STEPS, _DEEPEST = 100_000, 5
+_JOINS = ("os.path.join", "pathlib.Path", "os.fspath", "os.path.abspath", "os.path.realpath")
+_HARMLESS = ("print", "warnings.", "logging.", "os.path.", "isinstance", "importlib.util.find_spec")
+
+
+class TooLongError(Exception):
+    """The evaluation has used up its budget."""
+
+
+@dataclass(eq=False)
+class Function:
+    """A function of the package, with the globals that it sees."""
+
+    tree: ast.FunctionDef
+    module: Scope
+
+
+@dataclass
+class Frame:
+    module: Scope
+    exits: dict[type[ast.stmt], list[Scope]] = field(default_factory=dict)
+    """The scopes that left by each of return, raise, break and continue."""
+
+
+class Expressions(ABC):
+    """`member` gives what a dotted name of the package stands for, or None.
+
+    `guess` gives what a native function returns, from its name and those of its arguments.
+    """
+
+    def __init__(
+        self,
+        facts: Mapping[str, Any],
+        member: Callable[[Any, str], Any],
+        guess: Callable[[list[str]], bool | None],
+    ) -> None:
+        self.facts, self._member, self._guess = facts, member, guess
+        self.loads: dict[str, bool] = {}
+        """Each name, and whether nothing that could depend on the CPU stands in its way."""
+        self.modules: dict[str, Scope] = {}
+        self._sure, self._steps, self._depth = True, 0, 0
+
+    @abstractmethod
+    def call(self, function: Function, given: list[Any], named: dict[str, Any]) -> Any:
+        """What a function of the package returns."""
+
+    def load(self, value: Any) -> None:
+        """Let a value get away."""
+        for it in options(value):
+            if isinstance(it, str) and not any(map(str.isspace, it)):
+                self.loads[it] = self.loads.get(it, False) or (
+                    self._sure and Unknown.OPAQUE not in options(value)
+                )
+            elif isinstance(it, dict | list | tuple | set | frozenset):
+                for part in (*it, *it.values()) if isinstance(it, dict) else it:
+                    self.load(either(part, Unknown.OPAQUE))
+
+    def _sides(self, test: Any) -> Iterator[bool]:
+        """Each way that a condition may go, with `_sure` as it is on that way."""
+        found = {
+            it if isinstance(it, Unknown) else Unknown.OPAQUE if isinstance(it, Name) else bool(it)
+            for it in options(test)
+        }
+        sure = self._sure
+        self._sure = sure and Unknown.OPAQUE not in found
+        yield from (it for it in (True, False) if found - {not it})
+        self._sure = sure
+
+    def _assign(self, target: ast.expr, value: Any, scope: Scope, frame: Frame) -> None:
+        if isinstance(target, ast.Name):
+            scope[target.id] = value
+        elif isinstance(target, ast.Tuple | ast.List):
+            for at, part in enumerate(target.elts):
+                self._assign(
+                    part, apply(lambda it, at=at: it[at], value, partial=True), scope, frame
+                )
+        else:
+            self.load(either(value, Unknown.OPAQUE))
+            if isinstance(holder := getattr(target, "value", None), ast.Name) and isinstance(
+                target, ast.Subscript
+            ):
+                key = self._value(target.slice, scope, frame)
+                scope[holder.id] = apply(
+                    lambda old, key: {**old, key: value},
+                    self._value(holder, scope, frame),
+                    key,
+                    partial=True,
+                )
+
+    def _unread(self, node: ast.AST, scope: Scope) -> Unknown:
+        """Syntax that is not evaluated may load whatever it names, and set whatever it assigns."""
+        for it in ast.walk(node):
+            if isinstance(it, ast.Name) and isinstance(it.ctx, ast.Store):
+                scope[it.id] = Unknown.OPAQUE
+            elif isinstance(it, ast.Constant | ast.alias | ast.ImportFrom | ast.Name):
+                named = (
+                    scope.get(it.id) if isinstance(it, ast.Name) else next(ast.iter_fields(it))[1]
+                )
+                self.load(either(named, Unknown.OPAQUE))
+        return Unknown.OPAQUE
+
+    def _operate(self, op: ast.AST, *values: Any) -> Any:
+        texts = any(isinstance(it, str) for value in values for it in options(value))
+        if texts and isinstance(op, ast.Add | ast.Div | ast.Mod):
+            joins = {
+                ast.Add: str.__add__,
+                ast.Div: "{}/{}".format,
+                ast.Mod: lambda a, b: a.replace("%s", b, 1),
+            }
+            return apply(joins[type(op)], *map(as_text, values), partial=True)
+        if type(op) not in OPERATORS or not all(
+            is_plain(it) for value in values for it in options(value)
+        ):
+            self.load(list(values) if isinstance(op, ast.operator) else None)
+        return (
+            apply(OPERATORS[type(op)], *values) if type(op) in OPERATORS else unknown_from(*values)
+        )
+
+    def _resolve(self, value: Any) -> Any:
+        if not isinstance(value, Name):
+            return value
+        for ending, fact in self.facts.items():
+            if f".{value.dotted}".endswith(f".{ending}"):
+                return fact
+        return value if (found := self._member(self, value.dotted)) is None else found
+
+    def _each(
+        self, first: Any, loops: list[ast.comprehension], scope: Scope, frame: Frame
+    ) -> list[Scope] | None:
+        """The scope for each item of a comprehension. None if they are not known."""
+        scopes = [scope]
+        for loop in loops:
+            outer, scopes = scopes, []
+            for it in outer:
+                items = first if loop is loops[0] else self._value(loop.iter, it, frame)
+                items = items.splitlines() if isinstance(items, Text) else items
+                if not isinstance(items, list | tuple | set | frozenset | dict):
+                    return None
+                for item in items:
+                    self._assign(loop.target, item, inner := dict(it), frame)
+                    if not all(
+                        map(
+                            is_plain,
+                            tests := [self._value(test, inner, frame) for test in loop.ifs],
+                        )
+                    ):
+                        return None
+                    scopes += [inner] * all(tests)
+        return scopes
+
+    def _method(
+        self,
+        func: ast.Attribute,
+        holder: Any,
+        given: list[Any],
+        named: dict[str, Any],
+        scope: Scope,
+    ) -> Any:
+        method = func.attr
+        if isinstance(holder, Text) and method in ("read", "read_text", "readlines"):
+            return holder.splitlines() if method == "readlines" else str(holder)
+        if method in METHODS:
+            return apply(
+                lambda it, *rest: getattr(it, method)(*rest),
+                holder,
+                *given,
+                partial=method in ("get", "items", "values"),
+            )
+        if method == "format" and isinstance(holder, str) and not named:
+            return apply(
+                lambda *parts: "".join(
+                    a + b for a, b in zip(holder.split("{}"), (*parts, ""), strict=True)
+                ),
+                *map(as_text, given),
+                partial=True,
+            )
+        if method in UPDATES and isinstance(func.value, ast.Name):
+            scope[func.value.id] = apply(
+                lambda it, *rest: (getattr(new := copy.copy(it), method)(*rest), new)[1],
+                holder,
+                *given,
+                partial=True,
+            )
+            return None
+        if (
+            holder is Unknown.OPAQUE
+            and not given
+            and (guessed := self._guess([method])) is not None
+        ):
+            return guessed
+        self.load([holder, *given, *named.values()])
+        return unknown_from(holder, *given)
+
+    def _call(self, node: ast.Call, scope: Scope, frame: Frame) -> Any:
+        given = [self._value(it, scope, frame) for it in node.args]
+        named = {it.arg or "": self._value(it.value, scope, frame) for it in node.keywords}
+        if isinstance(node.func, ast.Attribute) and not isinstance(
+            holder := self._value(node.func.value, scope, frame), Name
+        ):
+            return self._method(node.func, holder, given, named, scope)
+        function = self._value(node.func, scope, frame)
+        name = function.dotted if isinstance(function, Name) else ""
+        if isinstance(function, Function) and self._depth < _DEEPEST:
+            return self.call(function, given, named)
+        if name in BUILTINS and not named:
+            return (
+                as_text(given[0])
+                if name == "str" and given
+                else apply(BUILTINS[name], *given, partial=name in ("list", "tuple", "reversed"))
+            )
+        if name in ("open", "pathlib.Path") and given[:1] == ["/proc/cpuinfo"]:
+            return self.facts["/proc/cpuinfo"]
+        if name in _JOINS:
+            return apply(lambda *parts: "/".join(parts), *map(as_text, given), partial=True)
+        if name in ("sys.exit", "exit", "os._exit", "os.abort", "os.getenv"):
+            return [*given, None][1] if name == "os.getenv" and given else OneOf(())
+        if not isinstance(found := self._resolve(Name(f"{name}()")), Name):
+            return found
+        words = [
+            it.dotted if isinstance(it, Name) else it for it in given if isinstance(it, Name | str)
+        ]
+        if (
+            name.partition(".")[0] == frame.module["__package__"].partition(".")[0]
+            and (guessed := self._guess([*words, name])) is not None
+        ):
+            return guessed
+        for it in () if name.startswith(_HARMLESS) else (*given, *named.values()):
+            self.load(it)
+        return Unknown.OPAQUE
+
+    def _value(self, node: ast.expr, scope: Scope, frame: Frame) -> Any:
+        self._steps += 1
+        if self._steps > _STEPS:
+            raise TooLongError
+
+        def value(part: ast.expr) -> Any:
+            return self._value(part, scope, frame)
+
+        match node:
+            case ast.Constant(constant):
+                return constant
+            case ast.Name(name):
+                return self._resolve(
+                    scope[name] if name in scope else frame.module.get(name, Name(name))
+                )
+            case ast.Attribute(part, name):
+                holder = value(part)
+                if isinstance(holder, frozenset) and name == "features":
+                    return holder
+                return (
+                    self._resolve(Name(f"{holder.dotted}.{name}"))
+                    if isinstance(holder, Name)
+                    else unknown_from(holder)
+                )
+            case ast.Call():
+                return self._call(node, scope, frame)
+            case ast.Subscript(part, key):
+                holder = value(part)
+                self.load(None if is_plain(index := value(key)) else holder)
+                return (
+                    Unknown.INPUT
+                    if holder is self.facts["os.environ"]
+                    else apply(lambda it, at: it[at], holder, index, partial=True)
+                )
+            case ast.BoolOp(op, parts):
+                first, goes_on = value(parts[0]), isinstance(op, ast.And)
+                stops = either(
+                    *(it for it in options(first) if not is_plain(it) or bool(it) != goes_on)
+                )
+                rest = parts[1] if len(parts) == 2 else ast.BoolOp(op, parts[1:])
+                found = [value(rest) if it == goes_on else stops for it in self._sides(first)]
+                # Whichever way an unknown first part goes, a second that is known may settle it.
+                settled = [it for it in found if is_plain(it) and bool(it) != goes_on]
+                return (
+                    settled[0] if settled and isinstance(first, Unknown | Name) else either(*found)
+                )
+            case ast.IfExp(test, yes, no):
+                condition = value(test)
+                found = [value(yes if it else no) for it in self._sides(condition)]
+                return either(
+                    *found,
+                    *[Unknown.OPAQUE]
+                    * (len(found) == 2 and unknown_from(condition) is Unknown.OPAQUE),
+                )
+            case ast.UnaryOp(op, part):
+                return self._operate(op, value(part))
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return self._operate(op, value(left), value(right))
+        return self._literal(node, scope, frame)
+
+    def _literal(self, node: ast.expr, scope: Scope, frame: Frame) -> Any:
+        """A string or a container that is written out."""
+
+        def value(part: ast.expr) -> Any:
+            return self._value(part, scope, frame)
+
+        match node:
+            case ast.JoinedStr(parts):
+                return apply(
+                    lambda *texts: "".join(texts),
+                    *(
+                        as_text(
+                            value(
+                                getattr(it, "value", it)
+                                if isinstance(it, ast.FormattedValue)
+                                else it
+                            )
+                        )
+                        for it in parts
+                    ),
+                    partial=True,
+                )
+            case ast.List(parts) | ast.Tuple(parts):
+                return (list if isinstance(node, ast.List) else tuple)(map(value, parts))
+            case ast.Set(parts):
+                return apply(set, [value(it) for it in parts])
+            case ast.Dict(keys, parts) if None not in keys:
+                return apply(
+                    lambda known: dict(zip(known, map(value, parts), strict=True)),
+                    [value(it) for it in keys if it],
+                )
+            case (
+                ast.ListComp(part, loops) | ast.GeneratorExp(part, loops) | ast.SetComp(part, loops)
+            ):
+                each = [self._each(it, loops, scope, frame) for it in options(value(loops[0].iter))]
+                if None not in each:
+                    items = either(
+                        *([self._value(part, it, frame) for it in scopes or ()] for scopes in each)
+                    )
+                    return apply(set, items) if isinstance(node, ast.SetComp) else items
+        return self._unread(node, scope)

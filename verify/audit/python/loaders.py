@@ -1,0 +1,184 @@
+"""Which CPUs a package's Python loads each of its binaries on."""
+
+import ast
+import re
+import warnings
+from collections.abc import Mapping
+from functools import cache, partial
+from pathlib import PurePosixPath
+from typing import Any
+
+from simdwheel.verify.audit.evaluation.lanes import SURE, Lanes, both
+from simdwheel.verify.audit.messages import Answer
+from simdwheel.verify.audit.python.expressions import Function, Scope, TooLongError
+from simdwheel.verify.audit.python.interpreter import Interpreter
+from simdwheel.verify.audit.python.values import GAP, Unknown, either, facts, named_feature
+
+_LONGEST_CHAIN, _MOST_LOADERS = 4, 24
+_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError, TooLongError)
+# Tests and build scripts are shipped now and then, but the package does not import them.
+_UNUSED = re.compile(r"(?i)(^|/)((self)?tests?/|test_[^/]*$|setup\.py$)")
+
+
+def _dotted(path: str) -> str:
+    file = PurePosixPath(path)
+    return ".".join([*file.parent.parts, file.name.partition(".")[0]]).removesuffix(".__init__")
+
+
+def _stem(path: str) -> str:
+    return _dotted(path).rpartition(".")[2]
+
+
+def _names(text: str, stem: str) -> bool:
+    """Whether a part of a dotted name or a path is a stem, or ends as it does after an unknown."""
+    parts = re.split(r"[./\\]", text)
+    endings = (it.rpartition(GAP)[2] for it in parts if GAP in it)
+    return stem in parts or any(it.strip("_") and stem.endswith(it) for it in endings)
+
+
+class Loaders:
+    """The Python files of one package. `answers` are those of its modules' methods, by path.
+
+    With `guesses`, a native function that is given the name of a feature answers for it.
+    """
+
+    def __init__(
+        self,
+        sources: Mapping[str, bytes],
+        answers: Mapping[str, Mapping[str, Answer]],
+        lanes: Lanes,
+        binary_format: str,
+        *,
+        guesses: bool,
+    ) -> None:
+        self._sources = {name: text for name, text in sources.items() if not _UNUSED.search(name)}
+        self._files = {_dotted(name): name for name in self._sources}
+        self._answers = {
+            f"{_dotted(path)}.{name}()": it[None][1]
+            for path, named in answers.items()
+            for name, it in named.items()
+            if None in it
+        }
+        self._lanes, self._format, self._guesses = lanes, binary_format, guesses
+        self._tree, self._loads = cache(self._parse), cache(self._evaluate)
+        self._modules: list[dict[str, Scope]] = [{} for _ in lanes.cpus]
+        self._roots, self.mentioning = cache(self._find_roots), cache(self._mentioning)
+
+    def _parse(self, name: str) -> ast.Module:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(self._sources[name])
+
+    def _find_roots(self, name: str, ending: str) -> list[str]:
+        """The functions of a file that lead to some text, and that no other code there calls."""
+        tree, lines = self._tree(name), self._sources[name].splitlines()
+        functions = [it for it in tree.body if isinstance(it, ast.FunctionDef)]
+        called = {
+            it.func.id
+            for it in ast.walk(tree)
+            if isinstance(it, ast.Call) and isinstance(it.func, ast.Name)
+        }
+        texts = {it.name: b"\n".join(lines[it.lineno - 1 : it.end_lineno]) for it in functions}
+        inside = sum(it.count(ending.encode()) for it in texts.values())
+        # A name at the top of the file may be meant for any of them.
+        found = (
+            [ending]
+            if inside == self._sources[name].count(ending.encode())
+            else list(texts)[:_MOST_LOADERS]
+        )
+        for word in found:
+            found += [it for it, text in texts.items() if it not in found and word.encode() in text]
+        return [it for it in found if it in texts and it not in called]
+
+    def _import(self, interpreter: Interpreter, name: str) -> bool:
+        package = (
+            _dotted(name) if name.endswith("__init__.py") else _dotted(name).rpartition(".")[0]
+        )
+        interpreter.modules[name] = {}
+        interpreter.modules[name], works = interpreter.module(self._tree(name), package)
+        return works
+
+    def _member(self, cpu: int, interpreter: Interpreter, dotted: str) -> Any:
+        if found := self._answers.get(dotted):
+            mine = self._lanes.of(1 << cpu) & ~self._lanes.early
+            return either(
+                *(
+                    Unknown.OPAQUE if unknown else bits
+                    for lanes, bits, unknown in found
+                    if lanes & mine
+                )
+            )
+        module, _, member = dotted.rpartition(".")
+        if (name := self._files.get(module)) is None or dotted in self._files:
+            return None
+        if name not in interpreter.modules:
+            # What another file loads is found from that file, with its own loaders.
+            loads, interpreter.loads = interpreter.loads, {}
+            self._import(interpreter, name)
+            interpreter.loads = loads
+        return interpreter.modules[name].get(member)
+
+    def _guess(self, at: int, words: list[str]) -> bool | None:
+        cpu = self._lanes.cpus[at]
+        feature = named_feature(cpu.arch, words) if self._guesses else None
+        return None if feature is None else feature in cpu.features
+
+    def _evaluate(self, name: str, ending: str, cpu: int) -> dict[str, bool] | None:
+        """What a file loads on one CPU, on import or in a function. None if its import fails."""
+        known = facts(self._lanes.cpus[cpu], self._format)
+        interpreter = Interpreter(known, partial(self._member, cpu), partial(self._guess, cpu))
+        interpreter.modules = self._modules[cpu]
+        if not self._import(interpreter, name):
+            return None
+        for function in map(interpreter.modules[name].get, self._roots(name, ending)):
+            if isinstance(function, Function):
+                given = [Unknown.INPUT] * len(function.tree.args.args)
+                interpreter.load(interpreter.call(function, given, {}))
+        return interpreter.loads
+
+    def _mentioning(self, path: str) -> list[str]:
+        """The files that name a module or a library, or hold the ending of its name."""
+        stem = _stem(path).encode(errors="replace")
+        endings = [re.escape(stem[it.end() :]) for it in re.finditer(b"(?<=.)_", stem)]
+        made = (
+            rb"|[\"'}]_?(%s)[\"'.]" % b"|".join(endings)
+            if named_feature(self._lanes.masks.arch, [_stem(path)])
+            else b""
+        )
+        pattern, tail = (
+            re.compile(rb"(?<!\w)" + re.escape(stem) + rb"(?!\w)" + made),
+            stem.rpartition(b"_")[2],
+        )
+        return [
+            name
+            for name, text in self._sources.items()
+            if name != path and tail in text and pattern.search(text)
+        ]
+
+    def _loaded_by(self, name: str, path: str) -> int:
+        found, refused = 0, []
+        for cpu in self._lanes.members(self._lanes.judged):
+            loads = self._loads(name, _stem(path).rpartition("_")[2], cpu)
+            refused += [cpu] * (loads is None)
+            for text, sure in (loads or {}).items():
+                found |= (both(1 << cpu) if sure else 1 << cpu) * _names(text, _stem(path))
+        # To refuse a CPU is no fallback. Such a one needs what the oldest that is accepted loads.
+        oldest = min(set(range(self._lanes.newest + 1)) - set(refused), default=0)
+        return found | sum(1 << cpu for cpu in refused) * (found >> oldest & (1 | 1 << SURE))
+
+    def cpus(self, path: str, chain: tuple[str, ...] = ()) -> tuple[int, str]:
+        """The mask of the CPUs that load a file, and a file that chooses. All, if none is found."""
+        everyone, found, where = both(self._lanes.all), 0, ""
+        names = [it for it in self.mentioning(path) if it not in chain]
+        top = path.endswith("__init__.py") and path.count("/") == 1
+        if top or len(chain) > _LONGEST_CHAIN or len(names) > _MOST_LOADERS:
+            return everyone, ""
+        for name in names:
+            try:
+                loaded = self._loaded_by(name, path)
+            except _UNREADABLE:
+                return everyone, ""
+            above, chooser = self.cpus(name, (*chain, path)) if loaded & ~found else (0, "")
+            if loaded & above == both(self._lanes.judged):
+                return everyone, ""
+            found, where = found | loaded & above, where or chooser or name * bool(loaded)
+        return (found, where) if found else (everyone, "")
