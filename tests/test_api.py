@@ -66,4 +66,4 @@ def test_verbose_says_why_code_got_its_verdict(tmp_path):
     path = library(tmp_path / "x.so", UNGUARDED, KERNELS[1], link="")
     assert "debug:" not in command("audit", "--no-cache", path).stderr
     assert "x.so, fast at 0x" in (said := command("audit", "-v", "--no-cache", path).stderr)
-    assert "is required, as no CPU check" in said
+    assert "is required, as nothing keeps that CPU from it" in said
