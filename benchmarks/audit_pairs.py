@@ -1,4 +1,4 @@
-"""Scores `simdwheel audit` on the dispatch mistakes in tests/verify/audit/pairs, and their twins."""
+"""Scores `simdwheel audit` on the mistakes in tests/verify/audit/pairs, and their twins."""
 
 import resource
 import sys

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from simdwheel.levels import level_needed
+from simdwheel.levels import LADDERS, known_features, level_needed
 from simdwheel.matrix.base import Names, Section
 from simdwheel.matrix.load import load_file
 from simdwheel.verify.audit.results import Binary, Doubt, Target, ladder_of
@@ -25,7 +25,15 @@ class Acceptance(Section):
     functions: Annotated[Names, Field(min_length=1)]
     features: Annotated[Names, Field(min_length=1)]
     """What those functions may use. Another feature is a new finding."""
-    reason: str = Field(min_length=1)
+    reason: str = Field(pattern=r"\S")
+
+    @field_validator("features")
+    @classmethod
+    def _known(cls, names: Sequence[str]) -> Sequence[str]:
+        known = {name for arch in LADDERS for name in known_features(arch)}
+        if unknown := [it for it in names if it.lower() not in known]:
+            raise ValueError(f"'{unknown[0]}' is not a feature that an audit reports")
+        return names
 
 
 class AcceptedFindings(Section):

@@ -197,3 +197,13 @@ def test_the_page_holds_every_part_and_loads_nothing(released):
     ):
         assert part in page
     assert not any(word in page for word in ("<script", "src=", "href=", "url("))
+
+
+def test_a_strict_policy_takes_no_inference_for_a_proof(copy):
+    folder = Folder(copy / "dist/sample/avx2")
+    (target,) = (report := folder.load(AUDIT)).targets
+    inferred = replace(target, inferred_features=("avx512f",), rules=("stored-answer",))
+    folder.save(AUDIT, replace(report, targets=(inferred,)))
+    assert not_passed(judged(copy)[1], "avx2") == {}
+    write_matrix(copy, policy="{strict: true}")
+    assert not_passed(judged(copy)[1], "avx2") == {"unresolved": "unverified"}

@@ -120,11 +120,9 @@ def doubts(search: Search, faults: Needs, features: int) -> Iterator[Doubt]:
         lacked = union(lanes.lacks[at] for at in lanes.members(int(faults[site]) & lanes.judged))
         found[node] = found.get(node, 0) | int(sites.needs[site]) & lacked & features
     for node in filter(found.get, found):
-        needs = graph.instructions(*graph.span(node))[1].tolist()
-        digest = hashlib.sha256(
-            repr([lanes.masks.features(it) for it in needs[:_MOST_DIGESTED]]).encode()
-            + b"%d" % len(needs)
-        )
+        addresses = graph.instructions(*graph.span(node))[0].tolist()
+        mnemonics = [_text(graph, it).partition(" ")[0] for it in addresses[:_MOST_DIGESTED]]
+        digest = hashlib.sha256(f"{len(addresses)} {' '.join(mnemonics)}".encode())
         named = graph.image.name_at(graph.span(node)[0])
         name = (
             _BUILD_MARKS.sub("", name_of(graph, node)) if named else f"#{digest.hexdigest()[:12]}"

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from simdwheel.levels import parse_level
 from simdwheel.verify.audit.dispatch import entries, evidence, flags, interface, requirement
 from simdwheel.verify.audit.dispatch.checks import Checks
 from simdwheel.verify.audit.dispatch.reach import Ways
@@ -145,6 +146,11 @@ class _Judge:
             np.where(self.graph.is_code[self.search.ways.sites.nodes], faults, np.uint64(0)), shift
         )
 
+    def _noted(self) -> int:
+        """The features that the file tells the loader to insist on."""
+        number = self.graph.image.psabi_level
+        return self.lanes.masks.of(parse_level(f"x86-64-v{number}").features) if number > 1 else 0
+
     def _require(self, lost: int) -> Needs:
         """Note what is required, and return each node's sure mask."""
         search, lanes = self.search, self.lanes
@@ -184,7 +190,16 @@ class _Judge:
                 "required",
                 "loading refuses a CPU without it",
             )
-        self.fates = [Fate(*it) for it in zip(required, early, strict=True)]
+        noted = [self._noted() & it for it in lanes.lacks[: len(required)]]
+        self.fates = [Fate(a | c, b | c) for a, b, c in zip(required, early, noted, strict=True)]
+        if needs := noted[0]:
+            features, level = (
+                lanes.masks.features(needs),
+                lanes.masks.level(lanes.masks.whole(needs)),
+            )
+            note = f"x86 ISA needed: x86-64-v{self.graph.image.psabi_level}"
+            item = Evidence(".note.gnu.property", 0, note, level.name, features)
+            self.evidence.append(replace(item, reason="glibc refuses to load it on an older CPU"))
         return search.ways.forward(certain.roots, certain.edges)
 
     def _excuse(self, rule: str, before: list[int], after: list[int], changed: int = 0) -> None:

@@ -67,8 +67,11 @@ def _arguments(
     return given
 
 
-def _after(machine: Machine, state: State) -> None:
-    """A compiler that knows its callee may keep a value in any register, so what matters stays."""
+def _after(machine: Machine, state: State, *, leaf: bool = False) -> None:
+    """A compiler that knows its callee may keep a value in any register, so what matters stays.
+
+    After a `leaf`, which made no call that was not followed, so do constants.
+    """
     convention = machine.evaluator.convention
     kept = {*convention.preserved, convention.stack}
     state.registers = {
@@ -77,7 +80,7 @@ def _after(machine: Machine, state: State) -> None:
         if slot in kept
         or (
             slot in machine.evaluator.general
-            and (machine.points(value) or not isinstance(value, int))
+            and (leaf or machine.points(value) or not isinstance(value, int))
         )
     }
     state.spent = frozenset(state.registers.keys() - kept)
@@ -170,7 +173,7 @@ def follow(
             memory.overlay(state.memory, (pointer, *cell[1:]))
     state.lanes, state.sure = after.lanes, state.sure & after.sure
     state.always &= after.lanes
-    _after(machine, state)
+    _after(machine, state, leaf=_UNKNOWN_CALL not in found.clobbers)
     for slot in found.clobbers - {*convention.preserved, convention.stack}:
         state.registers.pop(slot, None)
         if slot in after.registers and slot in (*convention.results, *evaluator.vector_results):

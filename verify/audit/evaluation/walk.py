@@ -293,8 +293,12 @@ class Walk:
             found, misses = set(), 0
             for machine.row in range(min(rows, _MOST_CASES)):
                 target = self._execute(block, before.copy(-1))[1]
-                if isinstance(target, int) and self.function.begins_instruction(
-                    target - self.origin
+                # Where the table follows its function, a row past its end leads back to it.
+                inside = any(it == target for it, _ in tables)
+                if (
+                    isinstance(target, int)
+                    and not inside
+                    and self.function.begins_instruction(target - self.origin)
                 ):
                     found.add(target - self.origin)
                 elif (misses := misses + 1) > _MOST_MISSES:

@@ -11,7 +11,7 @@ _JUNK_REACH = 256
 # Real functions hold the odd rare instruction, but not several.
 _JUNK_IN_A_FUNCTION = 3
 _GAP_IN_A_TABLE, _HEAD_OF_A_TABLE = 1024, 96
-_LONGEST_STUB_START = 8
+_LONGEST_STUB_START, _LONGEST_SWITCH = 8, 1 << 16
 
 
 def add_relocated_references(image: Image, sweep: Sweep) -> None:
@@ -22,7 +22,7 @@ def add_relocated_references(image: Image, sweep: Sweep) -> None:
     sites, targets = image.slots[in_code], image.targets[in_code]
     to_code = image.inside(targets, code=True)
     neighbours = among(sites - 4, sites) | among(sites + 4, sites)
-    cases = to_code & neighbours & (abs(targets - sites) < 1 << 16)
+    cases = to_code & neighbours & (abs(targets - sites) < _LONGEST_SWITCH)
     image.tables += [(site, site + 4) for site in sites[cases].tolist()]
     before = image.words_at(sites - 1, "u1")
     direct = (before & 0xC7 == 5) | (before & 0xFC == 0xA0)
@@ -32,7 +32,26 @@ def add_relocated_references(image: Image, sweep: Sweep) -> None:
     sweep.sites = joined([sweep.sites, sites[~cases]])
     sweep.targets = joined([sweep.targets, targets[~cases]])
     sweep.kinds = np.concatenate([sweep.kinds, kinds[~cases]])
-    image.slots, image.targets = image.slots[~in_code], image.targets[~in_code]
+    kept = ~in_code & ~_rows_of_switches(image, sites, targets)
+    image.slots, image.targets = image.slots[kept], image.targets[kept]
+
+
+def _rows_of_switches(image: Image, sites: Ints, targets: Ints) -> Bools:
+    """The slots of each table in data that `jmp [table + 4 * index]` reads, as from clang."""
+    jumps = (image.words_at(sites - 3, "<u4") & 0xC7FFFF == 0x8524FF) & ~image.inside(
+        targets, code=True
+    )
+    named, found = distinct(targets), np.zeros(len(image.slots), bool)
+    for site, table in zip(sites[jumps].tolist(), targets[jumps].tolist(), strict=True):
+        first, after = int(image.slots.searchsorted(table)), named.searchsorted(table, "right")
+        last = int(image.slots.searchsorted(named[after])) if after < len(named) else len(found)
+        rows = (image.slots[first:last] == table + 4 * np.arange(last - first)) & (
+            abs(image.targets[first:last] - site) < _LONGEST_SWITCH
+        )
+        # An array of functions may be used likewise. A switch has a case right after its jump.
+        if (image.targets[first:last][rows] == site + 4).any():
+            found[first:last] = np.logical_and.accumulate(rows)
+    return found
 
 
 def after_a_stop(image: Image, sweep: Sweep, addresses: Ints) -> Bools:

@@ -161,6 +161,17 @@ class _Elf:
             raise FormatError("its relocations are packed in Android's format, which is not read")
         return dict(tags)
 
+    def psabi_level(self) -> int:
+        """The level in the "x86 ISA needed" property, which glibc enforces from 2.33."""
+        for segment in (it for it in self.segments if it.kind == spec.PT_GNU_PROPERTY):
+            at = segment.offset + 16  # Past the note's header and its name, "GNU".
+            while at + 12 <= segment.offset + segment.stored and self.image.arch != "aarch64":
+                kind, size, levels = self.blob.unpack("III", at)
+                if kind == spec.GNU_PROPERTY_X86_ISA_1_NEEDED:
+                    return max(1, (levels & 15).bit_length())
+                at += 8 + size + -size % self.word
+        return 1
+
     def tag(self, tag: int) -> int:
         return self.tags.get(tag, [0])[0]
 
@@ -326,6 +337,7 @@ def read(blob: Blob, *, links_only: bool = False) -> Image:
         names = dynamic["name"][dynamic["section"] == 0].tolist()
         image.imports = {at: blob.text(strings + name) for at, name in enumerate(names)}
         return image
+    image.psabi_level = elf.psabi_level()
     _read_symbols(elf, dynamic, strings)
     _read_pointers(elf, dynamic, strings)
     if table := elf.unwind_table():

@@ -123,6 +123,8 @@ class Image:
     resolvers: list[int] = field(default_factory=list)
     """The functions that the loader calls to choose among versions of another (ifunc)."""
     program: bool = False
+    psabi_level: int = 1
+    """The x86-64 level, from 1 to 4, below which the loader refuses it."""
     soname: str = ""
     needed: list[str] = field(default_factory=list)
     anchor: int | None = None
