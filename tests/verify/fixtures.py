@@ -43,6 +43,8 @@ def kernel(name):
     }}"""
 
 
+RUN = "API int run(const int *a, int n)"
+ON_LOADING = "__attribute__((constructor)) static void init(void)"
 KERNELS = [(kernel("plain"), "-O3"), (kernel("fast"), f"-O3 {V3}")]
 UNGUARDED = "API int run(const int *a, int n) { return fast(a, n); }"
 GUARDED = "API int run(const int *a, int n) { return HAS_AVX2 ? fast(a, n) : plain(a, n); }"

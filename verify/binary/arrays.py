@@ -13,6 +13,8 @@ Bools = NDArray[np.bool_]
 
 def ints(values: Iterable[int] = ()) -> Ints:
     """An array of addresses."""
+    if isinstance(values, np.ndarray):
+        return values.astype(np.int64)
     return np.fromiter(values, np.int64)
 
 

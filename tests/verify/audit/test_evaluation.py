@@ -8,6 +8,8 @@ from tests.verify.binary.test_formats import ARM, X86, cross
 from tests.verify.fixtures import (
     GUARDED,
     KERNELS,
+    ON_LOADING,
+    RUN,
     V3,
     V4,
     kernel,
@@ -17,8 +19,6 @@ from tests.verify.fixtures import (
     wheel,
 )
 
-RUN = "API int run(const int *a, int n)"
-ON_LOADING = "__attribute__((constructor)) static void init(void)"
 PROVED = {
     "assembly that tests a word of capabilities, as in BoringSSL": r"""
         __attribute__((used)) static unsigned capabilities[4];

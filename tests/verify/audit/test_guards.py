@@ -5,6 +5,7 @@ import pytest
 from tests.verify.fixtures import (
     GUARDED,
     KERNELS,
+    RUN,
     UNGUARDED,
     V2,
     V3,
@@ -15,7 +16,6 @@ from tests.verify.fixtures import (
     verdict,
 )
 
-RUN = "API int run(const int *a, int n)"
 CHOOSER = """
     static int level;
     static APART int capability(void) { return level ? level : (level = HAS_AVX2 ? 2 : 1); }

@@ -6,6 +6,8 @@ from simdwheel import audit
 from tests.verify.fixtures import (
     GUARDED,
     KERNELS,
+    ON_LOADING,
+    RUN,
     V3,
     V4,
     kernel,
@@ -15,8 +17,6 @@ from tests.verify.fixtures import (
     wheel,
 )
 
-RUN = "API int run(const int *a, int n)"
-ON_LOADING = "__attribute__((constructor)) static void init(void)"
 WIDEST = (kernel("widest"), f"-O3 {V4} -mprefer-vector-width=512")
 # CHECK stands for the CPU check.
 RULES = {

@@ -33,22 +33,17 @@ class Entries:
     """The functions that those name for the rest of the import."""
 
 
-def _pointed_at(graph: Graph, nodes: Ints) -> Ints:
-    edges = graph.outgoing.of_all(nodes)
-    return edges.compress(graph.kinds[edges] == Ref.ADDRESS)
-
-
 def _set_up_functions(graph: Graph, initialisers: Ints) -> Ints:
     """The functions that a module's definition names for its creation, unlike its methods."""
     edges = graph.outgoing.of_all(initialisers)
     helpers = graph.targets[edges[graph.kinds[edges] != Ref.ADDRESS]]
     first = graph.targets[
-        _pointed_at(graph, joined([initialisers, helpers[graph.sizes[helpers] < 512]]))
+        graph.addresses(joined([initialisers, helpers[graph.sizes[helpers] < 512]]))
     ]
     objects = first[~graph.is_code[first]]
-    second = graph.targets[_pointed_at(graph, objects[graph.sizes[objects] <= _LARGEST_DEFINITION])]
+    second = graph.targets[graph.addresses(objects[graph.sizes[objects] <= _LARGEST_DEFINITION])]
     direct = second[graph.is_code[second]]
-    edges = _pointed_at(graph, joined([objects, second[~graph.is_code[second]]]))
+    edges = graph.addresses(joined([objects, second[~graph.is_code[second]]]))
     kinds = graph.image.words_at(graph.sites[edges] - graph.image.word)
     slots = graph.targets[edges[(kinds == _CREATE_SLOT) | (kinds == _EXECUTE_SLOT)]]
     # A PyInit that does little but hand over one function leaves the work to it.
@@ -64,7 +59,7 @@ def _listed_initialisers(graph: Graph, starts: Ints) -> Ints:
     tables = tables[~graph.is_code[tables]]
     # Each table begins with a null pointer.
     tables = tables[graph.image.words_at(graph.bounds[tables]) == 0]
-    found = graph.targets[_pointed_at(graph, distinct(tables))]
+    found = graph.targets[graph.addresses(distinct(tables))]
     return found[graph.is_code[found]]
 
 

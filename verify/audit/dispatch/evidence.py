@@ -114,9 +114,7 @@ def doubts(search: Search, faults: Needs, features: int) -> Iterator[Doubt]:
     graph, lanes, sites = search.graph, search.lanes, search.ways.sites
     chosen = np.flatnonzero((faults & np.uint64(lanes.judged) != 0) & graph.is_code[sites.nodes])
     found: dict[int, int] = {}
-    for node, site in zip(
-        graph.nodes_at(sites.starts[chosen]).tolist(), chosen.tolist(), strict=True
-    ):
+    for node, site in zip(sites.homes[chosen].tolist(), chosen.tolist(), strict=True):
         lacked = union(lanes.lacks[at] for at in lanes.members(int(faults[site]) & lanes.judged))
         found[node] = found.get(node, 0) | int(sites.needs[site]) & lacked & features
     for node in filter(found.get, found):

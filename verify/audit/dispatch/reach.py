@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from simdwheel.verify.audit.dispatch.checks import Checks
-from simdwheel.verify.audit.evaluation.lanes import SURE, both
+from simdwheel.verify.audit.evaluation.lanes import MAY, SURE, both
 from simdwheel.verify.audit.evaluation.state import WIDTH, Effects
 from simdwheel.verify.binary.arrays import Bools, Ints, among, distinct, ints, joined
 from simdwheel.verify.binary.cfg.graph import Index, Needs
 from simdwheel.verify.binary.decode.sweep import Ref
 
+NONE, EVERYONE = np.uint64(0), np.uint64(MAY)
 CALL, ALWAYS, POINTER, OFFER = range(4)
 """Kinds of edge. ALWAYS is a call on every path, for some CPU. See `Effects.offers` for OFFER."""
 
@@ -35,6 +36,8 @@ class Sites:
     masks: Needs
     always: Needs
     """The CPUs that run it whenever they enter its node, as far as is known."""
+    homes: Ints
+    """The node in which it lies, which is another where a call was followed."""
 
 
 class Ways:
@@ -133,6 +136,7 @@ class Ways:
         columns: list[Any] = [
             np.concatenate([a, b.astype(a.dtype)]) for a, b in zip(whole, runs, strict=True)
         ]
+        columns.append(graph.nodes_at(columns[1]))
         self.sites = Sites(*columns)
 
     def cut(self, cpus: Needs) -> None:

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from simdwheel.verify.audit.dispatch.entries import Entries, lists_methods
-from simdwheel.verify.audit.dispatch.reach import ALWAYS, CALL
+from simdwheel.verify.audit.dispatch.reach import ALWAYS, CALL, EVERYONE, NONE
 from simdwheel.verify.audit.dispatch.search import Search
 from simdwheel.verify.audit.evaluation.lanes import MAY, SURE
 from simdwheel.verify.binary.cfg.graph import Needs
-
-_NONE = np.uint64(0)
 
 
 @dataclass
@@ -47,9 +45,9 @@ def certain(search: Search, entries: Entries, lost: int) -> Certain:
         if lists_methods(search.graph, it)
     ]
     edges = _without(
-        ways.masks, np.where((ways.kinds == ALWAYS) | np.isin(ways.sources, named), _NONE, doubted)
+        ways.masks, np.where((ways.kinds == ALWAYS) | np.isin(ways.sources, named), NONE, doubted)
     )
-    roots = _without(search.roots, np.zeros_like(pointed))
+    roots = search.roots & ~EVERYONE
     kernels = entries.public[ways.work[entries.public] != 0]
     roots[kernels] = _without(roots[kernels], pointed[kernels])
     return Certain(roots, edges, _without(search.faults(ways.forward(roots, edges)), inline))
@@ -59,5 +57,5 @@ def at_load(search: Search, entries: Entries, found: Certain) -> Certain:
     """Those of the sure ways that loading takes, by calls alone."""
     roots = np.zeros_like(found.roots)
     roots[entries.loading] = found.roots[entries.loading]
-    edges = np.where(search.ways.kinds <= ALWAYS, found.edges, _NONE)
+    edges = np.where(search.ways.kinds <= ALWAYS, found.edges, NONE)
     return Certain(roots, edges, search.faults(search.ways.forward(roots, edges)) & found.faults)

@@ -11,7 +11,7 @@ import numpy as np
 
 from simdwheel.verify.audit.dispatch import entries
 from simdwheel.verify.audit.dispatch.entries import Entries
-from simdwheel.verify.audit.dispatch.reach import ALWAYS, CALL, OFFER, POINTER
+from simdwheel.verify.audit.dispatch.reach import ALWAYS, CALL, EVERYONE, NONE, OFFER, POINTER
 from simdwheel.verify.audit.dispatch.search import Search
 from simdwheel.verify.audit.dispatch.twins import Twins
 from simdwheel.verify.audit.evaluation.calls import add_arguments
@@ -33,7 +33,6 @@ from simdwheel.verify.binary.decode.sweep import Ref
 from simdwheel.verify.binary.features import union
 
 _MOST_CALLS_DOWN = 7
-_NONE, _EVERYONE = np.uint64(0), np.uint64(MAY)
 
 
 class Rules:
@@ -163,7 +162,7 @@ class Rules:
         )
         search.settle()
         open_ = gates & (search.reach[before[0]] != 0)
-        kept = before[2] & search.reach[before[0]] & ~wide[before[1]] & _EVERYONE
+        kept = before[2] & search.reach[before[0]] & ~wide[before[1]] & EVERYONE
         search.roots = search.roots.copy()
         np.bitwise_or.at(search.roots, before[1][open_], kept[open_])
         return self._settle()
@@ -191,15 +190,14 @@ class Rules:
     def _versions_offered(self) -> bool:
         """Of versions that are handed to something that knows the CPU, it picks one that fits."""
         search, ways, graph = self.search, self.ways, self.search.graph
-        taken = ways.masks & self.search.reach[ways.sources] & _EVERYONE
-        faults = search.faults() & _EVERYONE
+        taken = ways.masks & self.search.reach[ways.sources] & EVERYONE
+        faults = search.faults() & EVERYONE
         kernels = ways.by_node(search.kernels(self.checks.told | self.lost) & faults)
         wide, faulty = ways.backward(kernels, taken), ways.backward(ways.by_node(faults), taken)
         offers = np.flatnonzero((ways.kinds == OFFER) & (wide[ways.targets] & taken != 0))
 
         def pointed(nodes: Ints) -> Ints:
-            edges = graph.outgoing.of_all(nodes)
-            return distinct(graph.targets[edges[graph.kinds[edges] == Ref.ADDRESS]])
+            return distinct(graph.targets[graph.addresses(nodes)])
 
         def tables(nodes: Ints) -> Ints:
             data = nodes[~graph.is_code[nodes]]
@@ -215,16 +213,16 @@ class Rules:
             named = (
                 joined([named, pointed(tables(named))]) if (~graph.is_code[named]).any() else named
             )
-            return int(np.bitwise_or.reduce(~faulty[named[graph.is_code[named]]] & _EVERYONE))
+            return int(np.bitwise_or.reduce(~faulty[named[graph.is_code[named]]] & EVERYONE))
 
         cut = np.zeros(len(taken), np.uint64)
         cut[offers] = [served(it) for it in ways.sources[offers].tolist()]
         seeds = np.zeros(len(graph), np.uint64)
         np.bitwise_or.at(seeds, ways.targets[offers], cut[offers])
         in_data = ~graph.is_code[ways.sources] & (ways.kinds == POINTER)
-        offered = ways.forward(seeds, np.where(in_data, _EVERYONE, _NONE))
+        offered = ways.forward(seeds, np.where(in_data, EVERYONE, NONE))
         cut = np.where(in_data, offered[ways.sources], cut) & wide[ways.targets]
-        cut = np.where(graph.is_code[ways.targets], cut, _NONE)
+        cut = np.where(graph.is_code[ways.targets], cut, NONE)
         cut |= self._ruled_out() & wide[ways.targets]
         return self._cut(cut)
 
@@ -236,12 +234,12 @@ class Rules:
         if not cpus.any():
             return False
         search, ways, is_code = self.search, self.ways, self.search.graph.is_code
-        behind = search.reach & ~ways.forward(search.roots, ways.masks & ~cpus) & _EVERYONE
+        behind = search.reach & ~ways.forward(search.roots, ways.masks & ~cpus) & EVERYONE
         faulty = ways.by_node(search.faults())
-        calls = np.where(ways.kinds <= ALWAYS, faulty[ways.sources] & ways.masks, _NONE)
+        calls = np.where(ways.kinds <= ALWAYS, faulty[ways.sources] & ways.masks, NONE)
         wrapped = ways.backward(ways.by_node(search.kernels(-1)), calls)
         inner = (cpus | behind[ways.sources]) & wrapped[ways.targets]
-        ways.cut(np.where(is_code[ways.targets], inner, cpus) & _EVERYONE)
+        ways.cut(np.where(is_code[ways.targets], inner, cpus) & EVERYONE)
         search.reach = ways.forward(search.roots)
         return True
 
@@ -253,7 +251,7 @@ class Rules:
             lanes.of(1 << lanes.newest) & ~lanes.early,
         )
         cut = np.where(
-            ways.kinds == CALL, wide[ways.targets] & ways.masks & search.reach[ways.sources], _NONE
+            ways.kinds == CALL, wide[ways.targets] & ways.masks & search.reach[ways.sources], NONE
         )
 
         @cache
@@ -279,10 +277,10 @@ class Rules:
         """A choice among kernels of two levels and lower code is made by the lost answer."""
         search, ways, graph = self.search, self.ways, self.search.graph
         taken, newest = (
-            ways.masks & self.search.reach[ways.sources] & _EVERYONE,
+            ways.masks & self.search.reach[ways.sources] & EVERYONE,
             np.uint64(1 << self.lanes.newest),
         )
-        kernels = ways.by_node(search.kernels(self.lost) & search.faults()) & _EVERYONE
+        kernels = ways.by_node(search.kernels(self.lost) & search.faults()) & EVERYONE
         wide, ladder = ways.backward(kernels, taken), np.uint64(self.lanes.ladder)
         # Where the choice could be evaluated, the newest CPU has only one of them.
         open_ = (ways.kinds != ALWAYS) & (taken & newest != 0) & (wide[ways.targets] & taken != 0)
@@ -302,15 +300,15 @@ class Rules:
             edges = graph.outgoing.of(node)
             lower = graph.targets[edges][graph.targets[edges] < len(graph) - len(graph.imports)]
             if not entries.lists_methods(graph, node):
-                choosers[node] = np.bitwise_or.reduce(~wide[lower] & _EVERYONE)
+                choosers[node] = np.bitwise_or.reduce(~wide[lower] & EVERYONE)
         # A function above such a place meets kernels of several levels too, and chooses nothing.
         above = ways.backward(
-            np.where(choosers != 0, _EVERYONE, _NONE), np.where(open_ | forced, _EVERYONE, _NONE)
+            np.where(choosers != 0, EVERYONE, NONE), np.where(open_ | forced, EVERYONE, NONE)
         )
         return self._cut(
             np.where(
                 open_ & (above[ways.targets] == 0),
                 choosers[ways.sources] & wide[ways.targets],
-                _NONE,
+                NONE,
             )
         )

@@ -4,7 +4,7 @@ import numpy as np
 
 from simdwheel.verify.audit.dispatch import flags
 from simdwheel.verify.audit.dispatch.checks import Checks
-from simdwheel.verify.audit.dispatch.reach import ALWAYS, Ways, for_each
+from simdwheel.verify.audit.dispatch.reach import ALWAYS, EVERYONE, NONE, Ways, for_each
 from simdwheel.verify.audit.evaluation.lanes import MAY, SURE
 from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints
 from simdwheel.verify.binary.cfg.graph import Needs
@@ -14,7 +14,6 @@ _MOST_ROUNDS = 24
 _MOST_CALLS_UP, _MOST_CALLERS, _FOR_CALLERS = 4, 120, 40_000
 _SMALL = 256
 _SOME, _MANY, _SHARE = 4, 100, 0.03
-_NONE, _EVERYONE = np.uint64(0), np.uint64(MAY)
 
 
 class Search:
@@ -62,14 +61,14 @@ class Search:
     def leading(self, stops: Bools | None = None) -> Bools:
         """The nodes on the way to a fault that is not settled, back to the first of some stops."""
         ways = self.ways
-        seeds = ways.by_node(self.faults(ignored=self.settled) & _EVERYONE)
-        through = None if stops is None else np.where(stops, _NONE, _EVERYONE)
+        seeds = ways.by_node(self.faults(ignored=self.settled) & EVERYONE)
+        through = None if stops is None else np.where(stops, NONE, EVERYONE)
         return ways.backward(seeds, ways.masks & self.reach[ways.sources], through).astype(bool)
 
     def _met(self, marks: Bools, past: Needs, least: float) -> int:
         """The levels with enough marked functions that are surely reached, not by `past`."""
         ways, masks, found = self.ways, self.lanes.masks, 0
-        homes = self.graph.nodes_at(ways.sites.starts)
+        homes = ways.sites.homes
         if not marks[homes].any():
             return 0
         # Where the CPU is asked about, a function whose address is stored may never be called.
@@ -78,9 +77,9 @@ class Search:
             & marks[ways.targets]
             & (self.graph.is_code[ways.sources] | (least == 1))
         )
-        closed = np.where(stored & bool(self.checks.told), _EVERYONE, past[ways.targets])
+        closed = np.where(stored & bool(self.checks.told), EVERYONE, past[ways.targets])
         reach = ways.forward(self.roots, ways.masks & ~(closed << np.uint64(SURE)))
-        sure = np.where(marks[homes], self.faults(reach), _NONE)
+        sure = np.where(marks[homes], self.faults(reach), NONE)
         for cpu in self.lanes.members(self.lanes.ladder):
             met = sure >> np.uint64(cpu + SURE) & np.uint64(1) != 0
             lacked = ways.sites.needs[met] & np.uint64(self.lanes.lacks[cpu])
@@ -111,7 +110,7 @@ class Search:
         if np.count_nonzero(marks) <= plain:
             marks, least = marks & (graph.work != 0), max(_MANY, plain * _SHARE)
         if np.count_nonzero(marks) >= least:
-            self.settled |= self._met(marks, np.where(marks, _NONE, kernels), least)
+            self.settled |= self._met(marks, np.where(marks, NONE, kernels), least)
 
     def settle(self, *, writers: bool = True) -> None:
         """Go on until each aware function on a way to a fault has been evaluated."""
@@ -168,9 +167,9 @@ class Search:
 
         Only kernels count: functions that do real work with a feature that is not settled.
         """
-        work = (self.ways.own if anything else self.ways.work)[
-            self.graph.nodes_at(self.ways.sites.starts)
-        ] & ~np.uint64(self.settled)
+        work = (self.ways.own if anything else self.ways.work)[self.ways.sites.homes] & ~np.uint64(
+            self.settled
+        )
         return for_each(work, lambda it: self.lanes.kept_from(it, about)) & self.faults()
 
     def evaluate_above(self, about: int, *, always: bool) -> Needs:
@@ -181,14 +180,14 @@ class Search:
         ways = self.ways
         limit = self.checks.evaluator.steps + _FOR_CALLERS
         for left in reversed(range(_MOST_CALLS_UP + 1)):
-            seeds = ways.by_node(self.kernels(about) & (ways.sites.always if always else _EVERYONE))
+            seeds = ways.by_node(self.kernels(about) & (ways.sites.always if always else EVERYONE))
             unvisited, taken = self._unvisited(), ways.masks & self.reach[ways.sources]
             known = (
                 (ways.kinds == ALWAYS)
                 if always
                 else (ways.kinds <= ALWAYS) & ~unvisited[ways.sources]
             )
-            wide = ways.backward(seeds, np.where(known, taken, _NONE))
+            wide = ways.backward(seeds, np.where(known, taken, NONE))
             # A small function may well take a kernel's address only to call it.
             small = unvisited & (self.graph.sizes <= _SMALL) & (not always)
             near = ((ways.kinds <= ALWAYS) | small[ways.sources]) & (

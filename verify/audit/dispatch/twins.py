@@ -1,7 +1,6 @@
 """Finds the calls at which a flag picks either a kernel or a twin that does the same work."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from simdwheel.verify.binary.cfg.blocks import Block, Function
 from simdwheel.verify.binary.decode.flow import Flow
@@ -55,22 +54,14 @@ class Twins:
         self.function, self.checks = function, checks
         self._before: dict[int, list[Block]] = defaultdict(list)
         for block in map(function.block, function.order):
-            for start in self._after(block):
+            for start in block.successors:
                 self._before[start].append(block)
-
-    def _after(self, block: Block) -> Iterator[int]:
-        jumps = block.flow in (Flow.BRANCH, Flow.JUMP)
-        return (
-            it
-            for it in (block.target if jumps else None, block.end if block.continues else None)
-            if it is not None
-        )
 
     def _onward(self, start: int) -> set[int]:
         """What follows an address, without going round a loop."""
         function, found = self.function, [start]
         for at in found:
-            later = self._after(function.block(at)) if function.holds(at) else ()
+            later = function.block(at).successors if function.holds(at) else ()
             found += [
                 it
                 for it in later
@@ -100,7 +91,7 @@ class Twins:
             if block.flow != Flow.BRANCH:
                 picked = depth < _MOST_BLOCKS_UP and self.is_picked(block.start, depth + 1)
             else:
-                other = next((it for it in self._after(block) if it != start), start)
+                other = next((it for it in block.successors if it != start), start)
                 picked = self.checks.get(
                     block.instructions[-1][0], _tests_a_flag(block, function.graph.image.arch)
                 )

@@ -127,11 +127,7 @@ class _Judge:
 
     def _holders(self, faults: Needs) -> Bools:
         found = np.zeros(len(self.graph), bool)
-        found[
-            self.graph.nodes_at(
-                self.search.ways.sites.starts[faults & np.uint64(both(self.lanes.judged)) != 0]
-            )
-        ] = True
+        found[self.search.ways.sites.homes[faults & np.uint64(both(self.lanes.judged)) != 0]] = True
         return found
 
     def _reached(self, may: Needs, sure: Needs) -> dict[str, int]:

@@ -81,14 +81,14 @@ _LIBGCC = _table(
     "23:avx512cd 24:avx512er 25:avx512pf 26:avx512vbmi 27:avx512ifma 28:avx512_4vnniw "
     "29:avx512_4fmaps 30:avx512_vpopcntdq 31:avx512_vbmi2"
 )
-_AT_HWCAP, _AT_HWCAP2 = 16, 26
+AT_HWCAP, AT_HWCAP2 = 16, 26
 _HWCAPS = {
-    _AT_HWCAP: _table(
+    AT_HWCAP: _table(
         "0:+ 1:+ 3:aes 4:aes 5:sha2 6:sha2 7:crc32 8:lse 9:fp16 10:fp16 11:cpuid 12:rdm 13:jscvt "
         "14:fcma 15:rcpc 16:rcpc 17:sha3 18:sm3 19:sm4 20:dotprod 21:sha512 22:sve 23:fhm 24:flagm "
         "25:flagm 26:rcpc2 27:flagm 30:pauth 31:pauth"
     ),
-    _AT_HWCAP2: _table(
+    AT_HWCAP2: _table(
         "1:sve2 2:sve2+aes 3:sve2+aes 4:sve2 5:sve2+sha3 6:sve2+sm4 7:frint 8:frint 9:sve+i8mm "
         "12:sve+bf16 13:i8mm 14:bf16 23:sme 43:mops"
     ),

@@ -155,13 +155,7 @@ def follow(
         return None
     if machine.lanes.varies(result := after.registers.get(convention.results[0]), after.lanes):
         machine.effects.answers[node] = result
-    frame = found.frame
-
-    def outside(pointer: int) -> int | None:
-        if not machine.same_frame(pointer, frame):
-            return pointer
-        return None if pointer < frame or top is None else pointer - frame + top
-
+    outside = partial(machine.in_caller, found.frame, top)
     if _UNKNOWN_CALL in found.clobbers:
         machine.disturb(state)
     for pointer in map(outside, after.exposed):

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from simdwheel.verify.binary.cfg.blocks import Block, Function
-from simdwheel.verify.binary.decode.flow import Flow
+from simdwheel.verify.binary.decode.flow import CALLS, Flow
 from simdwheel.verify.binary.decode.pcode import (
     CONSTANT,
     COPY,
@@ -21,7 +21,6 @@ from simdwheel.verify.binary.decode.pcode import (
 
 STRAIGHT, BRANCHING, LONG, PROBE, UNKNOWN = range(5)
 _LONGEST, _MOST_BLOCKS = 16, 32
-_CALLS = (Flow.CALL, Flow.CALL_INDIRECT)
 
 
 class Stretch(NamedTuple):
@@ -146,11 +145,8 @@ def takes(
         unwritten -= code.writes
         if block.flow == Flow.JUMP_INDIRECT and block.target is None:
             found |= unwritten
-        elif block.flow in (*_CALLS, Flow.JUMP_INDIRECT):
+        elif block.flow in (*CALLS, Flow.JUMP_INDIRECT):
             found |= further(block.target if block.flow == Flow.CALL else None, unwritten - found)
         else:
-            pending += (
-                [(block.target, unwritten)] if block.flow and block.target is not None else []
-            )
-            pending += [(block.end, unwritten)] if block.continues else []
+            pending += [(it, unwritten) for it in block.successors]
     return frozenset(found)

@@ -6,6 +6,7 @@ import numpy as np
 
 from simdwheel.verify.audit.evaluation import calls, code, library
 from simdwheel.verify.audit.evaluation.abi import convention_of
+from simdwheel.verify.audit.evaluation.answers import AT_HWCAP, AT_HWCAP2
 from simdwheel.verify.audit.evaluation.lanes import Lanes
 from simdwheel.verify.audit.evaluation.machine import Machine
 from simdwheel.verify.audit.evaluation.memory import Reader
@@ -26,7 +27,7 @@ from simdwheel.verify.binary.decode.sweep import Ref
 _DEEPEST, _DEEPEST_ASIDE = 12, 4
 _TINY, _SMALL, _MODEST, _LARGE = 32, 256, 1024, 32768
 _RESULTS_KEPT, _PAGE, _LARGEST_LEVEL = 4, 4096, 16
-_HAS_ARGUMENTS, _AT_HWCAP, _AT_HWCAP2 = 1 << 62, 16, 26
+_HAS_ARGUMENTS = 1 << 62
 
 
 class Evaluator:
@@ -320,7 +321,7 @@ class Evaluator:
                 )
             if node in self.resolvers and graph.image.arch == "aarch64":
                 # The loader hands each resolver the CPU's features.
-                words = 24, library.hwcap(machine, _AT_HWCAP), library.hwcap(machine, _AT_HWCAP2)
+                words = 24, library.hwcap(machine, AT_HWCAP), library.hwcap(machine, AT_HWCAP2)
                 for at, value in enumerate(words):
                     machine.write(state, machine.frame - 32 + 8 * at, 8, value)
                 flagged = self.lanes.answer(

@@ -58,13 +58,13 @@ class Machine:
 
     def outside(self, pointer: int) -> int | None:
         """A pointer as the caller knows it. None if it leads into this call's own frame."""
-        if not self.same_frame(pointer, self.frame):
+        return self.in_caller(self.frame, self.above, pointer)
+
+    def in_caller(self, frame: int, above: int | None, pointer: int) -> int | None:
+        """The same, for any call with that frame, whose arguments lie at `above`."""
+        if not self.same_frame(pointer, frame):
             return pointer
-        return (
-            None
-            if pointer < self.frame or self.above is None
-            else pointer - self.frame + self.above
-        )
+        return None if pointer < frame or above is None else pointer - frame + above
 
     def ask_caller(self, pointer: int, size: int) -> Value:
         """What was at a pointer before this call."""

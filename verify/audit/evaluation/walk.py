@@ -10,7 +10,7 @@ from simdwheel.verify.audit.evaluation.paths import fork, join, narrowed, run_br
 from simdwheel.verify.audit.evaluation.state import State
 from simdwheel.verify.audit.evaluation.values import Value, cases, is_opaque, outcomes
 from simdwheel.verify.binary.cfg.blocks import Block, Function
-from simdwheel.verify.binary.decode.flow import Flow
+from simdwheel.verify.binary.decode.flow import CALLS, Flow
 from simdwheel.verify.binary.decode.pcode import RESULT, TEMPORARY
 
 # A loop whose end is known is unrolled: a little, or further if it works on the CPU's answers,
@@ -191,19 +191,8 @@ class Walk:
         if any(map(machine.evaluator.bears_on_the_cpu, held)):
             return False
         # What comes just before a check or a switch sets it up.
-        after = (
-            block.end if block.continues else None,
-            block.target if block.flow in (Flow.BRANCH, Flow.JUMP) else None,
-        )
-        blocks = (
-            block,
-            *(
-                self.function.block(it)
-                for it in after
-                if it is not None and self.function.holds(it)
-            ),
-        )
-        return not any(self._consults(it.start) for it in blocks)
+        after = filter(self.function.holds, block.successors)
+        return not any(map(self._consults, (block.start, *after)))
 
     def _block_consults(self, start: int) -> bool:
         evaluator, block = self.machine.evaluator, self.function.block(start)
@@ -245,7 +234,7 @@ class Walk:
             self._go(block.target, state)
         elif flow == Flow.BRANCH and block.target is not None:
             self._branch(block, block.target, state, result)
-        elif flow in (Flow.CALL, Flow.CALL_INDIRECT):
+        elif flow in CALLS:
             target = (
                 block.target + self.origin
                 if flow == Flow.CALL and block.target is not None

@@ -8,10 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from simdwheel.verify.binary.cfg.graph import Graph
-from simdwheel.verify.binary.decode.flow import Flow, Instruction, instructions
+from simdwheel.verify.binary.decode.flow import CALLS, Flow, Instruction, instructions
 from simdwheel.verify.binary.decode.sweep import Ref
 
-_CALLS = (Flow.CALL, Flow.CALL_INDIRECT)
 # The nops of x86, the moves and leas that serve as such on i686, and Arm's nop.
 _PADDING = re.compile(
     rb"(?s)[\x66\x2e]*(\x90|\x0f\x1f.+)|\xcc|\0+|\x89\xf6|\x8d[\x76\x74\xb4\xb6\xbc][\x26\x27]?\0+"
@@ -32,6 +31,13 @@ class Block:
     """Whether control can go on to `end`."""
     compiled: Any = None
     """Room for what an interpreter makes of it."""
+
+    @property
+    def successors(self) -> list[int]:
+        """Where it jumps directly, and where it runs on. They may lie outside its function."""
+        jumps = self.flow in (Flow.BRANCH, Flow.JUMP)
+        found = self.target if jumps else None, self.end if self.continues else None
+        return [it for it in found if it is not None]
 
 
 class Function:
@@ -61,10 +67,8 @@ class Function:
         """For the first block of each loop, the rank of the last block that goes back to it."""
         found: dict[int, int] = {}
         for start, rank in self.order.items():
-            block = self.block(start)
-            jumps = block.flow in (Flow.BRANCH, Flow.JUMP)
-            for after in (block.target if jumps else None, block.end if block.continues else None):
-                if after is not None and self.order.get(after, rank + 1) <= rank:
+            for after in self.block(start).successors:
+                if self.order.get(after, rank + 1) <= rank:
                     found[after] = max(found.get(after, 0), rank)
         return found
 
@@ -98,7 +102,7 @@ class Function:
 
     def _continues(self, instruction: Instruction) -> bool:
         _, end, flow, _, target = instruction
-        if flow not in _CALLS:
+        if flow not in CALLS:
             return flow <= Flow.BRANCH
         if target is not None and flow == Flow.CALL_INDIRECT:
             target = self.graph.pointer_at(target)
@@ -162,11 +166,9 @@ class Function:
             elif start not in seen:
                 seen.add(start)
                 block = self.block(start)
-                after = [block.end] if block.continues else []
+                after = block.successors
                 if block.flow == Flow.JUMP_INDIRECT:
                     after, cases = cases, []
-                elif block.target is not None and block.flow in (Flow.BRANCH, Flow.JUMP):
-                    after.append(block.target)
                 # A loop's exit mostly lies after its body. Visited first, it is ordered last.
                 pending += [(start, True), *((it, False) for it in sorted(after) if self.holds(it))]
         return done

@@ -144,6 +144,11 @@ class Graph:
         """Those of some edges that are calls or jumps."""
         return edges.compress(self.kinds[edges] != Ref.ADDRESS)
 
+    def addresses(self, nodes: Ints) -> Ints:
+        """The edges by which some nodes take or hold an address."""
+        edges = self.outgoing.of_all(nodes)
+        return edges.compress(self.kinds[edges] == Ref.ADDRESS)
+
     def leads_to(self, nodes: Ints) -> Bools:
         """For each node, whether any of some nodes can be reached from it."""
         found = np.zeros(len(self), bool)

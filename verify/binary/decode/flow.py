@@ -22,6 +22,8 @@ class Flow(IntEnum):
     TRAP = 7
 
 
+CALLS = (Flow.CALL, Flow.CALL_INDIRECT)
+
 Instruction = tuple[int, int, Flow, bytes, int | None]
 """Its address, the next one, its flow, its form and its target. The target is the address that it
 names relative to itself. The form is its bytes with that distance zeroed, which many share."""
