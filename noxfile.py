@@ -2,6 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = [
 #   "archspec>=0.2.5",
+#   "auditwheel>=6.4; sys_platform == 'linux'",
 #   "beautifulsoup4>=4.13",
 #   "docker>=7",
 #   "filelock>=3.13",
@@ -10,7 +11,8 @@
 #   "jinja2>=3.1",
 #   "nox>=2025.2.9",
 #   "numpy>=1.26",
-#   "packaging>=25",
+#   "packaging>=26",
+#   "patchelf>=0.17; sys_platform == 'linux'",
 #   "pip>=23.1",
 #   "py-cpuinfo>=9",
 #   "pycxxfilt>=1",

@@ -1,19 +1,18 @@
 """Runs one build from source to wheel and ledger, resuming an earlier attempt where it can."""
 
 import logging
-import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from simdwheel import process, store
+from simdwheel import store
 from simdwheel.builders import forecast, log, sources, tree
+from simdwheel.builders import inputs as build_inputs
 from simdwheel.builders.executors import executor_for
-from simdwheel.builders.flags import sibling_compilers
 from simdwheel.builders.ledger import objects
 from simdwheel.builders.ledger.calls import read_calls
 from simdwheel.builders.ledger.results import Ledger
@@ -26,12 +25,6 @@ from simdwheel.progress import activity, say
 
 _log = logging.getLogger(__name__)
 
-# Inherited variables that change what is compiled.
-_INHERITED = (
-    *("CC", "CXX", "FC", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "FFLAGS", "LDFLAGS", "RUSTFLAGS"),
-    *("CMAKE_ARGS", "CMAKE_TOOLCHAIN_FILE", "CMAKE_GENERATOR"),
-)
-
 
 @dataclass(frozen=True)
 class _State:
@@ -40,6 +33,8 @@ class _State:
     inputs: str
     seconds: float = 0.0
     finished: bool = False
+    wheel: str = ""
+    """The digest of the wheel that it made."""
     schema: int = 1
 
 
@@ -60,11 +55,12 @@ def build(
     fetched = {place: sources.fetch(spec) for place, spec in places.items()}
     plan = plan_for(job, fetched["."])
     with store.locked(folder.root):
-        inputs = _inputs(job, plan, fetched)
+        listings = {place: tree.listing(path) for place, path in fetched.items()}
+        inputs = build_inputs.key(job, plan, fetched.values(), listings)
         state = None if clean else _saved_state(job, inputs)
         if state is None:
             state = _start_afresh(job, fetched, inputs)
-        if not (state.finished and any(folder.wheels.glob("*.whl"))):
+        if not state.finished:
             forecast.check_builder(job, plan)
             for note in plan.notes:
                 say(note)
@@ -73,34 +69,20 @@ def build(
         else:
             say(f"{_title(job)} is up to date")
         (wheel,) = folder.wheels.glob("*.whl")
-        yield wheel, _ledger(job, plan, wheel, state)
+        files = {
+            PurePosixPath(place, name).as_posix(): content
+            for place, path in fetched.items()
+            for name, content in tree.essential(path, listings[place]).items()
+        }
+        yield wheel, replace(_ledger(job, plan, wheel, state), sources=files)
 
 
 def _title(job: Job) -> str:
-    return f"{job.name} ({job.variant_name})"
+    return f"{job.name} ({job.label})"
 
 
 def _state_file(job: Job) -> Path:
     return job.folder.root / "state.json"
-
-
-def _inputs(job: Job, plan: Plan, fetched: dict[str, Path]) -> str:
-    """A key for all that decides the wheel. A CMake cache ignores changed flags: start again."""
-    project = job.project
-    named = sibling_compilers(job.compiler or os.environ.get("CC") or "cc").values()
-    programs = [shutil.which(words.split()[0]) for words in named if words.strip()]
-    on_host = project.execution.executor == "host"
-    return store.fingerprint(
-        {place: tree.digest(path) for place, path in fetched.items()},
-        tree.patch_digests(project.patches),
-        project.model_dump(include={"recipe", "prepare", "options", "env", "keep"}),
-        project.execution.model_dump(exclude={"jobs", "cache", "distcc"}, exclude_defaults=True),
-        job.variant.model_dump(),
-        (plan.commands, plan.env, plan.requires, plan.keep),
-        [os.environ.get(name) for name in _INHERITED],
-        [process.capture([path, "--version"]).stdout for path in programs if path and on_host],
-        job.variant.python or sys.version,
-    )
 
 
 def _saved_state(job: Job, inputs: str) -> _State | None:
@@ -111,7 +93,12 @@ def _saved_state(job: Job, inputs: str) -> _State | None:
         return None
     if state.inputs != inputs:
         _log.debug("%s starts afresh: its source or settings changed", _title(job))
-    return state if state.inputs == inputs else None
+        return None
+    made = [store.sha256(wheel) for wheel in job.folder.wheels.glob("*.whl")]
+    if not job.folder.tree.is_dir() or (state.finished and made != [state.wheel]):
+        _log.debug("%s starts afresh: its build folder is damaged", _title(job))
+        return None
+    return state
 
 
 def _start_afresh(job: Job, fetched: dict[str, Path], inputs: str) -> _State:
@@ -175,7 +162,9 @@ def _attempt(job: Job, plan: Plan, state: _State) -> _State:
         raise log.failure(_title(job), folder.log)
     if (count := len(list(folder.wheels.glob("*.whl")))) != 1:
         raise BuildError(f"{_title(job)} made {count} wheels, not one. The log is {folder.log}")
-    store.save(_state_file(job), finished := replace(state, finished=True))
+    (wheel,) = folder.wheels.glob("*.whl")
+    finished = replace(state, finished=True, wheel=store.sha256(wheel))
+    store.save(_state_file(job), finished)
     return finished
 
 

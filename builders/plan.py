@@ -7,7 +7,7 @@ from typing import Literal
 from simdwheel import store
 from simdwheel.cpus import host_arch
 from simdwheel.levels import Level
-from simdwheel.matrix.model import Project, Variant
+from simdwheel.matrix.model import Project, Variant, label_of
 
 Inject = Literal["shim", "env"]
 
@@ -22,6 +22,13 @@ class Job:
     variant: Variant
     inject: Inject = "shim"
     """`shim` adds the flags to every compiler call. `env` sets CFLAGS and only observes."""
+    python: str | None = None
+    """Its place on the matrix's axis of Python versions, if there is one."""
+
+    @property
+    def label(self) -> str:
+        """The name of its folders."""
+        return label_of(self.variant_name, self.python)
 
     @property
     def level(self) -> Level:
@@ -38,7 +45,7 @@ class Job:
     def folder(self) -> "BuildFolder":
         """Its own build folder, the same from run to run so that it can resume."""
         project = f"{self.name}-{store.fingerprint(str(self.project.source))[:8]}"
-        variant = self.variant_name + ("+env" if self.inject == "env" else "")
+        variant = self.label + ("+env" if self.inject == "env" else "")
         return BuildFolder(store.cache_dir("builds") / project / variant)
 
 

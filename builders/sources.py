@@ -12,11 +12,10 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 
-from simdwheel import process, store
+from simdwheel import process, store, wheels
 from simdwheel.errors import BuildError, UsageError, suggest
 from simdwheel.matrix.source import SourceSpec
 from simdwheel.progress import say
-from simdwheel.wheels import PIP
 
 _EMBEDDED = {"demo": Path(store.__file__).parent / "demo" / "project"}
 _SECONDS_TO_CONNECT = 180
@@ -35,9 +34,19 @@ def fetch(source: SourceSpec) -> Path:
         if not source.path.exists():
             raise UsageError(f"The source {source.path} does not exist.")
         return source.path if source.path.is_dir() else _unpacked(source.path, source.sha256)
+    if not _is_pinned(source):
+        with tempfile.TemporaryDirectory(dir=store.cache_dir("scratch")) as scratch:
+            _download(source, Path(scratch))
+            return _unpacked(next(Path(scratch).iterdir()), None)
     key = (str(source), source.sha256)
     downloads = _once("downloads", key, lambda folder: _download(source, folder))
     return _unpacked(next(downloads.iterdir()), source.sha256)
+
+
+def _is_pinned(source: SourceSpec) -> bool:
+    """Whether it means the same bytes for good. What a bare URL serves may change."""
+    is_release = source.requirement and wheels.is_pinned(source.requirement)
+    return bool(source.sha256 or source.debian or is_release)
 
 
 def at_hand(source: SourceSpec) -> Path | None:
@@ -50,7 +59,7 @@ def _once(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
     """A cached folder, which exists only once `fill` has completed."""
     folder = store.cache_dir("sources", kind) / store.fingerprint(key)
     with store.locked(folder):
-        if not folder.exists():
+        if not (folder.is_dir() and any(folder.iterdir())):
             with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
                 (fresh := Path(scratch, "fresh")).mkdir()
                 fill(fresh)
@@ -79,7 +88,7 @@ def _download(source: SourceSpec, folder: Path) -> None:
 def _download_sdist(requirement: str, folder: Path) -> None:
     options = ["--no-deps", "--no-binary", Requirement(requirement).name, "-d", str(folder)]
     failure = f"Could not download the sdist of {requirement}"
-    process.check([*PIP, "download", *options, requirement], failure, error=BuildError)
+    process.check([*wheels.PIP, "download", *options, requirement], failure, error=BuildError)
 
 
 def _debian_mirror() -> str:

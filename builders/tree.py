@@ -1,6 +1,5 @@
 """Makes a build's private copy of the source, and tells when that copy is out of date."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -13,6 +12,16 @@ from simdwheel.errors import BuildError, UsageError
 OUTPUT_MARK = ".simdwheel-output"
 """A file that marks a folder of results, which is then never taken for source."""
 
+FETCHED = "(download)"
+"""The one name in the listing of a source that was fetched."""
+DIGEST_LENGTH = 16
+
+_CODE = re.compile(r"(?i)\.([ch](c|h|pp|xx)?|in[cl]|cuh?|f\d*|s|asm|rs|go|zig|py[xi]?|pxd|pxi)$")
+_BUILD_FILE = re.compile(
+    r"(^|/)((GNU)?[Mm]akefile[^/]*|CMakeLists\.txt|meson[._]\w+(\.txt)?|configure(\.\w+)?|build\.rs"
+    r"|setup\.(py|cfg)|MANIFEST\.in|SCons\w+|\.bazelrc)$|\.(mk|cmake|sh|toml|bzl)$"
+    r"|^((_?build\w*|setup\w*|tools|scripts)/.*)?[^/]*\.py$"
+)
 _NEVER_SOURCE = re.compile(r"\.(nox|tox|\w+_cache)|__pycache__|\.DS_Store")
 _BUILD_FOLDER_MARKS = ("CMakeCache.txt", "meson-private", "pyvenv.cfg", "CACHEDIR.TAG", OUTPUT_MARK)
 _SETUPTOOLS_OUTPUT = re.compile(r"(lib|temp|bdist)\.\w+-.+|lib")
@@ -36,46 +45,106 @@ def _is_leftover(path: Path) -> bool:
     return (marked and not is_in_source_build) or path == store.cache_dir()
 
 
-def _entries(folder: Path) -> Iterator[Path]:
+def _is_followed(path: Path, source: Path) -> bool:
+    """Whether a link is replaced by what it leads to, as that lies outside the source."""
+    if not (path.is_symlink() and path.exists()):
+        return False
+    return not path.resolve().is_relative_to(source)
+
+
+def _entries(folder: Path, source: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
         if not _is_leftover(path):
             yield path
-            if path.is_dir() and not path.is_symlink() and path.name != ".git":
-                yield from _entries(path)
+            is_folder = path.is_dir() and (not path.is_symlink() or _is_followed(path, source))
+            if is_folder and path.name != ".git" and (real := path.resolve()) not in above:
+                yield from _entries(path, source, (*above, real))
 
 
-def digest(source: Path) -> str:
-    """A key that changes when the source does."""
-    source = source.resolve()
-    if source.is_relative_to(store.cache_dir("sources")):
-        return str(source)  # Named after its content already.
-    total = hashlib.sha256()
-    for path in _entries(source):
+def file_digest(path: Path) -> str:
+    """A short digest of a file, with `x` after it if it is executable. Empty if it is absent."""
+    if not path.is_file():
+        return ""
+    return store.sha256(path)[:DIGEST_LENGTH] + "x" * bool(path.stat().st_mode & 0o100)
+
+
+def is_fetched(source: Path) -> bool:
+    """Whether a folder is a download or a clone, and so is named after its content."""
+    return source.resolve().is_relative_to(store.cache_dir("sources"))
+
+
+def listing(source: Path) -> dict[str, str]:
+    """What stands for the content of each file, by its path."""
+    source, found = source.resolve(), {}
+    if is_fetched(source):
+        return {FETCHED: source.relative_to(store.cache_dir("sources")).parts[1]}
+    for path in _entries(source, source):
         name = path.relative_to(source).as_posix()
         if path.name == ".git":
             # Versions are often derived from the commit and its tags.
             describe = ["git", "describe", "--tags", "--always", "--long"]
-            content = (
-                process.capture(describe, cwd=path.parent).stdout if shutil.which("git") else ""
-            )
-        elif name in _SETTINGS or not (path.is_file() or path.is_symlink()):
-            continue
-        else:
-            content = store.sha256(path) if path.is_file() else str(path.readlink())
-        total.update(os.fsencode(f"{name}\0{content}\0"))
-    return total.hexdigest()
+            has_git = shutil.which("git")
+            found[name] = process.capture(describe, cwd=path.parent).stdout if has_git else ""
+        elif path.is_symlink() and not _is_followed(path, source):
+            found[name] = f"-> {path.readlink()}"
+        elif path.is_file() and name not in _SETTINGS and path.suffix != ".log":
+            found[name] = file_digest(path)
+    return found
+
+
+def digest(source: Path) -> str:
+    """A key that changes when the source does."""
+    return store.fingerprint(listing(source))
+
+
+def is_code(name: str) -> bool:
+    """Whether a file is source code or tells a build system what to do, by its name."""
+    return bool(_CODE.search(name) or _BUILD_FILE.search(name))
+
+
+def words_of_build_files(source: Path) -> set[str]:
+    """Each word in the files that steer a build. The variables that it reads are among them."""
+    source = source.resolve()
+
+    def find() -> set[str]:
+        files = (it for it in _entries(source, source) if it.is_file())
+        chosen = (it for it in files if _BUILD_FILE.search(it.relative_to(source).as_posix()))
+        return {word.decode() for it in chosen for word in re.findall(rb"\w+", it.read_bytes())}
+
+    if not is_fetched(source):
+        return find()
+    saved = store.cache_dir("sources", "words") / digest(source)
+    if not saved.exists():
+        store.write_text(saved, "\n".join(sorted(find())))
+    return set(saved.read_text(errors="replace").split())
+
+
+def essential(source: Path, files: Mapping[str, str]) -> dict[str, str]:
+    """A listing, less git's state and the notes and reports that come and go beside a project.
+
+    Such a file lies at the top, is no code, and is named by no build file there.
+    """
+    tops = [source / name for name in files if "/" not in name and _BUILD_FILE.search(name)]
+    named = b"\n".join(path.read_bytes() for path in tops if path.is_file())
+    return {
+        name: content
+        for name, content in files.items()
+        if name.rpartition("/")[2] != ".git" and not content.startswith("->")
+        if "/" in name or name == FETCHED or is_code(name) or os.fsencode(name) in named
+    }
 
 
 def _copy(source: Path, target: Path) -> None:
     source = source.resolve()
     target.mkdir(parents=True, exist_ok=True)
-    for path in _entries(source):
+    for path in _entries(source, source):
         copy = target / path.relative_to(source)
-        if path.is_symlink() and (path.resolve().is_relative_to(source) or not path.exists()):
+        if path.is_symlink() and not _is_followed(path, source):
             # An absolute link would lead the build back into the user's tree.
-            link = path.readlink()
-            copy.symlink_to(os.path.relpath(path.resolve(), path.parent) if path.exists() else link)
-        elif path.is_dir() and (path.is_symlink() or path.name == ".git"):
+            inside = path.exists() and path.resolve().is_relative_to(source)
+            link = os.path.relpath(path.resolve(), path.parent) if inside else path.readlink()
+            copy.symlink_to(link)
+        elif path.is_dir() and path.name == ".git":
             shutil.copytree(path, copy, symlinks=True, dirs_exist_ok=True)
         elif path.is_dir():
             copy.mkdir(exist_ok=True)

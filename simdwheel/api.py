@@ -19,6 +19,7 @@ from simdwheel.pipeline.evidence.merge import collect
 from simdwheel.pipeline.gate.judge import judge
 from simdwheel.pipeline.gate.results import Check, GateReport, WheelVerdict
 from simdwheel.pipeline.measure import Context, compare
+from simdwheel.pipeline.publish.fusion import FusedBuild, FuseReport, fuse
 from simdwheel.pipeline.request import Request, choose_project
 from simdwheel.pipeline.run import build_and_judge
 from simdwheel.store import AnyPath
@@ -66,6 +67,8 @@ __all__ = [
     "Exit",
     "Extension",
     "FunctionCounts",
+    "FuseReport",
+    "FusedBuild",
     "GateReport",
     "Machine",
     "Measured",
@@ -81,6 +84,7 @@ __all__ = [
     "audit",
     "build",
     "compare",
+    "fuse",
     "gate",
 ]
 

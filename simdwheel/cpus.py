@@ -7,31 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from simdwheel import cpu_text
 from simdwheel.errors import UsageError, suggest
 from simdwheel.levels import ARM, LADDERS, LEVELS, X86, Level, find_level, level_offered
 from simdwheel.text import read_text
 
 _ARCHES = {"amd64": X86, "arm64": ARM}
-_KERNEL_NAMES = {
-    "pni": "sse3",
-    "abm": "lzcnt",
-    "atomics": "lse",
-    "asimdrdm": "rdm",
-    "asimdhp": "fp16",
-    "asimddp": "dotprod",
-    "lrcpc": "rcpc",
-    "ilrcpc": "rcpc2",
-    "asimdfhm": "fhm",
-    "paca": "pauth",
-}
-# py-cpuinfo's spellings on systems without /proc/cpuinfo.
-_OUR_NAMES = _KERNEL_NAMES | {
-    "sse4.1": "sse4_1",
-    "sse4.2": "sse4_2",
-    "avx1.0": "avx",
-    "sha": "sha_ni",
-    "rdrnd": "rdrand",
-}
 
 # What archspec leaves out: a model passes these on to its descendants.
 _ALSO_HAS = {
@@ -115,12 +96,12 @@ def host_cpu() -> Cpu:
 
 
 def _features(flags: Iterable[str]) -> frozenset[str]:
-    return frozenset(_OUR_NAMES.get(flag, flag) for flag in flags)
+    return frozenset(map(cpu_text.feature_name, flags))
 
 
 def kernel_flags(features: Iterable[str]) -> list[str]:
     """Features as /proc/cpuinfo spells them."""
-    names = {ours: theirs for theirs, ours in _KERNEL_NAMES.items()}
+    names = {ours: theirs for theirs, ours in cpu_text.KERNEL_NAMES.items()}
     return sorted(names.get(feature, feature) for feature in features)
 
 
@@ -169,24 +150,15 @@ def oldest_cpus(arch: str, features: Iterable[str]) -> list[str]:
 
 
 def cpu_from_text(text: str, source: str) -> Cpu:
-    """The CPU that pasted `lscpu` or `/proc/cpuinfo` output describes.
-
-    The flags are known by their content, as labels are translated and pastes wrap or quote lines.
-    """
-    lists: list[set[str]] = []
-    fields = re.split(r"(?m)^(?=[^:\n]*[:\uff1a])", re.sub(r"(?m)^[>#|\s]+", "", text))
-    for field in fields:
-        words = set(re.findall(r"[a-z0-9_.]+", field.lower()))
-        if {"sse2", "fpu"} <= words or {"fp", "asimd"} <= words:
-            lists.append(words)
-    if not lists:
+    """The CPU that pasted output of lscpu, /proc/cpuinfo, sysctl or Coreinfo describes."""
+    if not (lists := [_features(it) for it in cpu_text.flag_lists(text)]):
         raise UsageError(
-            f"{source} has no list of CPU flags. Paste the whole output of lscpu or /proc/cpuinfo."
+            f"{source} has no list of CPU flags. "
+            "Paste the whole output of lscpu, /proc/cpuinfo, `sysctl -a` or Coreinfo."
         )
     # A process may move between cores, so it can count only on what they all have.
-    flags = set.intersection(*lists)
-    name = re.search(r"(?im)^\W*model name\s*:[ \t]*(\S.*?)\s*$", text)
-    return Cpu(name[1] if name else source, X86 if "sse2" in flags else ARM, _features(flags))
+    features = frozenset.intersection(*lists)
+    return Cpu(cpu_text.model_name(text) or source, X86 if "sse2" in features else ARM, features)
 
 
 def parse_cpu(text: str) -> Cpu:

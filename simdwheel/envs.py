@@ -1,6 +1,7 @@
 """Virtual environments that each hold one wheel, kept in the cache between runs."""
 
 import os
+import pkgutil
 import re
 import shutil
 import sys
@@ -11,9 +12,10 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from simdwheel import process, store, wheels
-from simdwheel.errors import UnverifiableError
+from simdwheel.errors import InstallError, UnverifiableError
 from simdwheel.progress import say
 
+_BUILT = re.compile(r"(^|/)(build|dist|\.\w+|__pycache__|[^/]+\.egg-info)/")
 _PRINT_VERSION = "import sys; print('%d.%d' % sys.version_info[:2])"
 _PRINT_PATH = "import sys; print('\\n'.join(filter(None, sys.path)))"
 
@@ -55,10 +57,47 @@ def packages(python: Path) -> dict[str, str]:
     return {canonicalize_name(m["Name"]): m["Version"] for m in reversed(found) if "Name" in m}
 
 
+def top_modules(python: Path) -> set[str]:
+    """The top-level modules that are installed for an interpreter."""
+    sites = [it for it in import_path(python) if it.endswith("-packages")]
+    return {module.name for module in pkgutil.iter_modules(sites)}
+
+
 def isolated_environ() -> dict[str, str]:
     """This process's variables, less those that would put other packages on a child's path."""
     leaks = ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV")
     return {name: value for name, value in os.environ.items() if name not in leaks}
+
+
+def content_of(requirement: str | Path) -> str:
+    """What stands for an argument of pip: a digest if it is a local path, or else its text."""
+    place = re.sub(r"^(.*@\s*)?file://", "", str(requirement))
+    if not (os.sep in place or place.endswith((".whl", ".tar.gz", ".zip"))):
+        return str(requirement)
+    if os.path.isfile(place):  # noqa: PTH113
+        return store.sha256(Path(place))
+    # Installing a folder leaves its build's files there.
+    files = [Path(top, it) for top, _, names in os.walk(place) for it in names]
+    own = (it for it in sorted(files) if it.is_file() and not _BUILT.search(str(it)[len(place) :]))
+    return store.fingerprint(str(requirement), [(it, store.sha256(it)) for it in own])
+
+
+def _make(python: Path, folder: Path) -> None:
+    """Installing pip takes seconds, so that is done once for each interpreter, and then copied."""
+
+    def venv(*args: str | Path) -> None:
+        failure = "Could not make an environment"
+        process.check([python, "-m", "venv", *args], failure, env=isolated_environ())
+
+    real = python.resolve()
+    seed = store.cache_dir("envs") / store.fingerprint("seed", real, real.stat().st_mtime_ns)
+    with store.locked(seed):
+        if not ((seed / "ready").exists() and any(seed.glob("lib/*/site-packages/pip"))):
+            shutil.rmtree(seed, ignore_errors=True)
+            venv(seed)
+            (seed / "ready").touch()
+    venv("--without-pip", folder)
+    shutil.copytree(seed / "lib", folder / "lib", dirs_exist_ok=True)
 
 
 def environment(python: Path, installs: Sequence[Sequence[str | Path]]) -> Path:
@@ -67,19 +106,19 @@ def environment(python: Path, installs: Sequence[Sequence[str | Path]]) -> Path:
     Give a wheel as a Path: it is then known by its content, so a rebuilt wheel gets a new
     environment.
     """
-    contents = [[store.sha256(a) if isinstance(a, Path) else a for a in args] for args in installs]
+    contents = [list(map(content_of, args)) for args in installs]
     folder = store.cache_dir("envs") / store.fingerprint(python.resolve(), contents)
     interpreter, ready = folder / "bin" / "python", folder / "ready"
     with store.locked(folder):
         if not (ready.exists() and interpreter.exists()):
             shutil.rmtree(folder, ignore_errors=True)
             env = isolated_environ()
-            process.check([python, "-m", "venv", folder], "Could not make an environment", env=env)
+            _make(python, folder)
             for args in installs:
                 names = " ".join(arg.name if isinstance(arg, Path) else arg for arg in args)
                 say(f"Installing {names}")
                 pip: list[str | Path] = [interpreter, "-m", "pip", "install", *args]
-                process.check(pip, f"Could not install {names}", env=env)
+                process.check(pip, f"Could not install {names}", error=InstallError, env=env)
             ready.touch()
     return interpreter
 

@@ -58,6 +58,10 @@ class UnverifiableError(SimdwheelError):
     exit_code = Exit.UNVERIFIED
 
 
+class InstallError(UnverifiableError):
+    """pip could not install a wheel, or what goes with it."""
+
+
 class BuildError(SimdwheelError):
     """The project did not build."""
 

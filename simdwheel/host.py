@@ -31,6 +31,7 @@ DISPATCH_VARIABLES = {
     "FBGEMM_ENABLE_INSTRUCTIONS": "FBGEMM",
     "XLA_FLAGS": "XLA",
     "GLIBC_TUNABLES": "glibc",
+    "SIMDWHEEL_MAX_LEVEL": "fused wheels",
 }
 
 _TOOLS = {

@@ -6,7 +6,9 @@ import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from simdwheel.errors import SimdwheelError, UnverifiableError
@@ -14,6 +16,35 @@ from simdwheel.errors import SimdwheelError, UnverifiableError
 Command = Sequence[str | Path]
 
 _SECONDS_TO_CLEAN_UP = 5
+# Each line lists the process groups that are alive. The input ends when simdwheel does, even by
+# `kill -9`. A workload may be frozen, and then acts on SIGTERM only once it is continued.
+_REAPER = """
+while read -r line; do groups=$line; done
+[ -n "$groups" ] || exit 0
+for group in $groups; do kill -s TERM -- "-$group"; kill -s CONT -- "-$group"; done
+command -p sleep 1
+for group in $groups; do kill -s KILL -- "-$group"; done
+"""
+_groups: set[int] = set()
+_groups_lock = Lock()
+
+
+@cache
+def _reaper() -> "subprocess.Popen[bytes]":
+    quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    command = ["/bin/sh", "-c", _REAPER]
+    return subprocess.Popen(
+        command, bufsize=0, stdin=subprocess.PIPE, cwd="/", start_new_session=True, **quiet
+    )
+
+
+def _tell_reaper(group: int, *, alive: bool) -> None:
+    if os.name == "posix":
+        with _groups_lock, suppress(BrokenPipeError):
+            (_groups.add if alive else _groups.discard)(group)
+            pipe = _reaper().stdin
+            assert pipe
+            pipe.write(f"{' '.join(map(str, _groups))}\n".encode())
 
 
 def require(tool: str, remedy: str) -> str:
@@ -29,9 +60,11 @@ def started(command: Command, **options: Any) -> Iterator["subprocess.Popen[byte
     options.setdefault("stdin", subprocess.DEVNULL)
     with subprocess.Popen([str(word) for word in command], process_group=0, **options) as child:
         try:
+            _tell_reaper(child.pid, alive=True)
             yield child
         finally:
             _end_group(child)
+            _tell_reaper(child.pid, alive=False)
 
 
 def _end_group(child: "subprocess.Popen[bytes]") -> None:

@@ -6,15 +6,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from simdwheel.text import printable, printable_lines
+from simdwheel.text import log_lines, printable
 
 _SECONDS_BETWEEN_LOG_LINES = 20
 
 
 def say(message: str) -> None:
     """Tell the user what is happening."""
-    with suppress(BrokenPipeError):  # A reader that has gone must not change the verdict.
-        print(printable_lines(message), file=sys.stderr, flush=True)
+    with suppress(OSError):  # A reader that has gone must not change the verdict.
+        print(log_lines(message), file=sys.stderr, flush=True)
 
 
 class _SayHandler(logging.Handler):

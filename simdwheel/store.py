@@ -3,14 +3,15 @@
 import hashlib
 import json
 import os
+import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from simdwheel.errors import UnverifiableError
+from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.progress import say
 
 if TYPE_CHECKING:
@@ -61,6 +62,25 @@ def write_text(path: Path, text: str) -> None:
     """Write a file whole or not at all."""
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def copy_new(source: Path, target: Path, *, replaces: Callable[[Path], bool]) -> None:
+    """Copy a file. Another of that name gives way only if `replaces` knows it for simdwheel's."""
+    if os.path.lexists(target):
+        if target.is_file() and sha256(target) == sha256(source):
+            return
+        check_ours(target, replaces(target))
+    with replacing(target) as scratch:
+        shutil.copyfile(source, scratch)
+
+
+def check_ours(path: Path, is_ours: bool) -> None:
+    """Refuse to go on where a file of the user's is in the way."""
+    if not is_ours:
+        raise UsageError(
+            f"{path} is in the way, and simdwheel did not write it. "
+            "Move it, or choose another folder."
+        )
 
 
 @contextmanager

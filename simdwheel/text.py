@@ -9,6 +9,7 @@ from simdwheel.errors import UsageError
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 # The line breaks stay, so that errors give the right line.
 _FENCED = re.compile(r"(?s)\A(\s*)```\w*(\n.*\n)```\s*\Z")
+_CI_COMMAND = re.compile(r"(?m)^[^\S\n]*::|##(vso|teamcity)?\[")
 _UNPRINTABLE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
@@ -46,6 +47,17 @@ def printable(text: str) -> str:
 def printable_lines(text: str) -> str:
     """Like `printable`, for a log or message whose line breaks matter."""
     return "\n".join(printable(line.expandtabs()) for line in text.split("\n"))
+
+
+def without_commands(text: str) -> str:
+    """Text in which no CI system finds a command, such as GitHub's `::error::`."""
+    return _CI_COMMAND.sub(lambda match: f"{match[0][:-1]}\\{match[0][-1]}", text)
+
+
+def log_lines(text: str) -> str:
+    """A message whose later lines are marked, so that a name in it cannot pose as a new one."""
+    first, *rest = printable_lines(text).split("\n")
+    return without_commands("\n".join([first, *(f"  | {it.removeprefix('  ')}" for it in rest)]))
 
 
 def plural(count: int, noun: str, nouns: str = "") -> str:

@@ -10,9 +10,6 @@ from simdwheel.builders.executors import Emit
 from simdwheel.builders.plan import Job, Plan
 from simdwheel.builders.script import build_script
 
-# Ends the build when its stdin closes. One that outlived a `kill -9` would race the next run.
-_TETHER = 'exec 3<&0 </dev/null; (read -r _ <&3; kill 0) >/dev/null 2>&1 & exec "$@" 3<&-'
-
 
 def script(job: Job, plan: Plan) -> str:
     """The plan, for the variant's Python."""
@@ -27,8 +24,8 @@ def run(job: Job, plan: Plan, emit: Emit) -> int:
 
 def stream(command: process.Command, emit: Emit, **options: object) -> int:
     """Run a program, handing on its output as it comes."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with process.started(["sh", "-c", _TETHER, "sh", *command], **options, **pipes) as child:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with process.started(command, **options, **pipes) as child:
         assert child.stdout is not None
         pipe = child.stdout.fileno()
         # A server that the build started may hold the pipe open long after the build has ended.

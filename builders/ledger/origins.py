@@ -1,7 +1,7 @@
 """Which sub-build a unit belongs to, and whether CFLAGS would have reached it there."""
 
 import re
-from functools import lru_cache
+from functools import cache
 from pathlib import Path
 
 from simdwheel.builders.ledger.calls import Call
@@ -35,13 +35,15 @@ class Origins:
 
     def __init__(self, root: Path, tree: Path, project: str) -> None:
         self._root, self._tree, self._project = root, tree, project
-        self._text = lru_cache(maxsize=None)(self._read)
+        # A folder may have thousands of units, and a Makefile as many lines.
+        self._text, self._nearest = cache(self._read), cache(self._read_nearest)
+        self._takes, self._cmake_name = cache(makefile_takes), cache(_cmake_project)
 
     @staticmethod
     def _read(path: Path) -> str:
         return path.read_text(errors="replace") if path.is_file() else ""
 
-    def _nearest(self, folder: Path, *names: str) -> str:
+    def _read_nearest(self, folder: Path, *names: str) -> str:
         inside = [f for f in (folder, *folder.parents) if f.is_relative_to(self._root)]
         return next((text for f in inside for name in names if (text := self._text(f / name))), "")
 
@@ -64,9 +66,7 @@ class Origins:
         if external := _EXTERNAL_PROJECT.findall(place + "/"):
             return str(external[-1])
         if _is_cmake(call):
-            cache = self._nearest(call.cwd, "CMakeCache.txt")
-            name = re.search(r"^CMAKE_PROJECT_NAME:\w+=(.+)", cache, re.MULTILINE)
-            return name[1] if name else self._project
+            return self._cmake_name(self._nearest(call.cwd, "CMakeCache.txt")) or self._project
         return call.cwd.name if place != "." and self._makefile(call) else self._project
 
     def _makefile(self, call: Call) -> str:
@@ -87,7 +87,12 @@ class Origins:
             return None
         if self._nearest(call.cwd, "config.status"):
             return True
-        return makefile_takes(makefile, variable)
+        return self._takes(makefile, variable)
+
+
+def _cmake_project(settings: str) -> str | None:
+    name = re.search(r"^CMAKE_PROJECT_NAME:\w+=(.+)", settings, re.MULTILINE)
+    return name[1] if name else None
 
 
 def _is_cmake(call: Call) -> bool:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from simdwheel.text import some
@@ -93,6 +93,8 @@ class Ledger:
     schema: int = 1
     notes: tuple[str, ...] = ()
     """What the recipe knows that the flags will not change."""
+    sources: dict[str, str] = field(default_factory=dict)
+    """A digest of each file of the source. A download or a clone has one for the whole."""
 
     def having(self, *statuses: Status) -> list[Unit]:
         """The units with one of these statuses."""

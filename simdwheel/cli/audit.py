@@ -6,6 +6,16 @@ from simdwheel import store
 from simdwheel.cli.outcome import Outcome
 from simdwheel.report.audit import audit_document
 from simdwheel.verify.audit.auditor import audit
+from simdwheel.verify.audit.results import AuditReport
+
+
+def _junit(outcome: Outcome) -> str:
+    from simdwheel.report.junit import audit_junit
+
+    return audit_junit(store.adapter(AuditReport).validate_python(outcome.data))
+
+
+EXTRA_FORMATS = {"junit": _junit}
 
 
 def add_download_options(parser: ArgumentParser) -> None:
@@ -21,7 +31,11 @@ def configure(parser: ArgumentParser) -> None:
     add("targets", nargs="*", metavar="TARGET", help="a wheel, binary, folder or requirement")
     for names, metavar, text in (
         (("-r", "--requirement"), "FILE", "a requirements file or a pylock.toml"),
-        (("--max-level",), "LEVEL", "fail if more is needed; may be given for each architecture"),
+        (
+            ("--max-level",),
+            "LEVEL",
+            "fail if more is needed: a level, or `baseline` for any platform",
+        ),
         (("--expect",), "LEVEL", "fail if no code of this level is there"),
         (("--library",), "PATTERN", "limit --expect to these binaries, and ask it of each"),
         (("--cpu",), "NAME", "fail if it won't run there: a name, host, or a file from lscpu"),

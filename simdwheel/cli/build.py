@@ -1,6 +1,7 @@
 """Build variants, audit them, and compare each with the baseline."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 
 from simdwheel.cli import requests, verdicts
 from simdwheel.cli.outcome import Outcome
@@ -15,11 +16,14 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("variants", nargs="+", metavar="VARIANT", help="a variant, or any level")
     requests.add_build_options(parser)
     parser.add_argument("--no-bench", action="store_true", help="skip the comparison")
+    parser.add_argument("--python", metavar="X.Y", help="only this one of the matrix's `pythons`")
 
 
 def run(args: Namespace) -> Outcome:
     """Run the command."""
-    request = requests.request_from(args, bench=not args.no_bench)
+    request = replace(
+        requests.request_from(args, bench=not args.no_bench), python=args.python or None
+    )
     if args.dry_run:
         return requests.plans(request.jobs(args.variants))
     report, found = build_and_judge(request, args.variants)

@@ -12,10 +12,12 @@ from simdwheel.report.document import Document, Heading, Table
 
 
 def _github(outcome: Outcome) -> str:
-    """One line for `strategy.matrix`, with a job for each variant."""
+    """One line for `strategy.matrix`, with a job for each variant and Python."""
     project = outcome.data["project"]
     jobs = [
         {"project": project, "variant": each["name"], "level": each["level"], "arch": each["arch"]}
+        | ({"python": python} if python else {})
+        for python in outcome.data["pythons"] or [None]
         for each in outcome.data["variants"]
     ]
     return json.dumps({"include": jobs}) + "\n"
@@ -71,5 +73,11 @@ def run(args: Namespace) -> Outcome:
         Heading(f"Projects ({matrix.project()[0]} is the default)", 2),
         table(projects, "name", "recipe", "executor", "source"),
     )
-    data = {"schema": 1, "project": chosen, "variants": variants, "projects": projects}
+    data = {
+        "schema": 1,
+        "project": chosen,
+        "variants": variants,
+        "projects": projects,
+        "pythons": policy.pythons,
+    }
     return Outcome(data, Document(str(matrix.path), blocks))

@@ -7,6 +7,7 @@ import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simdwheel import __version__
@@ -27,6 +28,7 @@ COMMANDS = {
     "bench": "compare the speed of variants, wheels or interpreters",
     "profile": "show which instructions and ops really ran",
     "release": "build the matrix, apply the policy, and write indexes and reports",
+    "fuse": "make one wheel that picks the best of several builds at import",
     "gate": "judge the evidence saved beside the wheels",
     "report": "show all the evidence saved beside the wheels",
     "pick": "name the best built wheel for a CPU",
@@ -93,10 +95,24 @@ def _print(text: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _open_closed_streams() -> None:
+    """Fill the place of a closed stream, which the next file to be opened would take."""
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open("r+", encoding="utf-8"))  # noqa: SIM115
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run simdwheel and return its exit status."""
-    # A cancelled CI job sends SIGTERM: stop children and containers as for Ctrl-C.
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _open_closed_streams()
+    # A cancelled CI job sends SIGTERM, and a closed terminal SIGHUP, unless under nohup. Both stop
+    # children and containers as Ctrl-C does.
+    endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    previous = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in endings
+        if signal.getsignal(number) != signal.SIG_IGN
+    }
     try:
         args = _parse(sys.argv[1:] if argv is None else argv)
         with debugging(args.verbose):
@@ -113,4 +129,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("simdwheel: interrupted")
         return Exit.INTERRUPTED
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -89,11 +89,12 @@ def plans(jobs: Sequence[Job]) -> Outcome:
         steps += [f"# Copy {spec} to its {place}/" for place, spec in project.source.extra.items()]
         steps += [f"# Apply {patch}" for patch in project.patches]
         steps += [f"# Reach level {job.level} with {gnu_flags(job.level)}"]
-        blocks += [Heading(f"{job.name} {job.variant_name}"), Code("\n".join([*steps, script]))]
+        blocks += [Heading(f"{job.name} {job.label}"), Code("\n".join([*steps, script]))]
         data.append(
             {
                 "project": job.name,
                 "variant": job.variant_name,
+                "python": job.variant.python,
                 "level": job.level.name,
                 "flags": gnu_flags(job.level).split(),
                 "source": str(project.source),

@@ -20,13 +20,19 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--project", metavar="NAME", help="a project (default: the matrix's default)"
     )
+    parser.add_argument("--python", metavar="X.Y", help="only this one of the matrix's `pythons`")
     add_matrix_option(parser)
     add_output_option(parser)
 
 
 def run(args: Namespace) -> Outcome:
     """Run the command."""
-    found = verify(load_matrix(args.matrix), args.project, args.variants, args.output)
+    found = verify(load_matrix(args.matrix), args.project, args.variants, args.output, args.python)
     policy = policy_matrix(args.matrix)
-    report = judge(found, policy, checks=(*CODE_CHECKS, CheckName.EMULATION), complete=False)
+    report = judge(
+        found,
+        policy,
+        checks=(*CODE_CHECKS, CheckName.LIBRARIES, CheckName.EMULATION),
+        complete=False,
+    )
     return verdicts.conclude(report, found, build_document(report, found), args.format)

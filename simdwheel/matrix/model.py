@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PrivateAttr,
     ValidationInfo,
@@ -29,7 +30,7 @@ from simdwheel.matrix.base import (
 )
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
 from simdwheel.matrix.execution import Execution
-from simdwheel.matrix.policy import Policy
+from simdwheel.matrix.policy import FUSED, LABELLED, PLAIN, Policy
 from simdwheel.matrix.ports import moved_patch, port_folders
 from simdwheel.matrix.source import SourceSpec
 from simdwheel.matrix.yaml import read_yaml
@@ -41,7 +42,22 @@ def _safe_name(name: str) -> str:
     return name.lower()
 
 
+def _python_version(text: str) -> str:
+    if not re.fullmatch(r"3\.\d\d?", text):
+        raise ValueError(f"'{text}' is not a Python version, such as 3.12")
+    return text
+
+
+def label_of(variant: str, python: str | None) -> str:
+    """The name of a variant for one Python of the axis."""
+    return f"{variant}-py{python}" if python else variant
+
+
+_comma_list = BeforeValidator(
+    lambda it: re.split(r"[,\s]+", it.strip()) if isinstance(it, str) else it
+)
 Name = Annotated[str, AfterValidator(_safe_name)]
+Pythons = Annotated[tuple[Annotated[str, AfterValidator(_python_version)], ...], _comma_list]
 RecipeName = Literal["pep517", "torch", "tensorflow", "tflite"]
 
 
@@ -116,10 +132,14 @@ class Project(Section):
     """Files that keep their own lower flags, such as a CPU check. Patterns may hold `*`."""
     dispatched: Names = ()
     """Files with higher flags of their own, whose code runs only behind a CPU check."""
+    unbundled: Names = ()
+    """Libraries that repair leaves out of the wheel, as another package provides them."""
     requires: Names = ()
     """Packages to install beside the wheel under emulation, to pin its dependencies."""
     smoke_test: str | None = None
-    """Python code to run under emulation, in place of importing the wheel."""
+    """Python code to run under emulation, in place of the import and a step of the workload."""
+    pythons: Pythons = ()
+    """In place of the matrix's."""
     execution: Execution = Execution()
     baseline: Baseline | None = None
     workload: WorkloadSpec | None = None
@@ -152,6 +172,8 @@ class Matrix(Section):
     projects: dict[Name, Project] = Field(min_length=1)
     default: Name | None = None
     """The project to build when none is named. Otherwise it is the first."""
+    pythons: Pythons = ()
+    """The CPython versions to build each variant for. Left out, it is the one that runs this."""
     baseline: Baseline | None = None
     policy: Policy = Policy()
 
@@ -190,6 +212,12 @@ class Matrix(Section):
             if name and self._variant_key(name) is None:
                 advice = suggest(name, self.variants)
                 raise KeyedError(key, f"'{name}' is not a variant. {advice}")
+        has_axis = self.pythons or any(project.pythons for project in self.projects.values())
+        for name, variant in self.variants.items():
+            if has_axis and variant.python:
+                raise KeyedError(("variants", name, "python"), "this cannot go with `pythons`.")
+            if self.policy.publish and (name in (FUSED, PLAIN) or name.endswith(LABELLED)):
+                raise KeyedError(("variants", name), "this name is kept for a wheel to publish.")
         return self
 
     def _variant_references(self) -> list[tuple[tuple[str, ...], str | None]]:
@@ -230,6 +258,10 @@ class Matrix(Section):
             advice = suggest(key, self.projects)
             raise UsageError(f"'{name}' is not a project in {self.path}. {advice}")
         return key, self.projects[key]
+
+    def pythons_of(self, project: Project) -> tuple[str, ...]:
+        """The project's axis of Python versions, oldest first. It may have none."""
+        return tuple(sorted(set(project.pythons or self.pythons), key=lambda it: int(it[2:])))
 
     def baseline_of(self, project: Project) -> Baseline:
         """The project's baseline, or the matrix's, or else the lowest variant."""

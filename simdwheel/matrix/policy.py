@@ -2,11 +2,15 @@
 
 import re
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints, ValidationInfo, field_validator
 
-from simdwheel.matrix.base import Names, Section, folder_of, lower_case
+from simdwheel.matrix.base import Names, Section, folder_of, lower_case, one_or_more
+
+Form = Literal["fused", "baseline", "variants"]
+FUSED, PLAIN, LABELLED = "fused", "plain", "-variant"
+"""What the gate calls a fused wheel and a plain baseline, and the ending for a wheel variant."""
 
 
 class CheckName(StrEnum):
@@ -15,6 +19,7 @@ class CheckName(StrEnum):
     FLAGS = "flags"
     LEVEL = "level"
     UNRESOLVED = "unresolved"
+    LIBRARIES = "libraries"
     EMULATION = "emulation"
     RESULTS = "results"
     SPEEDUP = "speedup"
@@ -50,7 +55,16 @@ class Policy(Section):
     """Whether dispatch that is inferred, and not proved, leaves a wheel unverified."""
     import_guard: bool = False
     """Make each wheel raise ImportError on a CPU that lacks its level."""
+    publish: Annotated[tuple[Annotated[Form, lower_case], ...], one_or_more] = ()
+    """What a release that passes puts in publish/: fused, baseline or variants."""
+    repair: bool | None = None
+    """Whether auditwheel repairs each wheel before its audit. Left out, it does with `publish`."""
     waivers: tuple[Waiver, ...] = ()
+
+    @property
+    def repairs(self) -> bool:
+        """See `repair`."""
+        return bool(self.publish) if self.repair is None else self.repair
 
     @field_validator("previous")
     @classmethod

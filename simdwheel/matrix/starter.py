@@ -23,11 +23,13 @@ variants:
 {variants}
 
 baseline: {baseline}
+# pythons: ["3.12", "3.13"]
 
 policy:
   variants: [{names}]
+  # One wheel for PyPI that picks its build at import. It goes to dist/publish/.
+  {publish}: [fused]
   # min_speedup: 1.1
-  # import_guard: true
 
 projects:
   {name}:
@@ -36,6 +38,9 @@ projects:
     # A speedup is measured only with a workload: a Python file whose run() does one step of real
     # work and returns its result.
     {workload}
+    # Each wheel runs under qemu as the oldest CPU of its level: its import, and one step of the
+    # workload. Where that step is too slow to emulate, give a shorter one:
+    # smoke_test: import {module}
     # Files with higher flags of their own that run only behind a CPU check:
     # dispatched: [src/*_avx512.c]
     # Pins for the emulated run, where a dependency needs more than your lowest variant:
@@ -63,7 +68,7 @@ def _recipe(tree: Path) -> str:
 def _name(source: SourceSpec) -> str:
     name = source.project_name
     if source.path and (file := source.path / "pyproject.toml").is_file():
-        with suppress(tomllib.TOMLDecodeError, KeyError, TypeError):
+        with suppress(tomllib.TOMLDecodeError, KeyError, TypeError, RecursionError):
             name = str(tomllib.loads(read_text(file))["project"]["name"])
     return "-".join(re.findall(r"[a-z0-9]+", name.lower())) or "project"
 
@@ -78,7 +83,9 @@ def starter_matrix(source: SourceSpec, levels: Sequence[Level], workload: str | 
         variants="\n".join(f"  {name}:" for name in names),
         baseline=names[0],
         names=", ".join(names),
+        publish="publish" if len(names) > 1 else "# publish",
         name=_name(source),
+        module=_name(source).replace("-", "_"),
         source=_scalar(origin),
         recipe=_recipe(source.path) if source.path and source.path.is_dir() else "pep517",
         workload=f"workload: {_scalar(workload)}" if workload else "# workload: workload.py",

@@ -16,8 +16,9 @@ from simdwheel.matrix.load import load_matrix, local_matrix, revised, validated
 from simdwheel.matrix.model import Matrix, Project
 from simdwheel.matrix.source import SourceSpec
 from simdwheel.pipeline.evidence.built import BuiltWheel, find_built
-from simdwheel.pipeline.evidence.folder import LEDGER, MANIFEST, Folder
-from simdwheel.pipeline.stages.compare import comparison_stage
+from simdwheel.pipeline.evidence.folder import LEDGER, MANIFEST, UNFINISHED, Folder
+from simdwheel.pipeline.evidence.policy import EFFORT
+from simdwheel.pipeline.stages.compare import comparison_stage, would_replace_an_answer
 from simdwheel.progress import say
 from simdwheel.verify.bench import design
 from simdwheel.verify.bench.compare import compare as measure
@@ -86,9 +87,9 @@ class _Resolver:
         self._in_project = True
         folder = self.context.out / self.name / self.matrix.variant(word)[0]
         wheels = list(folder.glob("*.whl"))
-        if len(wheels) == 1 and not (folder / MANIFEST).exists():
+        if len(wheels) == 1 and not any((folder / it).exists() for it in (MANIFEST, UNFINISHED)):
             return self.stand_in(word, wheels[0])
-        return find_built(self.matrix, self.name, word, self.context.out)
+        return find_built(self.matrix, self.name, word, self.context.out, self.context.python)
 
     def stand_in(self, variant: str, word: AnySide) -> Side:
         name, side = self.matrix.variant(variant)[0], self.side(word)
@@ -198,6 +199,20 @@ def compare(
     return _compared(sides, *resolver.needed_task(workload, settings), facts)
 
 
+def _is_the_releases(task: Project, project: Project) -> bool:
+    """A project with no workload of its own takes the first that it is given."""
+    if not (task.workload and project.workload):
+        return True
+    ours, theirs = (
+        (
+            it.workload and it.workload.model_dump(exclude={"checkout"}),
+            it.bench.model_dump(exclude=EFFORT),
+        )
+        for it in (task, project)
+    )
+    return ours == theirs
+
+
 def compare_variant(
     variant: str,
     *,
@@ -210,7 +225,8 @@ def compare_variant(
 ) -> BenchReport:
     """Compare a built variant with its project's baseline, and save that beside the wheel.
 
-    `wheel` and `baseline` stand in for the two. What a stand-in shows is not saved.
+    `wheel` and `baseline` stand in for the two. What a stand-in shows is not saved, and nor is a
+    run on another workload or with other settings than the release's.
     """
     resolver = _Resolver(context, in_project=True)
     name, usual = resolver.matrix.variant(variant)[0], resolver.matrix.baseline_of(resolver.project)
@@ -231,10 +247,17 @@ def compare_variant(
     if isinstance(found, BuiltWheel) and is_usual:
         with store.locked(found.folder.path):
             # Another process may have rebuilt it while this one waited.
-            built = find_built(resolver.matrix, resolver.name, name, resolver.context.out)
-            minimum = task.bench.min_speedup
-            has_limit = resolver.matrix.policy.max_op_slowdown is not None
-            return comparison_stage(resolver.side_of(base), built, task, minimum, profile=has_limit)
+            built, side = resolver.variant(name), resolver.side_of(base)
+            assert isinstance(built, BuiltWheel)
+            minimum = (built.policy or built.manifest.terms).min_speedup
+            if _is_the_releases(task, resolver.project) and not would_replace_an_answer(
+                side, built, task, minimum
+            ):
+                has_limit = resolver.matrix.policy.max_op_slowdown is not None
+                return comparison_stage(
+                    side, built, task, task.bench.min_speedup, profile=has_limit
+                )
+        say("This is not the release's comparison, so nothing is saved for the gate")
     sides = [resolver.side_of(base), resolver.side_of(found)]
     return _compared(sides, task.workload, task.bench, resolver.facts if profile else None)
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from simdwheel.builders.plan import Inject, Job
 from simdwheel.cpus import host_cpu
+from simdwheel.errors import UsageError
 from simdwheel.matrix.load import revised, shipped_matrix, validated
 from simdwheel.matrix.model import Matrix, Project
 from simdwheel.matrix.source import SourceSpec
 from simdwheel.pipeline.evidence.folder import Folder
+from simdwheel.pipeline.evidence.policy import ProjectPolicy, policy_for
+from simdwheel.pipeline.evidence.workspace import Workspace
 
 
 def choose_project(matrix: Matrix, name: str | None, source: str | None) -> tuple[str, Project]:
@@ -40,14 +44,40 @@ class Request:
     """Whether to emulate and profile too, as a release does."""
     import_guard: bool = False
     clean: bool = False
+    python: str | None = None
+    """One Python of the matrix's axis, to leave out the others."""
+    built: bool = False
+    """Whether to take the wheels that `out` holds, and build none."""
 
-    def job(self, variant: str) -> Job:
+    @cached_property
+    def policy(self) -> ProjectPolicy:
+        """What its wheels will be judged by."""
+        return policy_for(self.matrix, self.name, self.project)
+
+    @property
+    def workspace(self) -> Workspace:
+        """Where the user's files are named from."""
+        return Workspace(self.matrix.path.parent)
+
+    @property
+    def pythons(self) -> tuple[str | None, ...]:
+        """The Pythons to build for. None stands for a matrix with no such axis."""
+        axis = self.matrix.pythons_of(self.project)
+        if self.python and self.python not in axis:
+            raise UsageError(
+                f"Python {self.python} is not among the `pythons` of {self.matrix.path}."
+            )
+        return (self.python,) if self.python else axis or (None,)
+
+    def job(self, variant: str, python: str | None = None) -> Job:
         """The build of one variant."""
-        return Job(self.name, self.project, *self.matrix.variant(variant), self.inject)
+        name, settings = self.matrix.variant(variant)
+        settings = settings.model_copy(update={"python": python}) if python else settings
+        return Job(self.name, self.project, name, settings, self.inject, python)
 
     def folder(self, job: Job) -> Folder:
         """Where its wheel and evidence go."""
-        return Folder(self.out / job.name / job.variant_name)
+        return Folder(self.out / job.name / job.label)
 
     def is_compared(self, job: Job) -> bool:
         """Whether this run measures the variant against the baseline."""
@@ -61,4 +91,5 @@ class Request:
         baseline = self.matrix.baseline_of(self.project).variant
         if baseline and any(self.is_compared(self.job(variant)) for variant in variants):
             variants = [baseline, *variants]
-        return list({job.variant_name: job for job in map(self.job, variants)}.values())
+        jobs = (self.job(variant, python) for python in self.pythons for variant in variants)
+        return list({job.label: job for job in jobs}.values())

@@ -91,6 +91,8 @@ def _summary(target: Target) -> list[Block]:
             else " That is proved." * bool(target.basis)
         )
         lines.append(f"Behind CPU checks: {', '.join(target.dispatched)}.{basis}")
+    if target.external:
+        lines.append(f"Not audited, as it links to them from outside: {some(target.external, 12)}.")
     lines += [f"Accepted though unresolved: {it}" for it in target.accepted]
     if target.arch and needs.level and not target.errors:
         cpus = oldest_cpus(ladder_of(target.arch), (*needs.features, *target.unresolved_features))

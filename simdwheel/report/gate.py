@@ -3,6 +3,7 @@
 from simdwheel.matrix.policy import CheckName
 from simdwheel.pipeline.gate.results import GateReport, Result, WheelVerdict
 from simdwheel.report.document import Block, Bullets, Code, Heading, Table, Text, Tone
+from simdwheel.text import log_lines
 
 _WORDS: dict[Result, tuple[str, Tone]] = {
     "passed": ("passed", "good"),
@@ -30,6 +31,8 @@ def _speedup(wheel: WheelVerdict) -> str:
     is_base = any(
         c.name == CheckName.SPEEDUP and "is the baseline" in c.message for c in wheel.checks
     )
+    if len(wheel.parts) == 1:
+        return f"as {wheel.parts[0]}"
     return "baseline" if is_base else "not measured"
 
 
@@ -38,9 +41,11 @@ def _row(wheel: WheelVerdict) -> tuple[str | Text, ...]:
     verdict = result_text(wheel.verdict)
     if wheel.verdict == "passed" and any(check.result == "waived" for check in wheel.checks):
         verdict = Text("passed, with a waiver", "doubt")
+    if skipped := [it.name for it in wheel.checks if it.result == "skipped" and it.advice]:
+        verdict = Text(f"{verdict.text}; skipped {', '.join(skipped)}", verdict.tone)
     return (
         wheel.project,
-        wheel.variant,
+        wheel.label,
         _toned(wheel, reached, CheckName.FLAGS),
         _toned(wheel, wheel.requires or "-", CheckName.LEVEL, CheckName.UNRESOLVED),
         _toned(wheel, _speedup(wheel), CheckName.SPEEDUP),
@@ -51,11 +56,14 @@ def _row(wheel: WheelVerdict) -> tuple[str | Text, ...]:
 def _problems(wheel: WheelVerdict) -> list[Block]:
     blocks: list[Block] = []
     for check in wheel.checks:
-        if check.result in ("failed", "unverified", "waived"):
+        if check.advice or check.result in ("failed", "unverified", "waived"):
             word, tone = _WORDS[check.result]
             first, _, rest = check.message.partition("\n")
-            title = f"{wheel.project} {wheel.variant}, {check.name} ({word}): {first}"
-            blocks += [Text(title, tone), *([Code(rest)] if rest else [])]
+            title = f"{wheel.project} {wheel.label}, {check.name} ({word}): {first}"
+            blocks += [
+                Text(title, tone),
+                *([Code(log_lines(f"\n{rest}").strip("\n"))] if rest else []),
+            ]
             blocks += [Bullets((f"Next: {check.advice}",))] if check.advice else []
     return blocks
 

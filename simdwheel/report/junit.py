@@ -1,9 +1,12 @@
-"""The gate's verdict as JUnit XML: a suite per wheel, and a case per check."""
+"""Verdicts as JUnit XML."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from simdwheel.pipeline.gate.results import GateReport
-from simdwheel.text import printable, printable_lines
+from simdwheel.pipeline.gate.results import Check, GateReport, Result
+from simdwheel.text import log_lines, printable
+from simdwheel.verify.audit.results import AuditReport
 
 # CI systems count `skipped` as a success, so "could not verify" must be an error.
 _ELEMENTS = {"failed": "failure", "unverified": "error", "skipped": "skipped", "waived": "skipped"}
@@ -11,17 +14,31 @@ _COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipp
 
 
 def junit(report: GateReport) -> str:
-    """The XML text."""
+    """A suite for each wheel."""
+    return _xml((f"{wheel.project}.{wheel.label}", wheel.checks) for wheel in report.wheels)
+
+
+def audit_junit(report: AuditReport) -> str:
+    """A suite for each target, with a case for its reading and for each question."""
+    suites: dict[str, list[Check]] = defaultdict(list)
+    for target in report.targets:
+        result: Result = "unverified" if target.errors else "passed"
+        suites[target.name].append(Check("read", result, "\n".join(target.errors)))
+    for check in report.checks:
+        suites[check.target].append(Check(check.question, check.verdict, check.message))
+    return _xml(suites.items())
+
+
+def _xml(suites: Iterable[tuple[str, Sequence[Check]]]) -> str:
     root = Element("testsuites", name="simdwheel")
-    for wheel in report.wheels:
-        name = printable(f"{wheel.project}.{wheel.variant}")
-        suite = SubElement(root, "testsuite", name=name)
-        for check in wheel.checks:
-            case = SubElement(suite, "testcase", classname=name, name=check.name)
+    for title, checks in suites:
+        suite = SubElement(root, "testsuite", name=(name := printable(title)))
+        for check in checks:
+            case = SubElement(suite, "testcase", classname=name, name=printable(check.name))
             if tag := _ELEMENTS.get(check.result):
                 summary = printable(check.message.partition("\n")[0])
                 detail = SubElement(case, tag, message=summary)
-                detail.text = printable_lines(f"{check.message}\n{check.advice}".strip())
+                detail.text = log_lines(f"{check.message}\n{check.advice}".strip())
     for element in (root, *root):
         for attribute, tag in _COUNTS.items():
             element.set(attribute, str(len(element.findall(f".//{tag}"))))

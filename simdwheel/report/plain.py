@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tabulate import tabulate
 
 from simdwheel.report.document import Block, Bullets, Code, Document, Heading, Shares, Table, Text
-from simdwheel.text import printable, printable_lines
+from simdwheel.text import printable, printable_lines, without_commands
 
 _COLOURS = {"good": "32", "bad": "1;31", "doubt": "33"}
 _FIGURE = re.compile(r"-?|-?[\d,.]+ ?(%|x|[mun]?s|[kMG]B)?")
@@ -58,7 +58,7 @@ def terminal(document: Document, *, colour: bool = False) -> str:
                 return block(item.table())
         return ""
 
-    return "\n\n".join(filter(None, map(block, document.blocks))) + "\n"
+    return without_commands("\n\n".join(filter(None, map(block, document.blocks)))) + "\n"
 
 
 def markdown(document: Document) -> str:
@@ -88,4 +88,4 @@ def markdown(document: Document) -> str:
                 return block(item.table())
         return ""
 
-    return "\n\n".join(filter(None, map(block, document.blocks))) + "\n"
+    return without_commands("\n\n".join(filter(None, map(block, document.blocks)))) + "\n"

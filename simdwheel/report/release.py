@@ -31,7 +31,7 @@ _NAME_WIDTH = 70
 
 
 def _title(evidence: WheelEvidence) -> str:
-    return f"{evidence.manifest.project} {evidence.manifest.variant}"
+    return f"{evidence.manifest.project} {evidence.manifest.label}"
 
 
 def _code_blocks(target: Target, *, charts: bool) -> list[Block]:
@@ -68,7 +68,7 @@ def _wheel_blocks(evidence: WheelEvidence, verdict: WheelVerdict, *, charts: boo
 def _overview(report: GateReport, wheels: Sequence[WheelEvidence]) -> list[Block]:
     blocks: list[Block] = []
     if speedups := [
-        Interval(f"{w.project} {w.variant}", w.speedup, *w.interval, result_text(w.verdict).tone)
+        Interval(f"{w.project} {w.label}", w.speedup, *w.interval, result_text(w.verdict).tone)
         for w in report.wheels
         if w.speedup and w.interval
     ]:
@@ -106,8 +106,8 @@ def _details(report: GateReport, found: EvidenceSet, *, charts: bool) -> list[Bl
     for verdict in report.wheels:
         for evidence in found.wheels:
             manifest = evidence.manifest
-            key = (manifest.project, manifest.variant, manifest.sha256)
-            if key == (verdict.project, verdict.variant, verdict.sha256) and not manifest.error:
+            key = (manifest.project, manifest.label, manifest.sha256)
+            if key == (verdict.project, verdict.label, verdict.sha256) and not manifest.error:
                 blocks += _wheel_blocks(evidence, verdict, charts=charts)
     return blocks
 

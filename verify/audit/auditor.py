@@ -11,7 +11,7 @@ from functools import cache as remember
 from pathlib import Path
 from typing import Self
 
-from simdwheel import __version__, levels, store
+from simdwheel import __version__, embedded, levels, store
 from simdwheel.cpus import Cpu, parse_cpu
 from simdwheel.errors import NothingSelectedError, UnverifiableError, UsageError
 from simdwheel.progress import activity
@@ -21,7 +21,7 @@ from simdwheel.verify.audit.evaluation.lanes import Lanes
 from simdwheel.verify.audit.inputs.contents import Contents, from_files
 from simdwheel.verify.audit.inputs.items import Item, Package, Unavailable
 from simdwheel.verify.audit.inputs.selection import Selection
-from simdwheel.verify.audit.queries import Questions
+from simdwheel.verify.audit.queries import BASELINE, Questions, platform_cpus
 from simdwheel.verify.audit.results import AuditCheck, AuditReport, Requirement, Target, ladder_of
 from simdwheel.verify.audit.summary import summarise
 from simdwheel.verify.audit.workers.pool import Workers
@@ -40,6 +40,7 @@ def analyser_version() -> str:
     trees = (Path(__file__).parent, Path(__file__).parent.with_name("binary"))
     files = [
         Path(levels.__file__),
+        *sorted(Path(embedded.__file__).parent.glob("*.py")),
         *(file for tree in trees for file in sorted(tree.rglob("*.py"))),
     ]
     return hashlib.sha256(b"".join(map(Path.read_bytes, files)) + __version__.encode()).hexdigest()
@@ -102,6 +103,23 @@ class Auditor:
             return [replace(targets[0], errors=(reason,))]
         return targets
 
+    def with_libraries(self, wheel: Path) -> Sequence[Target]:
+        """A wheel that the user has built, with the libraries that it takes from this machine."""
+        from simdwheel.verify.audit.inputs import archive, outside
+
+        targets = self._file(wheel)
+        if not any(target.external for target in targets):
+            return targets
+        with _scratch() as scratch:
+            contents = archive.unpack(wheel, scratch, lambda _: None)
+            found = outside.find(
+                contents.binaries.values(), {Path(it).name for it in contents.binaries}
+            )
+            contents.binaries |= {str(path): path for path in found}
+            key = store.fingerprint([(path, store.sha256(path)) for path in found])
+            sha256 = targets[0].sha256
+            return self._audit(wheel.name, sha256, lambda *_: contents, key) if found else targets
+
     def _package(self, package: Package) -> Sequence[Target]:
         contents = from_files(package.root, package.files)
         digest = hashlib.sha256(repr(contents.errors).encode())
@@ -112,13 +130,17 @@ class Auditor:
         return self._audit(package.name, digest.hexdigest(), lambda cleanup, progress: contents)
 
     def _audit(
-        self, name: str, sha256: str, read: Callable[[ExitStack, Progress], Contents]
+        self,
+        name: str,
+        sha256: str,
+        read: Callable[[ExitStack, Progress], Contents],
+        more: str = "",
     ) -> Sequence[Target]:
         saved = None
         if self._cache:
             with suppress(OSError, UnverifiableError):
                 asked = [(it.name, it.arch, sorted(it.features)) for it in self._cpus]
-                key = store.fingerprint(analyser_version(), name, repr(asked))
+                key = store.fingerprint(analyser_version(), name, repr(asked), more)
                 saved = store.cache_dir("audits") / f"{sha256}-{key}.json"
                 if saved.exists():
                     _log.debug("%s has a cached audit: %s", name, saved)
@@ -185,11 +207,12 @@ def audit(
     if libraries and not expect:
         raise UsageError("--library limits --expect, so give that too.")
     questions = Questions(
-        [levels.parse_level(name) for name in _listed(max_level)],
+        [levels.parse_level(name) for name in _listed(max_level) if name.lower() != BASELINE],
         [levels.parse_level(name) for name in _listed(expect)],
         _listed(libraries),
         [parse_cpu(name) for name in _listed(cpu)],
         strict,
+        BASELINE in map(str.lower, _listed(max_level)),
     )
     reviewed = acceptance.read(Path(accepted)) if accepted else ()
     selection = Selection(platform, python_version, all_files, dependencies)
@@ -197,7 +220,9 @@ def audit(
         raise NothingSelectedError("There is no wheel, package or binary to audit.")
     found: list[Target] = []
     checks: list[AuditCheck] = []
-    with Auditor(cache=cache, cpus=questions.cpus) as auditor:
+    with Auditor(
+        cache=cache, cpus=[*questions.cpus, *(platform_cpus() if questions.baseline else ())]
+    ) as auditor:
         for item in items:
             parts = [acceptance.apply(it, reviewed) for it in auditor.item(item)]
             # A copy, such as that in a package index, adds nothing.

@@ -1,9 +1,13 @@
 """Works out which CPUs load each binary of a package, and which call each of its exports."""
 
+import posixpath
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from simdwheel import embedded
+from simdwheel.levels import LADDERS
 from simdwheel.verify.audit.evaluation.lanes import MAY, SURE, Lanes, both
 from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Unanalysed
 from simdwheel.verify.audit.python.loaders import Loaders
@@ -25,6 +29,24 @@ def _stem(unit: LinkedBinary) -> str:
     return PurePosixPath(unit.name).name.partition(".")[0]
 
 
+def _fused(
+    tables: Mapping[str, list[embedded.Choice] | None], sources: Mapping[str, bytes], lanes: Lanes
+) -> dict[str, int]:
+    """The CPUs to which a fused wheel's loader gives each file, if nothing else can load that."""
+    found: dict[str, int] = {}
+    for loader, table in tables.items():
+        for choice in table or ():
+            needs = LADDERS[lanes.cpus[0].arch][-1].features.intersection(choice.needs)
+            cpus = sum(1 << at for at, cpu in enumerate(lanes.cpus) if needs <= cpu.features)
+            for file in map(str, choice.modules.values()):
+                name = PurePosixPath(file).name
+                is_spelt = any(name.encode() in text for text in sources.values())
+                if not (name.endswith((".so", ".pyd")) or is_spelt):
+                    path = posixpath.normpath(posixpath.join(posixpath.dirname(loader), file))
+                    found[path] = found.get(path, 0) | both(cpus)
+    return found
+
+
 class _Package:
     def __init__(
         self,
@@ -37,6 +59,9 @@ class _Package:
         self.lanes, self.analyse, self.everyone = lanes, analyse, both(lanes.all)
         answers = {unit.name: it.export_answers for unit, it in self.units.items() if it.module}
         kind = next(iter(self.units.values())).format
+        tables = {name: embedded.choices_of(text) for name, text in sources.items()}
+        sources = {name: text for name, text in sources.items() if tables[name] is None}
+        self.fused = _fused(tables, sources, lanes)
         self.loaders, self.guessing = (
             Loaders(sources, answers, lanes, kind, guesses=it) for it in (False, True)
         )
@@ -58,8 +83,14 @@ class _Package:
             ):
                 self.again(unit, replace(unit.job, needs=unit.job.needs | named))
 
+    def _by_the_loader(self, unit: LinkedBinary) -> int | None:
+        return self.fused.get(re.sub(r"^[^/]+\.data/(plat|pure)lib/", "", unit.name))
+
     def choose(self, unit: LinkedBinary) -> None:
         """Decide who loads a binary that no other links to."""
+        if (cpus := self._by_the_loader(unit)) is not None:
+            unit.loaded, unit.chooser = cpus, "the wheel's loader chooses whether to load it"
+            return
         mine, others = self.units[unit], [it for it in self.units if it is not unit]
         unit.loaded, where = self.loaders.cpus(unit.name)
         doubted = (
@@ -97,7 +128,8 @@ class _Package:
     def enter(self, unit: LinkedBinary) -> None:
         """Pass on to a library what is known of the binaries that link to it."""
         mine = self.units[unit]
-        unit.loaded = -1 if mine.module else union(it.loaded for it in unit.importers)
+        unit.loaded = union(it.loaded for it in unit.importers) | (self._by_the_loader(unit) or 0)
+        unit.loaded |= -1 if mine.module and unit.name.endswith((".so", ".pyd")) else 0
         unit.guessed = union(it.guessed for it in unit.importers) & ~unit.loaded
         unit.chooser = next(filter(None, (it.chooser for it in unit.importers)), "")
         entered = dict.fromkeys(mine.export_needs, 0)

@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from functools import partial
 from pathlib import PurePosixPath
 
-from simdwheel.cpus import Cpu
+from simdwheel.cpus import Cpu, parse_cpu
 from simdwheel.errors import Exit
 from simdwheel.levels import ARM, LADDERS, LEVELS, X86, Level, first_level_with, known_features
 from simdwheel.text import some
@@ -20,6 +20,9 @@ from simdwheel.verify.audit.results import (
     verdict_of,
 )
 
+BASELINE = "baseline"
+# clang's default targets, for macOS 10.12 and later.
+_OLDEST_MACS = {X86: "penryn", ARM: "m1"}
 _PLATFORMS = {X86: r"(x86_64|amd64|i686|win32)\.whl$", ARM: r"(aarch64|arm64)\.whl$"}
 
 
@@ -88,6 +91,21 @@ def max_level(target: Target, level: Level, *, strict: bool = False) -> Answer:
     besides = f", and {some(extras)} besides" if extras else ""
     rules = target.rules if _above(level, target.inferred_features) else ()
     return _inferred(f"{target.name} needs no more than {level}{besides}", rules, strict)
+
+
+def platform_cpus() -> list[Cpu]:
+    """The oldest CPUs of macOS, which are newer than the oldest of their architectures."""
+    return [parse_cpu(name) for name in _OLDEST_MACS.values()]
+
+
+def within_baseline(target: Target, *, strict: bool = False) -> Answer:
+    """Whether it runs on every CPU of its own platform."""
+    ladder = ladder_of(target.arch or X86)
+    if ladder not in LADDERS:
+        return _unread(target) or Answer(Exit.UNVERIFIED, f"{target.arch} has no levels.")
+    if target.binaries and all(it.format == "macho" for it in target.binaries):
+        return runs_on(target, parse_cpu(_OLDEST_MACS[ladder]), strict=strict)
+    return max_level(target, LADDERS[ladder][0], strict=strict)
 
 
 def _matches(binary: Binary, pattern: str) -> bool:
@@ -185,6 +203,8 @@ class Questions:
     libraries: Sequence[str] = ()
     cpus: Sequence[Cpu] = ()
     strict: bool = False
+    baseline: bool = False
+    """Whether each target is to run on every CPU of its platform."""
 
     def checks(self, targets: Sequence[Target]) -> list[AuditCheck]:
         """The answers for one file. A question goes to the code for its own architecture."""
@@ -213,6 +233,10 @@ class Questions:
             ),
         ]
         checks = []
+        for target in targets if self.baseline else ():
+            answer = within_baseline(target, strict=self.strict)
+            found = f"max-level {BASELINE}", verdict_of(answer.exit_code), answer.message
+            checks.append(AuditCheck(target.name, target.arch, *found))
         for group in filter(None, groups):
             # A file that no question of a kind is meant for must not pass by default.
             checks += list(_ask(targets, group)) or [_misfit(targets, group[0])]

@@ -156,6 +156,9 @@ class Target:
     """The CPUs of the ladder, and those that the audit was asked about."""
     accepted: tuple[str, ...] = ()
     """The reasons for which some doubts were accepted, and so taken out of what is unresolved."""
+    external: tuple[str, ...] | None = None
+    """The libraries that its ELF files link to, and that neither it nor the platform holds.
+    They were not audited. None in an audit that did not look."""
 
 
 @dataclass(frozen=True)

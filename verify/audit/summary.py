@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from simdwheel.cpus import Cpu
 from simdwheel.verify.audit.evaluation.lanes import SURE, Lanes
+from simdwheel.verify.audit.inputs.outside import is_of_the_platform
 from simdwheel.verify.audit.messages import Fate, Unanalysed
 from simdwheel.verify.audit.results import (
     Basis,
@@ -156,6 +158,13 @@ def _cpu_result(cpu: Cpu, fate: Fate, masks: Masks) -> CpuResult:
     )
 
 
+def _external(units: Sequence[LinkedBinary]) -> tuple[str, ...]:
+    held = {PurePosixPath(name).name for it in units for name in (it.name, it.links.soname)}
+    elf = (it for it in units if it.analysis and it.analysis.format == "elf")
+    needed = {PurePosixPath(name).name for it in elf for name in it.links.needed}
+    return tuple(sorted(it for it in needed - held if not is_of_the_platform(it)))
+
+
 def _target(blank: Target, units: Sequence[LinkedBinary], lanes: Lanes) -> Target:
     fates = {unit: _fates(unit) for unit in units}
     by_cpu = [_together(it) for it in zip(*fates.values(), strict=True)]
@@ -173,6 +182,7 @@ def _target(blank: Target, units: Sequence[LinkedBinary], lanes: Lanes) -> Targe
     return replace(
         blank,
         **{name: getattr(whole, name) for name in shared},
+        external=_external(units),
         binaries=tuple(_described(unit, it, lanes) for unit, it in fates.items()),
         cpus=tuple(_cpu_result(*it, lanes.masks) for it in zip(lanes.cpus, by_cpu, strict=False)),
     )

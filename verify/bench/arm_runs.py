@@ -10,7 +10,7 @@ from simdwheel import host
 from simdwheel.cpus import host_cpu
 from simdwheel.errors import UnverifiableError
 from simdwheel.matrix.bench import BenchSettings, WorkloadSpec
-from simdwheel.verify.bench import caps, figures, outputs, runner, trial
+from simdwheel.verify.bench import caps, figures, outputs, runner, trial, usage
 from simdwheel.verify.bench.design import Arm
 from simdwheel.verify.bench.figures import Timing
 from simdwheel.verify.bench.outputs import Output
@@ -31,6 +31,7 @@ class ArmRuns:
     """The first step's result, in the first run."""
     last_output: Output | None = None
     """The last step's result, in the latest run."""
+    files: dict[str, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
     error: RunError | None = None
@@ -88,6 +89,12 @@ class ArmRuns:
                     raise RunError("cap", f"cannot confirm the cap. {error}") from error
                 self.remarks.append(f"The effect of the dispatch variables is unknown. {error}")
         self.seen = seen = self.seen or trial.try_out(self.ready.job, self.settings, self.log)
+        installed = self.ready.installed
+        self.files = usage.users_files(seen.usage, installed.members)
+        if reason := usage.why_unused(
+            seen.usage, installed.members, installed.interpreter.parents[1]
+        ):
+            raise RunError("wheel-unused", reason, self.log)
         if cap and (breach := caps.breach(cap, seen.spots, seen.dispatch)):
             raise RunError("cap", breach)
         self.remarks += caps.remarks(cap, environ, host_cpu().level, seen.spots, seen.dispatch)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
-from simdwheel import envs, host
+from simdwheel import embedded, envs, host
 from simdwheel.levels import LADDERS, LEVELS, X86, Level
 from simdwheel.verify.bench.results import Dispatch
 from simdwheel.verify.sampling.blocks import UNKNOWN
@@ -85,6 +85,7 @@ def variables(cap: str, inherited: Mapping[str, str], *, xla: bool = True) -> di
     found = {
         "NPY_DISABLE_CPU_FEATURES": " ".join(_above(level, _NUMPY_FEATURES)),
         "NPY_ENABLE_CPU_FEATURES": "",
+        embedded.CAP_VARIABLE: cap,
     }
     if level.arch != X86:
         return found | ({} if level.covers(LEVELS["sve"]) else {"ATEN_CPU_CAPABILITY": "default"})
@@ -104,6 +105,8 @@ def dispatch(answers: Mapping[str, str], log: str, arch: str) -> tuple[Dispatch,
         answers = {**answers, "oneDNN": match[1].strip()}
 
     def level(answer: str) -> str | None:
+        if answer in LEVELS:
+            return answer
         names = (name for name in _ANSWERS if LEVELS[name].arch == arch)
         return next((name for name in names if re.search(_ANSWERS[name], answer, re.I)), None)
 

@@ -110,6 +110,7 @@ def _measured(runs: ArmRuns) -> Measured:
         instruction_sets=shares(seen.spots, lambda spot: spot.instruction_set) if seen else {},
         own_rate=seen.record.own_rate if seen else None,
         framework=seen.record.framework if seen else None,
+        files=runs.files,
     )
 
 

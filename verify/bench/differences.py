@@ -26,7 +26,6 @@ class Setup:
     project: str | None
     packages: Mapping[str, str]
     facts: Mapping[str, str]
-    loaded_wheel: bool
     busy_threads: int
 
 
@@ -49,11 +48,7 @@ def setup_of(arm: Arm, ready: Ready, record: Record) -> Setup:
     loaded = [path for path in record.binaries if library_name(path) in members]
     compilers = ", ".join(sorted({name for path in loaded for name in _compilers(path)}))
     facts = {"Python": record.python, "compiler notes": compilers, **arm.side.facts}
-    has_code = any(re.search(r"\.so(\.\d+)*$", name) for name in members)
-    # A command's own process is not watched, and only Linux lists what a process loaded.
-    unknown = ready.job.workload.is_command or not record.binaries
-    used = bool(loaded) or unknown or not has_code
-    return Setup(arm, ready.installed.project, ready.packages, facts, used, record.busy_threads)
+    return Setup(arm, ready.installed.project, ready.packages, facts, record.busy_threads)
 
 
 def _release(version: str) -> str:
@@ -87,9 +82,4 @@ def warnings(base: Setup, candidate: Setup) -> list[str]:
     counts = (candidate.busy_threads, base.busy_threads)
     if "threads" not in axes and all(counts) and counts[0] != counts[1]:
         found.append("The sides differ in threads: {} did work, against {}.".format(*counts))
-    found += [
-        f"The workload loaded no binary of {each.arm.label}, so it did not measure that wheel."
-        for each in (base, candidate)
-        if not each.loaded_wheel
-    ]
     return found

@@ -18,6 +18,7 @@ Failure = Literal[
     "results-differ",
     "results-vary",
     "cap",
+    "wheel-unused",
 ]
 CauseKind = Literal[
     "flags-missed",
@@ -75,6 +76,8 @@ class Measured:
     """The images/sec that tf_cnn_benchmarks printed in the first run, when it ran alone."""
     framework: str | None = None
     """torch or tensorflow, where the workload loaded one. They can give times per op."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The sha256 of each of the user's files that it read. Empty for one that has to be absent."""
 
 
 @dataclass(frozen=True)
@@ -149,3 +152,10 @@ def judge(comparison: Comparison, min_speedup: float | None) -> Exit:
     if high < min_speedup or comparison.verdict in ("same", "slower"):
         return Exit.FAILED
     return Exit.UNVERIFIED
+
+
+def judge_for_release(comparison: Comparison, min_speedup: float | None, margin: float) -> Exit:
+    """The same for the gate, which with no minimum asks only that `slower` be ruled out."""
+    if min_speedup is None and comparison.interval and comparison.interval[0] >= 1 / (1 + margin):
+        return Exit.PASSED
+    return judge(comparison, min_speedup)

@@ -19,14 +19,14 @@ from simdwheel import envs, host, process, store
 from simdwheel.errors import UnverifiableError
 from simdwheel.matrix.bench import BenchSettings, is_file
 from simdwheel.text import read_text
-from simdwheel.verify.bench import caps, machine_state
+from simdwheel.verify.bench import caps, machine_state, usage
 from simdwheel.verify.bench.design import Conditions
 from simdwheel.verify.bench.outputs import Output
 from simdwheel.verify.bench.results import Failure
 from simdwheel.verify.bench.workloads import Workload
 from simdwheel.verify.sampling.samplers import Sampler
 
-_START = Path(__file__).parent / "guest" / "start.py"
+START = Path(__file__).parent / "guest" / "start.py"
 _SECONDS_BETWEEN_CHECKS = 0.2
 _THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -142,6 +142,8 @@ def environ(conditions: Conditions, python: Path | None = None) -> dict[str, str
         **dict.fromkeys(_THREAD_VARIABLES, str(conditions.threads)),
         "TF_NUM_INTEROP_THREADS": "1",
         "PYTHONUNBUFFERED": "1",
+        # Python takes an edit of the same size within one second for no edit.
+        "PYTHONDONTWRITEBYTECODE": "1",
         "SIMDWHEEL_PRECISION": conditions.precision,
         "SIMDWHEEL_DEVICE": conditions.device,
         "SIMDWHEEL_THREADS": str(conditions.threads),
@@ -174,9 +176,14 @@ class Orders:
     seconds: float = 0
     sampled: bool = False
     ops: bool = False
+    once: bool = False
+    """Whether to take one step, and time nothing."""
+    watched: bool = False
+    """Whether to note what it reads and loads."""
 
 
-def _request(job: RunSpec, orders: Orders, pipes: Sequence[int], record: Path) -> str:
+def request_for(job: RunSpec, orders: Orders, pipes: Sequence[int], record: Path) -> str:
+    """What the measured side is told, as JSON."""
     conditions = job.conditions
     files = [name for name in (job.workload.module, job.hook) if name and is_file(name)]
     return json.dumps(
@@ -214,12 +221,13 @@ class Run:
         for end in (child_reads, self._to_child, self._from_child):
             stack.callback(os.close, end)
         pipes = (child_reads, child_writes)
-        request.write_text(_request(job, orders, pipes, self._record))
+        request.write_text(request_for(job, orders, pipes, self._record))
         env = environ(job.conditions, job.interpreter) | (
             caps.REPORTING_VARIABLES if orders.sampled else {}
         )
+        env |= usage.variables(scratch, env) if orders.watched else {}
         with os.fdopen(child_writes, "wb"), log.open("wb") as output:
-            command = [job.interpreter, _START, request]
+            command: process.Command = [job.interpreter, START, "driver", request]
             self._child = stack.enter_context(
                 process.started(command, env=env, stdout=output, stderr=output, pass_fds=pipes)
             )
@@ -264,6 +272,10 @@ class Run:
             self._spent = earlier + time.monotonic() - start
             self._check_limits()
         return self._paused
+
+    def used(self) -> usage.Usage:
+        """What a watched run has read and loaded."""
+        return usage.collect(self._record.parent)
 
     def finish(self) -> Record:
         """Let it run to its end."""

@@ -97,7 +97,8 @@ def parse_side(text: str, python: str | None = None) -> Side:
     raise UsageError(f"'{text}' is not a variant, a wheel, a requirement or a Python interpreter.")
 
 
-def _members(wheel: Path) -> frozenset[str]:
+def members_of(wheel: Path) -> frozenset[str]:
+    """A wheel's files, by their paths under site-packages."""
     try:
         with zipfile.ZipFile(wheel) as archive:
             names = archive.namelist()
@@ -107,6 +108,13 @@ def _members(wheel: Path) -> frozenset[str]:
         name.split("/", 2)[-1] if name.partition("/")[0].endswith(".data") else name
         for name in names
     )
+
+
+def unstated_requirements(wheel: Path) -> list[str]:
+    """What a wheel needs beside it, and does not say."""
+    name = wheels.parse_name(wheel)
+    releases = _NEEDS_NUMPY_1.get(name.project)
+    return ["numpy<2"] if releases and releases.contains(name.version, True) else []
 
 
 def _beside(interpreter: Path, requirements: Sequence[str]) -> tuple[str, ...]:
@@ -125,14 +133,12 @@ def install(side: Side, requires: Sequence[str], without_deps: Sequence[str] = (
         assert side.interpreter
         folders = _beside(side.interpreter, [*requires, *without_deps])
         return Installed(side.interpreter, import_path=folders)
-    name, members = wheels.parse_name(wheel), _members(wheel)
+    name, members = wheels.parse_name(wheel), members_of(wheel)
     python = envs.find_python(side.python or name.python)
     extras = Requirement(side.requirement).extras if side.requirement else set()
-    packages: list[str | Path] = [wheel, *requires]
+    packages: list[str | Path] = [wheel, *requires, *unstated_requirements(wheel)]
     if extras:
         packages.append(f"{name.project}[{','.join(sorted(extras))}]")
-    if name.project in _NEEDS_NUMPY_1 and _NEEDS_NUMPY_1[name.project].contains(name.version, True):
-        packages.append("numpy<2")
     installs: list[Sequence[str | Path]] = [packages]
     if last_pip := _LAST_PIP.get(envs.python_version(python)):
         installs.insert(0, [last_pip])

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from simdwheel import envs
@@ -16,6 +16,7 @@ from simdwheel.verify.bench.design import Arm
 from simdwheel.verify.bench.results import Dispatch
 from simdwheel.verify.bench.runner import Orders, Record, Run, RunError, RunSpec
 from simdwheel.verify.bench.sides import Installed
+from simdwheel.verify.bench.usage import Usage
 from simdwheel.verify.sampling import mix
 from simdwheel.verify.sampling.mix import Spot
 from simdwheel.verify.sampling.samplers import SamplerName, start_sampler
@@ -45,6 +46,7 @@ class Observation:
     dispatch: tuple[Dispatch, ...]
     sampler: str = ""
     timed_spots: tuple[tuple[float, Spot], ...] = ()
+    usage: Usage = field(default_factory=Usage)
 
     @property
     def spots(self) -> list[Spot]:
@@ -91,10 +93,10 @@ def get_ready(arm: Arm, workload: WorkloadSpec, cpus: tuple[int, ...]) -> Ready:
 
 def try_out(job: RunSpec, settings: BenchSettings, log: Path) -> Observation:
     """Run briefly without a sampler."""
-    orders = Orders(seconds=min(settings.seconds or _SECONDS_TO_TRY, _SECONDS_TO_TRY))
+    orders = Orders(seconds=min(settings.seconds or _SECONDS_TO_TRY, _SECONDS_TO_TRY), watched=True)
     with ExitStack() as stack:
-        record = Run(job, orders, settings, log, stack).finish()
-    return Observation(record, caps.dispatch(record.answers, "", host_arch()))
+        record = (run := Run(job, orders, settings, log, stack)).finish()
+        return Observation(record, caps.dispatch(record.answers, "", host_arch()), usage=run.used())
 
 
 def observe(
@@ -109,7 +111,7 @@ def observe(
     choice = "ptrace" if choice == "auto" and job.workload.is_command else choice
     least = _SECONDS_TO_SAMPLE if job.conditions.cap else _FEWEST_SECONDS_TO_SAMPLE
     seconds = max(settings.seconds or _SECONDS_TO_SAMPLE, least)
-    orders = Orders(seconds=seconds, sampled=True, ops=ops)
+    orders = Orders(seconds=seconds, sampled=True, ops=ops, watched=not ops)
     with ExitStack() as stack:
         jit_names = stack.enter_context(closing(JitNames()))
         run = Run(job, orders, settings, log, stack)
@@ -118,7 +120,7 @@ def observe(
         samples = sampler.finish() if sampler and run.proceed(sampler) else []
         counts = Counter(sample.site for sample in samples)
         jit_names.expect(*{site.pid for site in counts})
-        record = run.finish()
+        record, used = run.finish(), run.used()
         spots = {site: mix.spot(site, jit_names) for site in counts}
     assert sampler
     unread = sum(count for site, count in counts.items() if not site.code)
@@ -126,4 +128,4 @@ def observe(
         return observe(job, settings, log, "ptrace", ops)
     chosen = caps.dispatch(record.answers, log.read_text("utf-8", "replace"), host_arch())
     timed = tuple((sample.time, spots[sample.site]) for sample in samples)
-    return Observation(record, chosen, sampler.name, timed)
+    return Observation(record, chosen, sampler.name, timed, used)

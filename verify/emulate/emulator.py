@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from simdwheel import store
+from simdwheel import embedded, store
 from simdwheel.cpus import Cpu, parse_cpu
 from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.levels import LADDERS, X86
@@ -19,6 +19,8 @@ from simdwheel.verify.emulate.qemu import Guest, QemuRun, run
 from simdwheel.verify.emulate.results import Emulation, Ending, Fault
 
 SECONDS = 600
+IDLE = "It loaded none of the wheel's libraries. Give code that does."
+STARTED_PROGRAMS = "It started other programs, which ran on the real CPU."
 _FEATURE = r"(?<![a-z])(avx|s?sse\d|fma|bmi|popcnt|x86.(64.)?v\d|sve|lse|dotprod|armv8)"
 _MACHINE = r"\b(cpu|processor|machine|hardware|instruction)s?\b"
 _NOT_ITS_OWN = ("test", "tests", "testing", "doc", "docs", "examples", "benchmarks", "setup")
@@ -47,6 +49,7 @@ def _imports(members: Sequence[str]) -> tuple[list[str], list[str]]:
         for member, name in sorted(modules.items())
         if re.search(r"\.[\w-]+\.so$", member) and name in names and not re.search(_FEATURE, name)
     ]
+    outer = [name for name in outer if not name.startswith(embedded.LOADER_PREFIX)]
     return [name for name in outer if not name.startswith("_")] or outer, extensions
 
 
@@ -103,7 +106,7 @@ def _judge(
 def _notes(result: QemuRun, model: Model) -> list[str]:
     notes = []
     if result.started_programs:
-        notes.append("It started other programs, which ran on the real CPU.")
+        notes.append(STARTED_PROGRAMS)
     if model.cpu.arch == X86 and "avx" in model.features and "avx2" not in model.features:
         notes.append("qemu runs lzcnt, and vbroadcastss from a register, on CPUs that lack them.")
     return notes
@@ -118,8 +121,11 @@ def emulate(
     python: str | None = None,
     sysroot: Path | None = None,
     timeout: float = SECONDS,
+    then: str = "",
 ) -> Emulation:
     """Install a wheel with `requires`, and run `code`, or else its import, as a CPU.
+
+    `then` is more code, to run after either.
 
     This runs the wheel's code with the user's rights. It raises `UnverifiableError` where qemu
     is missing or cannot model the CPU, and where the wheel cannot be installed.
@@ -133,23 +139,24 @@ def emulate(
     outer, extensions = _imports(members)
     if not (code or outer):
         raise UnverifiableError(f"{wheel.name} has nothing to import. Give code to run with -c.")
-    libraries = {PurePosixPath(it).name for it in members if re.search(r"\.so(\.\d+)*$", it)}
+    libraries = {PurePosixPath(it).name for it in members if re.search(r"\.so(\.[\w.]+)?$", it)}
 
     def is_idle(result: QemuRun) -> bool:
-        loaded = {Path(name).name for name in result.loaded}
+        home = (guest.packages or guest.python.parents[1]).resolve()
+        loaded = {Path(it).name for it in result.loaded if Path(it).is_relative_to(home)}
         return result.status == 0 and bool(libraries) and libraries.isdisjoint(loaded)
 
     with installed(wheel, cpu, requires, python, sysroot) as guest:
         say(f"Running the code of {wheel.name} as {cpu.name}. qemu is not a sandbox.")
-        result = run(guest, model, source := code or _statement(outer), timeout)
+        result = run(guest, model, source := f"{code or _statement(outer)}{then}", timeout)
         if not code and extensions and is_idle(result):
-            result = run(guest, model, source := _statement(outer + extensions), timeout)
+            result = run(guest, model, source := _statement(outer + extensions) + then, timeout)
         if result.fault and result.fault.library:
             library, package = owner_of(result.fault.library, guest)
             result = replace(result, fault=replace(result.fault, library=library, package=package))
         outcome, message = _judge(result, model, guest, source, timeout)
     if outcome == "ok" and is_idle(result):
-        outcome, message = "error", "It loaded none of the wheel's libraries. Give code that does."
+        outcome, message = "error", IDLE
     output = "\n".join(result.output.splitlines()[-_LINES_KEPT:])
     return Emulation(
         store.sha256(wheel),

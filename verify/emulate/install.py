@@ -11,7 +11,7 @@ from packaging.utils import parse_wheel_filename
 
 from simdwheel import envs, process, wheels
 from simdwheel.cpus import Cpu, host_arch
-from simdwheel.errors import UnverifiableError, UsageError
+from simdwheel.errors import InstallError, UnverifiableError, UsageError
 from simdwheel.progress import say
 from simdwheel.verify.audit.inputs.platforms import pip_options
 from simdwheel.verify.emulate.models import find_qemu
@@ -63,7 +63,7 @@ def installed(
         say(f"Installing {wheel.name}")
         options += ["--only-binary=:all:", "--no-compile", f"--target={folder}"]
         command = [*wheels.PIP, "install", *options, str(wheel.absolute()), *requires]
-        process.check(command, f"Could not install {wheel.name}")
+        process.check(command, f"Could not install {wheel.name}", error=InstallError)
         yield Guest(guest, Path(folder), sysroot)
 
 

@@ -42,6 +42,8 @@ class Emulation:
     """The end of what the code printed."""
     notes: tuple[str, ...] = ()
     schema: int = 1
+    gap: str = ""
+    """Why only the import ran, where a step of the workload should have too."""
 
     @property
     def exit_code(self) -> Exit:

@@ -1,16 +1,34 @@
 """Finds a wheel that was built earlier, and presents it to the benchmark."""
 
+import logging
+import sys
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
 
-from simdwheel import store
+from simdwheel import store, wheels
 from simdwheel.builders.ledger.results import Ledger, Unit
 from simdwheel.errors import UnverifiableError, UsageError
-from simdwheel.matrix.model import Matrix
-from simdwheel.pipeline.evidence.folder import LEDGER, MANIFEST, Folder, Manifest
+from simdwheel.matrix.model import Matrix, label_of
+from simdwheel.pipeline.evidence.folder import (
+    LEDGER,
+    MANIFEST,
+    UNFINISHED,
+    Entry,
+    Folder,
+    Kind,
+    Manifest,
+)
+from simdwheel.pipeline.evidence.policy import ProjectPolicy, policy_for
+from simdwheel.pipeline.evidence.workspace import Workspace
+from simdwheel.text import some
 from simdwheel.verify.bench.sides import Side
 from simdwheel.verify.profile.causes import BuildFacts, SubProject
+
+T = TypeVar("T")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -21,6 +39,44 @@ class BuiltWheel:
     manifest: Manifest
     ledger: Ledger
     python: str | None = None
+    workspace: Workspace = field(default_factory=Workspace)
+    policy: ProjectPolicy | None = None
+    """That of the matrix at hand, if the wheel was built under an earlier one."""
+
+    def key(self, kind: Kind[T]) -> str:
+        """What the matrix now says of a piece of evidence."""
+        return (self.policy or self.manifest.terms).key(kind.family, self.manifest.variant)
+
+    def standing(self, kind: Kind[T]) -> tuple[Entry, T] | None:
+        """A saved piece, if it is sound and neither its settings nor its files have changed."""
+        try:
+            entry, record = self.folder.manifest().evidence.get(kind.name), self.folder.load(kind)
+        except UnverifiableError as error:
+            _log.debug("%s is made again: %s", kind.file, error)
+            return None
+        if entry is None or record is None:
+            return None
+        changed = self.workspace.changed(entry.files, self.workspace.place)
+        if changed or entry.settings != self.key(kind):
+            _log.debug("%s is made again: %s changed", kind.file, some(changed) or "the matrix")
+            return None
+        return entry, record
+
+    def current(self, kind: Kind[T], inputs: str) -> T | None:
+        """The same, if it was also made from the same inputs."""
+        found = self.standing(kind)
+        if found and found[0].inputs != inputs:
+            _log.debug("%s is made again: its inputs changed", self.folder.path / kind.file)
+        return found[1] if found and found[0].inputs == inputs else None
+
+    def save(self, kind: Kind[T], record: T, inputs: str, files: Mapping[str, str] = {}) -> None:
+        """Save a piece, with all that it was made from."""
+        manifest = self.folder.manifest()
+        # The gate may have no matrix, and then goes by these terms.
+        if (key := self.key(kind)) and kind is not LEDGER:
+            settings = manifest.terms.settings | {kind.family: key}
+            self.folder.write(replace(manifest, terms=replace(manifest.terms, settings=settings)))
+        self.folder.save(kind, record, Entry("", inputs, key, dict(files), self.workspace.place))
 
     @property
     def wheel(self) -> Path:
@@ -57,21 +113,43 @@ class BuiltWheel:
         return BuildFacts(self.ledger.level, tuple(parts))
 
 
-def find_built(matrix: Matrix, project: str | None, variant: str, out: Path) -> BuiltWheel:
+def _folder_for(place: Path, variant: str, axis: tuple[str, ...], python: str | None) -> Folder:
+    """An abi3 wheel is built for the oldest Python of the axis, and serves the later ones."""
+    here = "{}.{}".format(*sys.version_info)
+    if axis and python not in axis:
+        python = here if here in axis else axis[0]
+    own = place / label_of(variant, python if axis else None)
+    for older in () if own.exists() else axis:
+        built = (place / label_of(variant, older)).glob("*.whl")
+        if any(wheels.suits(wheel, python or here) for wheel in built):
+            return Folder(place / label_of(variant, older))
+    return Folder(own)
+
+
+def find_built(
+    matrix: Matrix, project: str | None, variant: str, out: Path, python: str | None = None
+) -> BuiltWheel:
     """The wheel that `simdwheel build` left under `out`. Its project need not be in the matrix."""
     is_unlisted = project and project.lower() not in matrix.projects and (out / project).is_dir()
     name = project if project and is_unlisted else matrix.project(project)[0]
     variant, settings = matrix.variant(variant)
-    folder = Folder(out / name / variant)
-    command = f"`simdwheel build {variant} --project {name}`"
+    listed = matrix.projects.get(name)
+    axis = matrix.pythons_of(listed) if listed else matrix.pythons
+    folder = _folder_for(out / name, variant, axis, python)
+    title, command = f"{name} ({folder.path.name})", f"`simdwheel build {variant} --project {name}`"
+    unfinished = UnverifiableError(f"The last build of {title} did not finish. Run {command}.")
     if not (folder.path / MANIFEST).exists():
-        raise UsageError(f"{name} ({variant}) is not built in {out}. Run {command} first.")
+        if (folder.path / UNFINISHED).exists():
+            raise unfinished
+        raise UsageError(f"{title} is not built in {out}. Run {command} first.")
     manifest = folder.manifest()
     wheel, ledger = folder.path / manifest.wheel, folder.load(LEDGER)
     if manifest.error or ledger is None:
-        raise UnverifiableError(
-            f"The last build of {name} ({variant}) did not finish. Run {command}."
-        )
+        raise unfinished
     if not wheel.is_file() or store.sha256(wheel) != manifest.sha256:
         raise UnverifiableError(f"{wheel} is not the wheel that was built. Run {command}.")
-    return BuiltWheel(folder, manifest, ledger, settings.python)
+    policy = policy_for(matrix, name, listed) if listed else None
+    workspace = Workspace(matrix.path.parent)
+    return BuiltWheel(
+        folder, manifest, ledger, manifest.python or settings.python, workspace, policy
+    )

@@ -1,21 +1,22 @@
-"""The folder that holds one built wheel, and the evidence about it.
+"""The folder that holds one wheel, and the evidence about it.
 
-manifest.json lists each piece with its digest, and is written last. So a run that dies leaves
-either the old state or something that reads as missing, and never a wrong pass.
+manifest.json lists each piece with its digest and with what it was made from. A run takes a piece
+off that list before it does anything that can fail. So a run that dies never leaves a wrong pass.
 """
 
 import hashlib
-import logging
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from simdwheel import store
 from simdwheel.builders.ledger.results import Ledger
 from simdwheel.builders.tree import OUTPUT_MARK
 from simdwheel.errors import UnverifiableError
 from simdwheel.levels import LEVELS
+from simdwheel.matrix.model import label_of
 from simdwheel.pipeline.evidence.policy import ProjectPolicy
 from simdwheel.verify.audit.results import AuditReport
 from simdwheel.verify.bench.results import BenchReport
@@ -23,9 +24,10 @@ from simdwheel.verify.emulate.results import Emulation
 from simdwheel.verify.profile.results import Profile
 
 T = TypeVar("T")
-_log = logging.getLogger(__name__)
 
 MANIFEST = "manifest.json"
+UNFINISHED = "unfinished.json"
+"""The manifest's name while its wheel is made again. Renaming works even on a full disk."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Kind(Generic[T]):
         """Its name in the folder."""
         return f"{self.name}.json"
 
+    @property
+    def family(self) -> str:
+        """The sort whose settings it shares."""
+        return "bench" if self.record is Profile else self.name.partition("-")[0]
+
 
 LEDGER = Kind("ledger", Ledger)
 AUDIT = Kind("audit", AuditReport)
@@ -47,7 +54,19 @@ EMULATION = Kind("emulation", Emulation)
 BENCH = Kind("bench", BenchReport)
 PROFILE = Kind("profile", Profile)
 BASE_PROFILE = Kind("baseline-profile", Profile)
-KINDS = (LEDGER, AUDIT, EMULATION, BENCH, PROFILE, BASE_PROFILE)
+PREVIOUS = Kind("previous", AuditReport)
+EMULATIONS = {level: Kind(f"emulation-{level}", Emulation) for level in LEVELS}
+"""Of a fused wheel, as the oldest CPU of each level above its baseline."""
+KINDS: tuple[Kind[Any], ...] = (
+    LEDGER,
+    AUDIT,
+    EMULATION,
+    BENCH,
+    PROFILE,
+    BASE_PROFILE,
+    PREVIOUS,
+    *EMULATIONS.values(),
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +76,12 @@ class Entry:
     sha256: str
     inputs: str = ""
     """A key for what it was made from, which tells whether it must be made again."""
+    settings: str = ""
+    """The policy's key for it at the time. Empty where none was kept."""
+    files: dict[str, str] = field(default_factory=dict)
+    """The digests of the user's files that it was made from."""
+    place: str = ""
+    """A key for the folder in which those files were."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +104,19 @@ class Manifest:
     schema: int = 1
     would_miss: bool = False
     """Whether that error is a forecast that the flags would miss some units."""
+    python: str | None = None
+    """Its place on the matrix's axis of Python versions."""
+    source_folders: dict[str, str] = field(default_factory=dict)
+    """For each part of the source that is a folder of the user's, that folder."""
+    owes_emulation: bool = False
+    """Whether an emulation was begun or withdrawn, so that none is no longer a mere skip."""
+    parts: dict[str, str] = field(default_factory=dict)
+    """For a wheel to publish: the sha256 of each variant's wheel that went into it."""
+
+    @property
+    def label(self) -> str:
+        """The name of its folder."""
+        return label_of(self.variant, self.python)
 
 
 def mark_output(folder: Path) -> None:
@@ -94,39 +132,79 @@ class Folder:
 
     path: Path
 
-    def manifest(self) -> Manifest:
+    def manifest(self, name: str = MANIFEST) -> Manifest:
         """Its manifest, or an error that says what is wrong with it."""
-        manifest = store.load(self.path / MANIFEST, Manifest)
-        names = (manifest.project, manifest.variant, manifest.wheel or "none")
+        manifest = store.load(self.path / name, Manifest)
+        names = (manifest.project, manifest.label, manifest.wheel or "none")
         if manifest.level not in LEVELS or any(Path(n).name != n or n == ".." for n in names):
-            raise UnverifiableError(f"{self.path / MANIFEST} is damaged: it has an invalid name")
+            raise UnverifiableError(f"{self.path / name} is damaged: it has an invalid name")
         return manifest
 
-    def begin(self, manifest: Manifest) -> None:
-        """Start on a new wheel, dropping the one before and all that was known of it."""
-        mark_output(self.path)
-        stale = [MANIFEST, *(kind.file for kind in KINDS)]
-        for path in [*(self.path / name for name in stale), *self.path.glob(".*.partial")]:
+    def withdrawn(self) -> Manifest | None:
+        """The manifest as it was before `withdraw`, if it can be read."""
+        with suppress(UnverifiableError):
+            return self.manifest(UNFINISHED)
+        return None
+
+    def _is_ours(self) -> bool:
+        with suppress(UnverifiableError):
+            return bool((self.path / OUTPUT_MARK).exists() or self.withdrawn() or self.manifest())
+        return False
+
+    def withdraw(self) -> None:
+        """Let nothing here pass until `write` is next called."""
+        if self.path.is_dir() and not self._is_ours():
+            for path in (it for it in self.path.iterdir() if it.suffix != ".whl"):
+                store.check_ours(path, is_ours=False)
+        with suppress(FileNotFoundError):
+            (self.path / MANIFEST).replace(self.path / UNFINISHED)
+
+    def clear(self) -> None:
+        """Delete what simdwheel wrote about a withdrawn wheel, and that wheel."""
+        if old := self.withdrawn():
+            (self.path / (old.wheel or UNFINISHED)).unlink(missing_ok=True)
+        for path in [*(self.path / kind.file for kind in KINDS), *self.path.glob(".*.partial")]:
             path.unlink(missing_ok=True)
-        for wheel in self.path.glob("*.whl"):
-            if wheel.name != manifest.wheel:
-                wheel.unlink()
         shutil.rmtree(self.samples, ignore_errors=True)
+
+    def remove(self) -> None:
+        """Delete a withdrawn folder that the matrix no longer calls for."""
+        if self.withdrawn():
+            self.clear()
+            for name in (UNFINISHED, OUTPUT_MARK):
+                (self.path / name).unlink(missing_ok=True)
+            with suppress(OSError):  # The user's own files keep it.
+                self.path.rmdir()
+
+    def begin(self, manifest: Manifest, wheel: Path) -> None:
+        """Take in a new wheel, in place of the withdrawn one and all that was known of it."""
+        is_ours, old = self._is_ours(), self.withdrawn()
+        self.clear()
+        # Where the manifest is lost, a wheel of this very name can only be an earlier build's.
+        if (target := self.path / manifest.wheel).exists() and store.sha256(
+            target
+        ) != manifest.sha256:
+            store.check_ours(target, is_ours and not old)
+        mark_output(self.path)
+        store.save(self.path / UNFINISHED, manifest)
+        store.copy_new(wheel, target, replaces=lambda _: True)
         self.write(manifest)
 
     def write(self, manifest: Manifest) -> None:
         """Replace the manifest."""
         store.save(self.path / MANIFEST, manifest)
+        (self.path / UNFINISHED).unlink(missing_ok=True)
 
     @property
     def samples(self) -> Path:
         """Where a benchmark keeps its raw samples and logs."""
         return self.path / "samples"
 
-    def save(self, kind: Kind[T], record: T, inputs: str = "") -> None:
+    def save(self, kind: Kind[T], record: T, entry: Entry | None = None) -> None:
         """Add or replace a piece of evidence. The caller holds `store.locked(self.path)`."""
         store.save(self.path / kind.file, record)
-        manifest, entry = self.manifest(), Entry(store.sha256(self.path / kind.file), inputs)
+        entry = replace(entry or Entry(""), sha256=store.sha256(self.path / kind.file))
+        manifest = self.manifest()
         self.write(replace(manifest, evidence={**manifest.evidence, kind.name: entry}))
 
     def drop(self, kind: Kind[T]) -> None:
@@ -147,15 +225,3 @@ class Folder:
         if hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest() != entry.sha256:
             raise UnverifiableError(f"{file} is not the file that was saved for this wheel")
         return record
-
-    def current(self, kind: Kind[T], inputs: str) -> T | None:
-        """A piece of evidence, if it is sound and was made from the same inputs."""
-        try:
-            entry = self.manifest().evidence.get(kind.name)
-            if entry and entry.inputs == inputs:
-                return self.load(kind)
-            reason = "its inputs changed" if entry else "none was saved"
-        except UnverifiableError as error:
-            reason = str(error)
-        _log.debug("%s is made again: %s", self.path / kind.file, reason)
-        return None

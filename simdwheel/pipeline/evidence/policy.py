@@ -1,8 +1,16 @@
 """What the matrix demands of one project, in a form that travels with its evidence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
+from simdwheel import store
+from simdwheel.matrix.base import Section
 from simdwheel.matrix.model import Matrix, Project
+from simdwheel.matrix.source import SourceSpec
+
+EFFORT = {"pairs", "min_speedup", "timeout", "memory"}
+"""The settings of a benchmark that change how long it looks, and not what it measures."""
+_BUILD_KEYS = {"recipe", "patches", "prepare", "options", "env", "keep", "dispatched", "unbundled"}
 
 
 @dataclass(frozen=True)
@@ -29,11 +37,60 @@ class ProjectPolicy:
     require_emulation: bool = False
     waivers: tuple[Waived, ...] = ()
     strict: bool = False
+    pythons: tuple[str, ...] = ()
+    publish: tuple[str, ...] = ()
+    levels: dict[str, str] = field(default_factory=dict)
+    """The level of each variant of the matrix."""
+    settings: dict[str, str] = field(default_factory=dict)
+    """A key for what the matrix says of each sort of evidence, the same on every machine."""
+
+    def key(self, kind: str, variant: str) -> str:
+        """The key of `settings` for one piece of evidence. Empty if the matrix has no say in it."""
+        return self.settings.get(f"{kind} {variant}") or self.settings.get(kind, "")
 
     def waiver(self, check: str, variant: str) -> Waived | None:
         """The waiver of a check for a variant, if there is one."""
         fitting = (w for w in self.waivers if w.check == check and w.variant in (None, variant))
         return next(fitting, None)
+
+
+def _portable(value: object, matrix: Matrix) -> object:
+    """Without defaults, to which a later release may add, and without this machine's folders."""
+    match value:
+        case SourceSpec():
+            return _portable([str(value), value.sha256, value.extra], matrix)
+        case Section():
+            return _portable(value.model_dump(exclude_defaults=True), matrix)
+        case dict():
+            return {key: _portable(it, matrix) for key, it in value.items()}
+        case list() | tuple():
+            return [_portable(it, matrix) for it in value]
+        case Path() | str():
+            text, package = str(value), Path(store.__file__).parent
+            for folder in (package, matrix.path.parent.absolute(), package.parent):
+                if Path(text).is_relative_to(folder):
+                    return Path(text).relative_to(folder).as_posix()
+            return text
+    return value
+
+
+def _settings(matrix: Matrix, project: Project) -> dict[str, str]:
+    policy = matrix.policy
+    built = [
+        project.source,
+        project.model_dump(include=_BUILD_KEYS, exclude_defaults=True),
+        project.execution.model_dump(include={"executor", "image", "base_image"}),
+        (policy.import_guard, policy.repairs),
+    ]
+    bench = project.bench.model_dump(exclude=EFFORT, exclude_defaults=True)
+    found: dict[str, object] = {
+        **{f"ledger {name}": [*built, variant] for name, variant in matrix.variants.items()},
+        "ledger": built,
+        "emulation": [project.smoke_test or project.workload, project.requires],
+        "bench": [project.workload, bench, matrix.baseline_of(project)],
+        "previous": policy.previous,
+    }
+    return {name: store.fingerprint(_portable(it, matrix)) for name, it in found.items()}
 
 
 def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
@@ -53,6 +110,11 @@ def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
         previous=policy.previous,
         require_emulation=policy.require_emulation,
         strict=policy.strict,
+        pythons=matrix.pythons_of(project),
+        publish=policy.publish if name in matrix.projects else (),
+        levels={variant: each.level for variant, each in matrix.variants.items()},
+        # As written: an option of one command must not make the gate refuse what it made.
+        settings=_settings(matrix, matrix.projects[name]) if name in matrix.projects else {},
         waivers=tuple(
             Waived(waiver.check, waiver.reason, proper(waiver.variant))
             for waiver in policy.waivers

@@ -141,3 +141,18 @@ def unresolved_check(ledger: Ledger, target: Target, *, strict: bool = False) ->
 
 def _rank(level: Level) -> int:
     return level.rank
+
+
+def libraries_check(target: Target, *, has_run: bool) -> Finding:
+    """Whether each library that it takes from outside was found, and so audited with it."""
+    if target.external is None:
+        return Finding("skipped", "Its audit did not look for libraries outside the wheel.")
+    if target.external:
+        message = f"It links to {some(target.external)}, which was not found, and so not audited."
+        advice = "Put it on LD_LIBRARY_PATH and run `simdwheel verify`, or bundle it by `repair`."
+        # If the wheel has run, one of its dependencies holds the library.
+        return Finding("skipped" if has_run else "unverified", message, advice)
+    if outside := [it.path for it in target.binaries if it.path.startswith("/")]:
+        message = f"It links to {some(outside)} from outside, audited as found on the builder."
+        return Finding("passed", message, "Bundle it by `repair`, or have your users install it.")
+    return Finding("passed", "It links to nothing but itself and the platform.")

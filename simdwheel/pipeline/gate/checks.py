@@ -8,7 +8,12 @@ from simdwheel.levels import LEVELS
 from simdwheel.matrix.policy import CheckName
 from simdwheel.pipeline.evidence.merge import WheelEvidence
 from simdwheel.pipeline.evidence.policy import ProjectPolicy
-from simdwheel.pipeline.gate.build_checks import flags_check, level_check, unresolved_check
+from simdwheel.pipeline.gate.build_checks import (
+    flags_check,
+    level_check,
+    libraries_check,
+    unresolved_check,
+)
 from simdwheel.pipeline.gate.history import history_check
 from simdwheel.pipeline.gate.results import Finding
 from simdwheel.pipeline.gate.run_checks import (
@@ -29,7 +34,7 @@ class Subject:
     target: Target
     policy: ProjectPolicy
     siblings: Sequence[WheelEvidence]
-    """Every wheel of its project, itself included."""
+    """Every variant of its project that serves its Python, itself included."""
 
     @property
     def baselines(self) -> set[str]:
@@ -49,6 +54,9 @@ CHECKS: dict[CheckName, Callable[[Subject], Finding]] = {
     CheckName.LEVEL: lambda it: level_check(it.ledger, it.target),
     CheckName.UNRESOLVED: lambda it: unresolved_check(
         it.ledger, it.target, strict=it.policy.strict
+    ),
+    CheckName.LIBRARIES: lambda it: libraries_check(
+        it.target, has_run=any(run.outcome == "ok" for run in it.evidence.emulations)
     ),
     CheckName.EMULATION: lambda it: emulation_check(it.evidence, it.policy),
     CheckName.RESULTS: lambda it: results_check(it.evidence),

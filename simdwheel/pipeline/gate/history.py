@@ -16,7 +16,11 @@ def _last_target(previous: str, evidence: WheelEvidence, is_lowest: bool) -> Tar
     """The audit to compare with, or None where the last release had no counterpart."""
     path, now = Path(previous), evidence.manifest
     if path.is_absolute() and path.suffix != ".whl":
-        earlier = [d for d in collect([path]).wheels if d.manifest.project == now.project]
+        earlier = [
+            d
+            for d in collect([path]).wheels
+            if d.manifest.project == now.project and not d.manifest.parts
+        ]
         if not earlier or not all(each.target for each in earlier):
             raise UnverifiableError(f"{path} has no sound audit of {now.project}.")
         same = [each for each in earlier if each.manifest.variant == now.variant]
@@ -25,6 +29,13 @@ def _last_target(previous: str, evidence: WheelEvidence, is_lowest: bool) -> Tar
         return min((each.target for each in chosen if each.target), key=_rank, default=None)
     if not is_lowest:
         return None  # A single wheel served every CPU, as the lowest variant does now.
+    if evidence.previous:
+        return evidence.previous.targets[0]
+    if not path.is_absolute() and evidence.manifest.terms.levels:
+        raise UnverifiableError(
+            f"No audit of {previous} was saved. Run `simdwheel verify {now.variant}`."
+        )
+    # Format 1 saved no such audit, so only its evidence makes the gate download anything.
     return audit(path if path.is_absolute() else _download(previous)).targets[0]
 
 

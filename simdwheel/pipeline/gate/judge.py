@@ -1,65 +1,137 @@
 """Applies the policy to gathered evidence. It needs no toolchain, and runs no wheel."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from itertools import groupby
 
-from simdwheel.errors import worst
+from simdwheel import wheels
+from simdwheel.errors import Exit, worst
 from simdwheel.levels import LEVELS
 from simdwheel.matrix.model import Matrix, Project
 from simdwheel.matrix.policy import CheckName
 from simdwheel.matrix.source import SourceSpec
+from simdwheel.pipeline.evidence.folder import Manifest
 from simdwheel.pipeline.evidence.merge import EvidenceSet, WheelEvidence
 from simdwheel.pipeline.evidence.policy import ProjectPolicy, policy_for
-from simdwheel.pipeline.gate.checks import CHECKS, Subject
+from simdwheel.pipeline.evidence.workspace import Workspace
+from simdwheel.pipeline.gate import binding, published
+from simdwheel.pipeline.gate.checks import BENCH_CHECKS, CHECKS, Subject
 from simdwheel.pipeline.gate.results import Check, Finding, GateReport, Result, WheelVerdict
 from simdwheel.pipeline.gate.run_checks import (
     comparisons_of,
 )
 from simdwheel.verify.audit.results import verdict_of
 
+_REMAKERS = {"emulation": (CheckName.EMULATION,), "bench": (*BENCH_CHECKS, CheckName.OPS)}
 
-def _policy(evidence: WheelEvidence, matrix: Matrix | None) -> ProjectPolicy:
+
+@dataclass(frozen=True)
+class _Case:
+    """A wheel with its policy, and with only the evidence that still holds."""
+
+    evidence: WheelEvidence
+    policy: ProjectPolicy
+    stale: dict[str, str]
+
+
+def _policy(manifest: Manifest, matrix: Matrix | None) -> ProjectPolicy:
     """A matrix overrides the policy that was saved with the evidence."""
-    name, saved = evidence.manifest.project, evidence.manifest.terms
+    name, saved = manifest.project, manifest.terms
     if matrix is None:
         return saved
     if name in matrix.projects:
         return policy_for(matrix, name, matrix.projects[name])
     given = policy_for(matrix, name, Project(source=SourceSpec(embedded=name)))
     minimum = max(given.min_speedup or 0, saved.min_speedup or 0) or None
-    return replace(
-        given, baseline=saved.baseline, has_workload=saved.has_workload, min_speedup=minimum
-    )
+    own = ("variants", "baseline", "has_workload", "pythons", "levels")
+    return replace(given, min_speedup=minimum, **{key: getattr(saved, key) for key in own})
+
+
+def _case(evidence: WheelEvidence, matrix: Matrix | None) -> _Case:
+    manifest, policy = evidence.manifest, _policy(evidence.manifest, matrix)
+    is_listed = matrix and manifest.project in matrix.projects
+    workspace = Workspace(matrix.path.parent) if matrix and is_listed else None
+    evidence, stale = binding.bound(evidence, policy, workspace)
+    problems = list(evidence.problems)
+    if matrix and manifest.terms.settings and not is_listed:
+        problems.append(f"{matrix.path} has no project {manifest.project}.")
+    if evidence.other_terms and not matrix:
+        problems.append("Its folders were made under different policies. Name one with --matrix.")
+    if not (problems or ((evidence.ledger or manifest.parts) and evidence.target)):
+        problems.append(
+            f"No {'audit' if evidence.ledger or manifest.parts else 'ledger'} was saved for it."
+        )
+    return _Case(replace(evidence, problems=tuple(problems)), policy, stale)
+
+
+def _serves(evidence: WheelEvidence, python: str | None) -> bool:
+    manifest = evidence.manifest
+    suits = python and manifest.python and evidence.wheel and wheels.suits(evidence.wheel, python)
+    return manifest.python == python or bool(suits)
+
+
+def _findings(
+    case: _Case, family: Sequence[WheelEvidence], wanted: Sequence[CheckName]
+) -> Iterator[tuple[CheckName, Finding]]:
+    evidence, ledger, target = case.evidence, case.evidence.ledger, case.evidence.target
+    siblings = [
+        it for it in family if _serves(it, evidence.manifest.python) and not it.manifest.parts
+    ]
+    assert target
+    if ledger:
+        subject = Subject(evidence, ledger, target, case.policy, siblings)
+        yield from ((name, CHECKS[name](subject)) for name in wanted)
+    else:
+        yield from published.published_checks(evidence, target, case.policy, siblings)
 
 
 def _checks(
-    evidence: WheelEvidence,
-    policy: ProjectPolicy,
-    siblings: Sequence[WheelEvidence],
+    case: _Case,
+    family: Sequence[WheelEvidence],
+    passed: Sequence[WheelEvidence],
     wanted: Sequence[CheckName],
 ) -> Iterator[Check]:
-    manifest, ledger, target = evidence.manifest, evidence.ledger, evidence.target
-    rebuild = f"Run `simdwheel build {manifest.variant}` again."
+    evidence, manifest = case.evidence, case.evidence.manifest
     if manifest.error:
         result: Result = "unverified" if manifest.lacks_tools else "failed"
-        name = CheckName.FLAGS.value if manifest.would_miss else "build"
-        yield Check(name, result, manifest.error, "Put that right, and build again.")
+        title = CheckName.FLAGS.value if manifest.would_miss else "build"
+        yield Check(title, result, manifest.error, "Put that right, and build again.")
         return
-    problems = list(evidence.problems)
-    if not problems and not (ledger and target):
-        problems.append(f"No {'audit' if ledger else 'ledger'} was saved for it.")
-    if problems or not (ledger and target):
-        yield Check("evidence", "unverified", " ".join(problems), rebuild)
+    if manifest.parts:
+        command, problem = "release", published.why_unfounded(evidence, case.policy, passed)
+    else:
+        command = f"build {manifest.variant}"
+        problem = binding.other_origin(
+            evidence, [it for it in family if not it.problems], case.policy
+        )
+    if problem := " ".join(evidence.problems) or problem:
+        advice = f"Run `simdwheel {command}` again, or delete its folder if it is left over."
+        yield Check("evidence", "unverified", problem, advice)
         return
+    stale = {
+        name: reason
+        for kind, reason in case.stale.items()
+        for name in _REMAKERS.get(kind.partition("-")[0], ())
+    }
+    for name, found in _findings(case, family, wanted):
+        # A check that would not apply anyway has no advice.
+        applies = found.advice or name == CheckName.RESULTS
+        if name in stale and applies and found.result in ("skipped", "unverified"):
+            found = Finding(
+                "unverified", f"Since it was run, {stale[name]}.", "Run `simdwheel release` again."
+            )
+        yield _settled(name, found, case.policy, [manifest.variant, *manifest.parts])
 
-    subject = Subject(evidence, ledger, target, policy, siblings)
-    yield from (_settled(name, CHECKS[name](subject), policy, manifest.variant) for name in wanted)
 
-
-def _settled(name: CheckName, found: Finding, policy: ProjectPolicy, variant: str) -> Check:
-    if found.result in ("passed", "skipped"):
-        return Check(name.value, found.result, found.message)
-    if waiver := policy.waiver(name, variant):
+def _settled(
+    name: CheckName, found: Finding, policy: ProjectPolicy, variants: Sequence[str]
+) -> Check:
+    if found.result == "passed":
+        return Check(
+            name.value, "passed", found.message, found.advice * (name == CheckName.LIBRARIES)
+        )
+    waiver = next(filter(None, (policy.waiver(name, it) for it in variants)), None)
+    if waiver and found.result != "skipped":
         return Check(name.value, "waived", f"{found.message} Waived: {waiver.reason}")
     return Check(name.value, found.result, found.message, found.advice)
 
@@ -85,13 +157,40 @@ def _verdict(evidence: WheelEvidence, checks: tuple[Check, ...]) -> WheelVerdict
         requires=sound.target.requires.level if sound.target else None,
         speedup=slowest.speedup if slowest else None,
         interval=slowest.interval if slowest else None,
+        python=manifest.python,
+        parts=tuple(manifest.parts),
     )
 
 
-def _without_evidence(project: str, variant: str, problem: str) -> WheelVerdict:
-    advice = "Build it with simdwheel, and keep the JSON files beside the wheel."
+def _without_evidence(
+    project: str, variant: str, problem: str, python: str | None = None
+) -> WheelVerdict:
+    advice = "Run `simdwheel release`, and keep the JSON files beside each wheel."
     check = Check("evidence", "unverified", problem, advice)
-    return WheelVerdict(project, variant, "unverified", (check,))
+    return WheelVerdict(project, variant, "unverified", (check,), python=python)
+
+
+def _missing(cases: Sequence[_Case], *, publishes: bool) -> Iterator[WheelVerdict]:
+    """What one project's policies call for, and no folder holds."""
+    owed = {
+        (name, python): None
+        for case in cases
+        for name in (*case.policy.variants, *(published.forms(case.policy) if publishes else ()))
+        for python in case.policy.pythons or (None,)
+    }
+    for name, python in owed:
+        present = (it.evidence for it in cases if it.evidence.manifest.variant == name)
+        if not any(_serves(it, python) for it in present):
+            problem = "It is part of the release, and no evidence of it was found."
+            yield _without_evidence(cases[0].evidence.manifest.project, name, problem, python)
+
+
+def _judge_project(cases: Sequence[_Case], checks: Sequence[CheckName]) -> list[WheelVerdict]:
+    family, passed, verdicts = [it.evidence for it in cases], list[WheelEvidence](), []
+    for case in cases:
+        verdicts.append(_verdict(case.evidence, tuple(_checks(case, family, passed, checks))))
+        passed += [case.evidence] * (verdicts[-1].exit_code == Exit.PASSED)
+    return verdicts
 
 
 def judge(
@@ -102,30 +201,32 @@ def judge(
     complete: bool = True,
     projects: Sequence[str] = (),
 ) -> GateReport:
-    """Judge each wheel. With `complete`, every variant of the policy and of `projects` is owed."""
+    """Judge each wheel. With `complete`, every wheel of the policy and of `projects` is owed."""
     verdicts: list[WheelVerdict] = []
-    owed: dict[tuple[str, str], None] = {}
-    for evidence in sorted(found.wheels, key=_order):
-        project, policy = evidence.manifest.project, _policy(evidence, matrix)
-        siblings = [each for each in found.wheels if each.manifest.project == project]
-        verdicts.append(_verdict(evidence, tuple(_checks(evidence, policy, siblings, checks))))
-        owed |= {(project, variant): None for variant in policy.variants if complete}
+    for _, group in groupby(sorted(found.wheels, key=_order), lambda it: it.manifest.project):
+        cases = [_case(evidence, matrix) for evidence in group]
+        own = _judge_project(cases, checks)
+        # Nothing is made for publishing until every variant has passed.
+        is_sound = all(it.exit_code == Exit.PASSED for it in own) and not any(
+            _missing(cases, publishes=False)
+        )
+        verdicts += [*own, *(_missing(cases, publishes=is_sound) if complete else ())]
     verdicts += [
         _without_evidence(each.folder.absolute().parent.name, each.folder.name, each.problem)
         for each in found.orphans
     ]
-    owed |= {(name, "-"): None for name in projects if all(v.project != name for v in verdicts)}
-    present = {(verdict.project, verdict.variant) for verdict in verdicts}
     verdicts += [
-        _without_evidence(*pair, "It is part of the release, and no evidence of it was found.")
-        for pair in owed
-        if pair not in present
+        _without_evidence(name, "-", "It is part of the release, and no evidence of it was found.")
+        for name in projects
+        if all(it.project != name for it in verdicts)
     ]
     if not verdicts:
         verdicts.append(_without_evidence("-", "-", "No wheel or evidence was found."))
     return GateReport(verdict_of(worst(v.exit_code for v in verdicts)), tuple(verdicts))
 
 
-def _order(evidence: WheelEvidence) -> tuple[str, int, str]:
-    manifest = evidence.manifest
-    return manifest.project, LEVELS[manifest.level].rank, manifest.variant
+def _order(evidence: WheelEvidence) -> tuple[str, bool, int, int, str, str]:
+    """A wheel to publish comes after those that it stands on."""
+    it = evidence.manifest
+    minor = int(digits) if (digits := (it.python or "")[2:]).isdecimal() else 0
+    return it.project, bool(it.parts), minor, LEVELS[it.level].rank, it.variant, it.sha256

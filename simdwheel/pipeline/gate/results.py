@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from simdwheel.errors import Exit, worst
+from simdwheel.matrix.model import label_of
 
 Result = Literal["passed", "failed", "unverified", "skipped", "waived"]
 
@@ -27,7 +28,7 @@ class Check:
     result: Result
     message: str
     advice: str = ""
-    """The next thing to do, where it did not pass."""
+    """The next thing to do, where it did not pass, or was skipped though it applies."""
 
     @property
     def exit_code(self) -> Exit:
@@ -55,6 +56,15 @@ class WheelVerdict:
     """The level that the audit found it to need."""
     speedup: float | None = None
     interval: tuple[float, float] | None = None
+    python: str | None = None
+    """Its place on the matrix's axis of Python versions."""
+    parts: tuple[str, ...] = ()
+    """For a wheel to publish, the variants that went into it."""
+
+    @property
+    def label(self) -> str:
+        """The name of its folder."""
+        return label_of(self.variant, self.python)
 
     @property
     def exit_code(self) -> Exit:

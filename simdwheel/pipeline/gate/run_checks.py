@@ -7,11 +7,12 @@ from simdwheel.pipeline.evidence.policy import ProjectPolicy
 from simdwheel.pipeline.gate.results import Finding, Result
 from simdwheel.text import some
 from simdwheel.verify.audit.results import verdict_of
-from simdwheel.verify.bench.results import Comparison, judge
+from simdwheel.verify.bench.results import Comparison, judge_for_release
+from simdwheel.verify.emulate.results import Emulation
 from simdwheel.verify.profile.regressions import regressions
 
 # One machine's failure stands. Otherwise a machine that could tell beats one that could not.
-_PRECEDENCE: tuple[Result, ...] = ("failed", "passed", "unverified")
+_PRECEDENCE: tuple[Result, ...] = ("failed", "passed", "unverified", "skipped")
 
 
 def _merged(checks: Sequence[Finding]) -> Finding:
@@ -23,32 +24,53 @@ def comparisons_of(evidence: WheelEvidence) -> list[Comparison]:
     return [each for report in evidence.benches for each in report.comparisons]
 
 
-def _elsewhere(evidence: WheelEvidence, command: str) -> str:
+def _command(evidence: WheelEvidence, command: str) -> str:
+    """The command that makes a piece of evidence again."""
     manifest = evidence.manifest
+    return "`simdwheel release`" if manifest.parts else f"`simdwheel {command} {manifest.variant}`"
+
+
+def _top_level(evidence: WheelEvidence) -> str:
+    return "its highest level" if len(evidence.manifest.parts) > 1 else evidence.manifest.level
+
+
+def _elsewhere(evidence: WheelEvidence, command: str) -> str:
     return (
-        f"Run `simdwheel {command} {manifest.variant}` on a CPU with {manifest.level}, "
+        f"Run {_command(evidence, command)} on a CPU with {_top_level(evidence)}, "
         "and gate its folder with this one."
     )
 
 
-def emulation_check(evidence: WheelEvidence, policy: ProjectPolicy) -> Finding:
-    """Whether it ran as a CPU with no more than its level."""
+def _emulated(run: Emulation, policy: ProjectPolicy) -> Finding:
     results: dict[str, Result] = {"ok": "passed", "crashed": "failed", "refused": "failed"}
-    advice = "Run `simdwheel emulate` on it. If a dependency is at fault, pin it under `requires`."
-    checks = [
-        Finding(results.get(run.outcome, "unverified"), run.message, advice)
-        for run in evidence.emulations
-    ]
-    if checks:
-        return _merged(checks)
+    if run.outcome == "ok" and run.gap:
+        advice = "Give the project a `smoke_test` that does some real work."
+        result: Result = "unverified" if policy.require_emulation else "skipped"
+        return Finding(result, f"Only its import ran as {run.cpu}: {run.gap}", advice)
+    advice = (
+        "Run `simdwheel emulate` on it. If a dependency is at fault, pin it under `requires`. "
+        "If the workload is too slow to emulate, give the project a `smoke_test`."
+    )
+    return Finding(results.get(run.outcome, "unverified"), run.message, advice)
+
+
+def emulation_check(
+    evidence: WheelEvidence, policy: ProjectPolicy, level: str | None = None
+) -> Finding:
+    """Whether it ran as a CPU with no more than its level, or than one level of a fused wheel."""
+    manifest, again = evidence.manifest, _command(evidence, "verify")
+    if runs := [it for it in evidence.emulations if level in (None, it.cpu)]:
+        return _merged([_emulated(run, policy) for run in runs])
+    if manifest.owes_emulation:
+        message = "Its emulation did not finish, or was of an earlier build or other settings."
+        return Finding("unverified", message, f"Run {again}.")
     has_run = any(each.speedup for each in comparisons_of(evidence))
-    if not (evidence.manifest.builder_runs_it or has_run):
-        message = f"It has never run: the CPU that built it lacks {evidence.manifest.level}."
+    if not (manifest.builder_runs_it or has_run):
+        message = f"It has never run: the CPU that built it lacks {_top_level(evidence)}."
         return Finding("unverified", message, _elsewhere(evidence, "verify"))
-    if policy.require_emulation:
-        advice = f"Install qemu-user, and run `simdwheel verify {evidence.manifest.variant}`."
-        return Finding("unverified", "It was not emulated.", advice)
-    return Finding("skipped", "It was not emulated.")
+    result: Result = "unverified" if policy.require_emulation else "skipped"
+    message = f"It was not emulated{f' as {level}' if level else ''}."
+    return Finding(result, message, f"Install qemu-user, and run {again}. It has no AVX-512.")
 
 
 def _faulty(evidence: WheelEvidence) -> list[Comparison]:
@@ -66,11 +88,14 @@ def results_check(evidence: WheelEvidence) -> Finding:
         return Finding("unverified", each.reason, advice)
     if compared := [each for each in comparisons_of(evidence) if each.results_compared]:
         return Finding("passed", f"They agree with those of {compared[0].base}.")
-    return Finding("skipped", "Results not compared.")
+    advice = "Have the workload return its result, or give a command a `result` pattern."
+    return Finding("skipped", "Results not compared.", advice * bool(comparisons_of(evidence)))
 
 
-def _judged(each: Comparison, evidence: WheelEvidence, minimum: float | None) -> Finding:
-    result = verdict_of(judge(each, minimum))
+def _judged(
+    each: Comparison, evidence: WheelEvidence, minimum: float | None, margin: float
+) -> Finding:
+    result = verdict_of(judge_for_release(each, minimum, margin))
     if not (each.speedup and each.interval):
         lacks_level = each.failure == "cpu-lacks-level"
         advice = f"See {each.log}." if each.log else "Run the workload by hand."
@@ -99,11 +124,11 @@ def speedup_check(
         message = "The project has no workload, so it was not compared."
         if policy.min_speedup:
             return Finding("unverified", message, "Give it a `workload` in matrix.yaml.")
-        return Finding("skipped", message)
-    redo = f"Run `simdwheel bench --variant {variant}`."
+        return Finding("skipped", message, "Give it a `workload` in matrix.yaml.")
+    redo = f"Run {_command(evidence, 'bench --variant')}."
     if not comparisons:
         if not evidence.manifest.builder_runs_it:
-            message = f"It was not run: the CPU that built it lacks {evidence.manifest.level}."
+            message = f"It was not run: the CPU that built it lacks {_top_level(evidence)}."
             return Finding("unverified", message, _elsewhere(evidence, "bench --variant"))
         return Finding("unverified", "No comparison was saved for it.", redo)
 
@@ -111,11 +136,22 @@ def speedup_check(
         return Finding("unverified", "It was not timed, as its results are in doubt.")
     checks = []
     for report in evidence.benches:
-        if baselines and any(each.base_sha256 not in baselines for each in report.comparisons):
+        # A baseline that is not released may have been left behind, in format 1.
+        if (baselines or (policy.baseline and evidence.manifest.terms.levels)) and any(
+            each.base_sha256 not in baselines for each in report.comparisons
+        ):
             message = f"It was compared with another wheel than this {policy.baseline} one."
+            message = (
+                message
+                if baselines
+                else f"The evidence of its baseline, {policy.baseline}, is missing."
+            )
             checks.append(Finding("unverified", message, redo))
         else:
-            each_axis = [_judged(each, evidence, policy.min_speedup) for each in report.comparisons]
+            each_axis = [
+                _judged(each, evidence, policy.min_speedup, report.margin)
+                for each in report.comparisons
+            ]
             order = ("failed", "unverified", "passed")
             checks.append(min(each_axis, key=lambda check: order.index(check.result)))
     return _merged(checks)

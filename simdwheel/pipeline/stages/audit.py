@@ -1,10 +1,43 @@
-"""Audits a built wheel, and saves the result beside it."""
+"""Audits a wheel with the libraries that it links to, and the release before it."""
 
+from pathlib import Path
+
+from simdwheel import store, wheels
+from simdwheel.errors import UnverifiableError
 from simdwheel.pipeline.evidence.built import BuiltWheel
-from simdwheel.pipeline.evidence.folder import AUDIT
-from simdwheel.verify.audit.auditor import audit
+from simdwheel.pipeline.evidence.folder import AUDIT, PREVIOUS
+from simdwheel.progress import say
+from simdwheel.verify.audit.auditor import Auditor, analyser_version, audit
+from simdwheel.verify.audit.results import AuditReport
+
+
+def outside_libraries(built: BuiltWheel) -> list[Path]:
+    """The files of this machine that its audit took in."""
+    targets = report.targets if (report := built.folder.load(AUDIT)) else ()
+    return [Path(it.path) for each in targets for it in each.binaries if it.path.startswith("/")]
 
 
 def audit_stage(built: BuiltWheel) -> None:
     """Audit the wheel. The audit has a cache of its own."""
-    built.folder.save(AUDIT, audit(built.wheel))
+    built.folder.drop(AUDIT)
+    with Auditor() as auditor:
+        report = AuditReport(tuple(auditor.with_libraries(built.wheel)))
+    paths = (Path(it.path) for each in report.targets for it in each.binaries)
+    built.save(AUDIT, report, "", built.workspace.digests(filter(Path.is_absolute, paths)))
+
+
+def history_stage(built: BuiltWheel) -> None:
+    """Audit a last release that has to be downloaded, so that the gate need not."""
+    previous = (built.policy or built.manifest.terms).previous
+    inputs = store.fingerprint(previous, analyser_version())
+    if previous and wheels.is_pinned(previous) and built.current(PREVIOUS, inputs):
+        return
+    built.folder.drop(PREVIOUS)
+    if previous and not Path(previous).is_absolute():
+        python = wheels.parse_name(built.wheel).python
+        try:
+            wheel = wheels.download(previous, [f"--python-version={python}"] * bool(python))
+        except UnverifiableError as error:
+            say(f"The last release was not audited: {error}")
+        else:
+            built.save(PREVIOUS, audit(wheel), inputs)

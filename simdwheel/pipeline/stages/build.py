@@ -1,65 +1,113 @@
 """Builds a wheel, and puts it in its evidence folder with its ledger."""
 
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
-from simdwheel import __version__, store
+from simdwheel import __version__, embedded, store
 from simdwheel.builders.build import build
 from simdwheel.builders.plan import Job
+from simdwheel.builders.publish.repair import repair
 from simdwheel.builders.publish.stamp import stamp
 from simdwheel.cpus import host_cpu
 from simdwheel.errors import FlagsError, SimdwheelError, UnverifiableError
 from simdwheel.matrix.policy import CheckName
 from simdwheel.pipeline.evidence.built import BuiltWheel
 from simdwheel.pipeline.evidence.folder import (
+    AUDIT,
+    KINDS,
     LEDGER,
+    Entry,
     Folder,
     Manifest,
     mark_output,
 )
 from simdwheel.pipeline.evidence.policy import ProjectPolicy
+from simdwheel.pipeline.evidence.workspace import Workspace
+from simdwheel.pipeline.request import Request
 
 
-def build_stage(
-    job: Job, folder: Folder, policy: ProjectPolicy, *, guard: bool, clean: bool
-) -> BuiltWheel:
-    """Build the wheel, and put it in its folder with its ledger."""
+def unexpired(old: Manifest, policy: ProjectPolicy, workspace: Workspace) -> dict[str, Entry]:
+    """The records of runs that still hold. The ledger and the audit are made anew each time."""
+    entries = ((it, old.evidence.get(it.name)) for it in KINDS if it not in (LEDGER, AUDIT))
+    return {
+        kind.name: entry
+        for kind, entry in entries
+        if entry and entry.settings == policy.key(kind.family, old.variant)
+        if not workspace.changed(entry.files, workspace.place)
+    }
+
+
+def is_intact(folder: Folder, old: Manifest) -> bool:
+    """Whether the wheel that a manifest names is still there."""
+    return (wheel := folder.path / old.wheel).is_file() and store.sha256(wheel) == old.sha256
+
+
+def _manifest(request: Request, job: Job, policy: ProjectPolicy, old: Manifest | None) -> Manifest:
+    specs = {".": job.project.source, **job.project.source.extra}
+    folders = {place: it.path for place, it in specs.items() if it.path and it.path.is_dir()}
+    was_emulated = old and (old.owes_emulation or "emulation" in old.evidence)
+    return Manifest(
+        job.name,
+        job.variant_name,
+        job.level.name,
+        old.wheel if old else "",
+        old.sha256 if old else "",
+        policy,
+        host_cpu().runs(job.level),
+        python=job.python,
+        source_folders={place: request.workspace.name(it) for place, it in folders.items()},
+        owes_emulation=request.thorough or bool(was_emulated),
+    )
+
+
+def build_stage(request: Request, job: Job) -> BuiltWheel:
+    """Build the wheel of a folder that has been withdrawn."""
+    folder, policy, workspace = request.folder(job), request.policy, request.workspace
+    guard, repairs = (
+        request.import_guard or request.matrix.policy.import_guard,
+        request.matrix.policy.repairs,
+    )
     allow_misses = policy.waiver(CheckName.FLAGS, job.variant_name) is not None
-    with build(job, clean=clean, allow_misses=allow_misses) as (raw_wheel, raw_ledger):
-        inputs = store.fingerprint(raw_ledger.sha256, raw_ledger.inputs, guard, __version__)
-        if not clean and (ledger := folder.current(LEDGER, inputs)):
-            manifest, wheel = folder.manifest(), folder.path / ledger.wheel
-            if wheel.is_file() and store.sha256(wheel) == ledger.sha256 == manifest.sha256:
-                folder.write(
-                    replace(manifest, terms=policy, error=None, lacks_tools=False, would_miss=False)
-                )
-                # The ledger is drawn up anew, as `dispatched` changes it without a rebuild.
-                ledger = replace(raw_ledger, wheel=ledger.wheel, sha256=ledger.sha256)
-                folder.save(LEDGER, ledger, inputs)
-                return BuiltWheel(folder, folder.manifest(), ledger, job.variant.python)
-        mark_output(folder.path)
-        wheel = stamp(raw_wheel, folder.path, job.variant_name, job.level if guard else None)
-    ledger = replace(raw_ledger, wheel=wheel.name, sha256=store.sha256(wheel))
-    folder.begin(_manifest(job, policy, ledger.wheel, ledger.sha256))
-    folder.save(LEDGER, ledger, inputs)
-    return BuiltWheel(folder, folder.manifest(), ledger, job.variant.python)
+    manifest = _manifest(request, job, policy, old := folder.withdrawn())
+    archives = (it.path for it in (job.project.source, *job.project.source.extra.values()))
+    files = workspace.digests(
+        [*job.project.patches, *(it for it in archives if it and it.is_file())]
+    )
+    with build(job, clean=request.clean, allow_misses=allow_misses) as (raw, ledger):
+        added = embedded.source("cpu", "check", "handover") if guard else None
+        settings = added, repairs and [job.project.unbundled], __version__
+        inputs = store.fingerprint(ledger.sha256, ledger.inputs, settings)
+        entry = old.evidence.get(LEDGER.name) if old and not request.clean else None
+        is_current = (
+            entry and entry.inputs == inputs and not workspace.changed(entry.files, workspace.place)
+        )
+        if old and entry and is_current and is_intact(folder, old):
+            files |= entry.files
+            folder.write(replace(manifest, evidence=unexpired(old, policy, workspace)))
+        else:
+            raw, grafts = repair(job, raw) if repairs else (raw, [])
+            files |= workspace.digests(grafts)
+            with tempfile.TemporaryDirectory(dir=job.folder.root) as scratch:
+                wheel = stamp(raw, Path(scratch), job.variant_name, job.level if guard else None)
+                manifest = replace(manifest, wheel=wheel.name, sha256=store.sha256(wheel))
+                folder.begin(manifest, wheel)
+    # The ledger is drawn up anew, as `dispatched` changes it without a rebuild.
+    ledger = replace(ledger, wheel=manifest.wheel, sha256=manifest.sha256)
+    built = BuiltWheel(folder, manifest, ledger, job.variant.python, workspace)
+    built.save(LEDGER, ledger, inputs, files)
+    return built
 
 
-def _manifest(job: Job, policy: ProjectPolicy, wheel: str, sha256: str) -> Manifest:
-    runs = host_cpu().runs(job.level)
-    return Manifest(job.name, job.variant_name, job.level.name, wheel, sha256, policy, runs)
-
-
-def record_failure(job: Job, folder: Folder, policy: ProjectPolicy, error: SimdwheelError) -> None:
-    """Note a failed build, so that an older wheel in the folder cannot pass in its place."""
-    try:
-        manifest = folder.manifest()
-    except UnverifiableError:
-        manifest = _manifest(job, policy, "", "")
+def record_failure(request: Request, job: Job, error: SimdwheelError) -> None:
+    """Note a failed build. What is known of the older wheel is kept for the next attempt."""
+    folder = request.folder(job)
+    manifest = _manifest(request, job, request.policy, old := folder.withdrawn())
     mark_output(folder.path)
     folder.write(
         replace(
             manifest,
-            terms=policy,
+            evidence=old.evidence if old else {},
             error=str(error),
             lacks_tools=isinstance(error, UnverifiableError),
             would_miss=isinstance(error, FlagsError),

@@ -1,24 +1,122 @@
-"""Emulates a built wheel, and saves the result beside it."""
+"""Emulates a wheel: its smoke test, or else its import and one step of the workload."""
 
-from simdwheel import __version__, store
-from simdwheel.errors import UnverifiableError
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from simdwheel import __version__, envs, store
+from simdwheel.cpus import parse_cpu
+from simdwheel.errors import InstallError, UnverifiableError
+from simdwheel.matrix.bench import WorkloadSpec
 from simdwheel.matrix.model import Project
 from simdwheel.pipeline.evidence.built import BuiltWheel
-from simdwheel.pipeline.evidence.folder import EMULATION
+from simdwheel.pipeline.evidence.folder import EMULATION, EMULATIONS, Kind
+from simdwheel.pipeline.stages.audit import outside_libraries
 from simdwheel.progress import say
-from simdwheel.verify.emulate.emulator import emulate
+from simdwheel.verify.bench import sides, usage
+from simdwheel.verify.bench.step import step_code
+from simdwheel.verify.bench.workloads import title
+from simdwheel.verify.emulate.emulator import IDLE, STARTED_PROGRAMS, emulate
+from simdwheel.verify.emulate.install import installed
+from simdwheel.verify.emulate.results import Emulation
 
 
-def emulation_stage(built: BuiltWheel, project: Project | None) -> None:
-    """Run the wheel as the oldest CPU of its level, where qemu can."""
-    code, requires = (project.smoke_test, project.requires) if project else (None, ())
-    inputs = store.fingerprint(code, requires, __version__)
-    earlier = built.folder.current(EMULATION, inputs)
+def _added_modules(
+    built: BuiltWheel, level: str, requires: Sequence[str], python: Path
+) -> list[str]:
+    """The modules that the workload's requirements bring, and that the wheel's own do not."""
+    with installed(built.wheel, parse_cpu(level), requires, built.python, None) as guest:
+        return sorted(envs.top_modules(python) - envs.top_modules(guest.python))
+
+
+def _step(
+    built: BuiltWheel, first: Emulation, workload: WorkloadSpec, requires: Sequence[str], then: str
+) -> tuple[Emulation, dict[str, str]]:
+    """One step after the import, with the digests of the files that it read."""
+    everything, cpu = [*requires, *workload.requires], parse_cpu(first.cpu)
+    with (
+        installed(built.wheel, cpu, everything, built.python, None) as guest,
+        tempfile.TemporaryDirectory(prefix="simdwheel-") as folder,
+    ):
+        if (code := step_code(workload, guest.python, Path(folder))) is None:
+            return replace(first, gap="qemu cannot follow a command that is not Python."), {}
+        run = emulate(
+            built.wheel, cpu, code=code, requires=everything, python=built.python, then=then
+        )
+        used, members = usage.collect(Path(folder)), sides.members_of(built.wheel)
+    named = usage.files_named([workload.name, *workload.command, *workload.args])
+    files = built.workspace.digests(named, usage.users_files(used, members))
+    if run.outcome != "ok" and workload.requires:
+        # What only the workload needs, such as NumPy 2.4, may itself need a newer CPU.
+        seen = {name for name, _ in used.modules} | {Path(it).parent.name for it in used.read}
+        names = [
+            it for it in _added_modules(built, first.cpu, requires, guest.python) if it in seen
+        ]
+        probe = f"import {', '.join(names)}"
+        alone = names and emulate(
+            built.wheel, cpu, code=probe, requires=everything, python=built.python
+        )
+        if alone and alone.outcome in ("crashed", "refused"):
+            return replace(
+                first, gap=f"`{probe}`, which only the workload needs, fails there."
+            ), files
+    if run.message == IDLE and STARTED_PROGRAMS in run.notes and first.outcome == "ok":
+        return replace(first, gap="the workload does its work in other processes."), files
+    return replace(run, code=f"{first.code}\n# Then one step of {title(workload)}"), files
+
+
+def _emulated(
+    built: BuiltWheel, project: Project | None, level: str, then: str
+) -> tuple[Emulation, dict[str, str]]:
+    code = project.smoke_test if project else None
+    requires = [*(project.requires if project else ()), *sides.unstated_requirements(built.wheel)]
+    try:
+        first = emulate(
+            built.wheel, level, code=code, requires=requires, python=built.python, then=then
+        )
+        if code or not (project and project.workload) or first.outcome in ("crashed", "refused"):
+            return first, built.workspace.digests(usage.files_named([code or ""]))
+        try:
+            return _step(built, first, project.workload, requires, then)
+        except InstallError:
+            raise
+        except UnverifiableError as error:
+            return replace(first, gap=str(error)), {}
+    except InstallError as error:
+        return Emulation(built.manifest.sha256, level, "error", str(error), built.wheel.name), {}
+
+
+def _run_as(built: BuiltWheel, project: Project | None, level: str, then: str) -> None:
+    kind: Kind[Emulation] = EMULATION if level == built.manifest.level else EMULATIONS[level]
+    workload = project.workload if project and not project.smoke_test else None
+    requires = [*(project.requires if project else ()), *(workload.requires if workload else ())]
+    settings = project and project.smoke_test, workload and workload.model_dump()
+    inputs = store.fingerprint(settings, list(map(envs.content_of, requires)), then, __version__)
+    earlier = built.current(kind, inputs)
     if earlier and earlier.outcome == "ok":
         return
+    # Where qemu is absent, an earlier failure stands.
+    if not earlier:
+        built.folder.drop(kind)
     try:
-        emulation = emulate(built.wheel, built.manifest.level, code=code, requires=requires)
+        emulation, files = _emulated(built, project, level, then)
     except UnverifiableError as error:
-        say(f"{built.manifest.variant} was not emulated: {error}")
+        say(f"{built.manifest.label} was not emulated as {level}: {error}")
     else:
-        built.folder.save(EMULATION, emulation, inputs)
+        built.save(
+            kind, emulation, inputs, files | built.workspace.digests(outside_libraries(built))
+        )
+
+
+def emulation_stage(
+    built: BuiltWheel, project: Project | None, levels: dict[str, str] | None = None
+) -> None:
+    """Run the wheel as the oldest CPU of its level, where qemu can.
+
+    `levels` has each level of a fused wheel, with the code that confirms the loader's choice.
+    """
+    built.folder.write(replace(built.folder.manifest(), owes_emulation=True))
+    for level, then in (levels or {built.manifest.level: ""}).items():
+        _run_as(built, project, level, then)
+    built.folder.write(replace(built.folder.manifest(), owes_emulation=False))

@@ -12,7 +12,7 @@ import zipfile
 import pytest
 from packaging.metadata import Metadata
 
-from simdwheel.builders.publish.guard import with_first_statement
+from simdwheel.builders.publish.entries import with_first_statement
 from simdwheel.builders.publish.stamp import stamp, stamped_version
 from simdwheel.levels import LEVELS
 from tests.support import need, write_tree

@@ -1,17 +1,18 @@
 """Gets published wheels through pip. Only wheels are asked for, so no build is ever started."""
 
+import hashlib
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
-from packaging.markers import Marker
+from packaging.markers import EvaluateContext, Marker
 from packaging.metadata import parse_email
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
@@ -24,6 +25,7 @@ from simdwheel.verify.audit.inputs.archive import metadata_of
 from simdwheel.verify.audit.inputs.items import Item, Unavailable
 from simdwheel.verify.audit.inputs.requirements import (
     SOURCE_CODE,
+    Digest,
     Locked,
     Wanted,
     parse_requirement,
@@ -45,6 +47,17 @@ def _download(text: str, options: Sequence[str]) -> Item:
     if isinstance(found, Unavailable):
         return Unavailable(text, f"no wheel could be downloaded: {found.reason}")
     return found
+
+
+def _holds(
+    marker: Marker | None,
+    values: Mapping[str, str | frozenset[str]],
+    context: EvaluateContext = "metadata",
+) -> bool:
+    try:
+        return marker is None or marker.evaluate(values, context)
+    except (ValueError, KeyError, RecursionError) as error:
+        raise UnverifiableError(f"The marker '{marker}' cannot be evaluated: {error}") from error
 
 
 def _text(requirement: Requirement) -> str:
@@ -72,7 +85,7 @@ def _dependencies(wheel: Path) -> Iterator[Requirement | str]:
         for line in parse_email(metadata_of(wheel))[0].get("requires_dist", ()):
             try:
                 yield parse_requirement(line, wheel.parent) or Requirement(line)
-            except InvalidRequirement:
+            except (ValueError, RecursionError):
                 yield line
 
 
@@ -89,7 +102,7 @@ class Index:
 
     def _applies(self, marker: Marker | None, extras: Iterable[str] = ()) -> bool:
         machine = platforms.marker_values(self.platform, self.python_version)
-        return not marker or any(marker.evaluate(machine | {"extra": it}) for it in ("", *extras))
+        return any(_holds(marker, machine | {"extra": it}) for it in ("", *extras))
 
     def _release(self, requirement: Requirement, options: Sequence[str]) -> list[Item]:
         """pip has no command that lists files, but its debugging log names each that it sees."""
@@ -115,6 +128,19 @@ class Index:
             return self._release(requirement, options)
         return [_download(_text(requirement), self._options(options))]
 
+    def _listed(self, requirement: Requirement, wanted: Wanted) -> list[Item]:
+        """The same, held to the hashes. pip would pass over a better wheel that is not listed."""
+        allowed = wanted.hashes.get(requirement.url or canonicalize_name(requirement.name))
+        options = wanted.pip_options
+        found = [_if_among(it, allowed) for it in self._one(requirement, options)]
+        if allowed and not (requirement.url or self.all_files or isinstance(found[0], Path)):
+            with tempfile.TemporaryDirectory() as folder, suppress(UnverifiableError):
+                hashes = (f"--hash={name}:{value}" for name, value in allowed)
+                store.write_text(file := Path(folder, "r"), " ".join([_text(requirement), *hashes]))
+                again = [*self._options(options), f"--requirement={file}"]
+                return [_if_among(wheels.download(_text(requirement), again), allowed)]
+        return found
+
     def _merged(self, name: str, asked: Sequence[Requirement]) -> Requirement:
         merged = Requirement(name)
         merged.specifier = SpecifierSet(",".join(str(each.specifier) for each in asked))
@@ -134,7 +160,7 @@ class Index:
             merged, items = self._merged(name, same), found.get(name, (None, []))[1]
             if items and (not isinstance(items[0], Path) or _satisfies(items[0], merged)):
                 return merged, items
-            return merged, self._one(merged, wanted.pip_options)
+            return merged, self._listed(merged, wanted)
 
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             known = -1
@@ -147,19 +173,21 @@ class Index:
                             others.append(Unavailable(each, "it is not a valid requirement"))
                         elif each not in asked and self._applies(each.marker, merged.extras):
                             asked.append(each)
-        hashes = {str(canonicalize_name(name)): it for name, it in wanted.hashes.items()}
-        items = [_if_among(it, hashes.get(name)) for name in found for it in found[name][1]]
-        return items + list(dict.fromkeys(others))
+        # Several lines may each name a file of one package.
+        taken = {merged.url for merged, _ in found.values()}
+        for each in {it.url: it for it in asked if it.url and it.url not in taken}.values():
+            others += self._listed(each, wanted)
+        return [it for _, items in found.values() for it in items] + list(dict.fromkeys(others))
 
     def _locked(self, package: Locked, page: Path, tags: Sequence[str]) -> Item:
         """From the lock's own URL, or else the same bytes from the user's index."""
         pinned = f"{package.name}==={package.version}" if package.version else package.name
         found = _download(pinned, [*tags, "--no-index", f"--find-links={page}", "--retries=0"])
-        if isinstance(found, Unavailable) and package.version and package.hashes:
-            again = _if_among(
-                _attempt(pinned, lambda: wheels.download(pinned, tags)), package.hashes
-            )
-            return again if isinstance(again, Path) else found
+        if isinstance(found, Unavailable) and package.version:
+            again = _attempt(pinned, lambda: wheels.download(pinned, tags))
+            found = again if again.name in package.hashes and isinstance(again, Path) else found
+        for digest in package.hashes.get(found.name, ()):
+            found = _if_among(found, {digest})
         return found
 
     def lock(self, packages: Sequence[Locked], groups: frozenset[str]) -> list[Item]:
@@ -177,9 +205,7 @@ class Index:
                 return _fetch_files(package.wheels, lambda _, it: self._locked(package, page, it))
 
         chosen = [
-            each
-            for each in packages
-            if self.all_files or not each.marker or each.marker.evaluate(values, "lock_file")
+            each for each in packages if self.all_files or _holds(each.marker, values, "lock_file")
         ]
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             return [item for items in pool.map(fetch, chosen) for item in items]
@@ -189,7 +215,13 @@ def _satisfies(wheel: Path, requirement: Requirement) -> bool:
     return requirement.specifier.contains(wheels.parse_name(wheel).version, prereleases=True)
 
 
-def _if_among(item: Item, hashes: Iterable[str] | None) -> Item:
-    if hashes and isinstance(item, Path) and store.sha256(item) not in hashes:
-        return Unavailable(item.name, "its sha256 is not among those listed for it")
+def _matches(wheel: Path, digest: Digest) -> bool:
+    with wheel.open("rb") as file:
+        return hashlib.file_digest(file, digest[0]).hexdigest() == digest[1]
+
+
+def _if_among(item: Item, allowed: set[Digest] | None) -> Item:
+    if allowed and isinstance(item, Path) and not any(_matches(item, it) for it in allowed):
+        algorithms = " or ".join(sorted({name for name, _ in allowed}))
+        return Unavailable(item.name, f"its {algorithms} is not among those listed for it")
     return item

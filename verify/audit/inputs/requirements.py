@@ -1,5 +1,6 @@
 """Reads requirements files and pylock.toml. Nothing is downloaded here."""
 
+import hashlib
 import html
 import os
 import re
@@ -8,11 +9,12 @@ import tomllib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import unquote, urlsplit
 
-from packaging.markers import InvalidMarker, Marker
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.markers import Marker
+from packaging.pylock import Package, Pylock, PylockValidationError
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from simdwheel.errors import UsageError
 from simdwheel.text import read_text
@@ -27,6 +29,17 @@ _IRRELEVANT = ("--require-hashes", "--prefer-binary", "--only-binary", "--use-fe
 _ARCHIVE = re.compile(r"(?i)\.(zip|tar|tgz|tbz|txz|tlz|tar\.\w+)(\[.*\])?$")
 
 
+Digest = tuple[str, str]
+"""An algorithm and its value."""
+
+
+def _digest(algorithm: str, value: str) -> Digest:
+    name = algorithm.lower()
+    if name not in hashlib.algorithms_guaranteed or name.startswith("shake"):
+        raise ValueError(f"'{algorithm}' is not a hash algorithm")
+    return name, value.lower()
+
+
 @dataclass
 class Wanted:
     """What some requirements files ask for."""
@@ -36,8 +49,8 @@ class Wanted:
     pip_options: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
     """Lines that name a folder, an sdist or a repository."""
-    hashes: dict[str, set[str]] = field(default_factory=dict)
-    """The sha256 digests that the line of a package allows, by its name as written."""
+    hashes: dict[str, set[Digest]] = field(default_factory=dict)
+    """The digests that a line allows: by its URL, or else by its package's canonical name."""
 
 
 def parse_requirement(text: str, folder: Path) -> Requirement | None:
@@ -106,11 +119,13 @@ def read_requirements(
                 _take_options(line, (*chain, path), into)
             elif requirement := parse_requirement(re.split(r"\s+--", line)[0], path.parent):
                 (into.constraints if constraints else into.requirements).append(requirement)
-                if digests := re.findall(r"--hash[=\s]+sha256:(\w+)", line):
-                    into.hashes.setdefault(requirement.name, set()).update(digests)
+                key = requirement.url or canonicalize_name(requirement.name)
+                for given in re.findall(r"--hash[=\s]+(\S*)", line):
+                    digest = _digest(*given.strip("'\"").partition(":")[::2])
+                    into.hashes.setdefault(key, set()).add(digest)
             elif not constraints:
                 into.sources.append(line)
-        except (InvalidRequirement, ValueError) as error:
+        except (ValueError, RecursionError) as error:
             reason = str(error).partition("\n")[0]
             raise UsageError(f"{path}:{number}: '{line[:80]}' is not valid: {reason}") from error
 
@@ -124,35 +139,34 @@ class Locked:
     marker: Marker | None
     wheels: dict[str, str]
     """The URL of each wheel, by its file name."""
-    hashes: frozenset[str]
+    hashes: dict[str, set[Digest]]
+    """Those of each wheel, by its file name."""
 
     def links_page(self) -> str:
         """A page from which pip can pick the wheel for a platform."""
         return "".join(f'<a href="{html.escape(url)}"></a>\n' for url in self.wheels.values())
 
 
-def _locked(package: dict[str, Any], folder: Path) -> Locked:
-    wheels, hashes = {}, set()
-    for file in [*package.get("wheels", ()), *filter(None, [package.get("archive")])]:
-        url = (folder / file["path"]).absolute().as_uri() if "path" in file else file["url"]
+def _locked(package: Package, folder: Path) -> Locked:
+    wheels, hashes = {}, {}
+    for file in [*(package.wheels or ()), *([package.archive] if package.archive else ())]:
+        url = (folder / file.path).absolute().as_uri() if file.path else file.url or ""
         if (name := unquote(urlsplit(url).path.rpartition("/")[2])).endswith(".whl"):
-            digest = file.get("hashes", {}).get("sha256")
-            wheels[name] = f"{url}#sha256={quote(digest)}" if digest else url
-            hashes |= {digest} if digest else set()
-    marker = Marker(package["marker"]) if "marker" in package else None
-    version = package.get("version")
-    return Locked(Requirement(package["name"]).name, version, marker, wheels, frozenset(hashes))
+            parse_wheel_filename(name)
+            known = (it for it in file.hashes.items() if it[0] in hashlib.algorithms_guaranteed)
+            wheels[name] = url
+            hashes[name] = {_digest(*it) for it in list(known) or file.hashes.items()}
+    version = str(package.version) if package.version else None
+    return Locked(package.name, version, package.marker, wheels, hashes)
 
 
 def read_lock(path: Path) -> tuple[list[Locked], frozenset[str]]:
     """The packages of a pylock.toml, and the dependency groups that it installs by default."""
     try:
-        lock = tomllib.loads(read_text(path))
-        if str(lock["lock-version"]).partition(".")[0] != "1":
-            raise ValueError(f"lock-version {lock['lock-version']} is not known")
-        packages = [_locked(package, path.parent) for package in lock["packages"]]
-        return packages, frozenset(lock.get("default-groups", ()))
-    except KeyError as error:
-        raise UsageError(f"{path} is not a pylock.toml: it lacks the key {error}.") from error
-    except (ValueError, TypeError, AttributeError, InvalidMarker) as error:
-        raise UsageError(f"{path} is not a valid pylock.toml: {error}") from error
+        # Nothing rests on who wrote it.
+        lock = Pylock.from_dict({"created-by": "", **tomllib.loads(read_text(path))})
+        packages = [_locked(package, path.parent) for package in lock.packages]
+    except (PylockValidationError, ValueError, RecursionError) as error:
+        reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
+        raise UsageError(f"{path} is not a valid pylock.toml: {reason}") from error
+    return packages, frozenset(lock.default_groups or ())

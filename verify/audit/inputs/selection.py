@@ -47,14 +47,13 @@ class Selection:
         return self._of_requirement(text)
 
     def _of_requirement(self, text: str) -> list[Item]:
-        from packaging.requirements import InvalidRequirement
 
         from simdwheel.verify.audit.inputs.index import Index
         from simdwheel.verify.audit.inputs.requirements import Wanted, parse_requirement
 
         try:
             requirement = parse_requirement(text, Path())
-        except (InvalidRequirement, ValueError) as error:
+        except (ValueError, RecursionError) as error:
             raise UsageError(f"'{text}' is neither a file nor a requirement.") from error
         wanted = Wanted([requirement]) if requirement else Wanted(sources=[text])
         index = Index(self.platform, self.python_version, self.all_files)

@@ -102,6 +102,8 @@ def _time_steps(
     step = _bound(module.run, state)
     record: Dict[str, Any] = {"first": _result(step())}
     turns, steps = request["turns"], request["steps"]
+    if request["once"]:
+        return record
     if turns:
         _repeat(step, turns * steps // 8)
         for _ in range(turns):
@@ -151,6 +153,11 @@ def main(request_path: str) -> None:
     faulthandler.enable()
     sys.excepthook = _show_error
     _confine(request)
+    carry_out(request)
+
+
+def carry_out(request: Dict[str, Any]) -> None:
+    """The same, in a process that is not to be changed otherwise."""
     sys.path.extend(request["import_path"])
     sys.argv = [request["workload"], *request["args"]]
     decoded = request["decoded"]
@@ -163,7 +170,7 @@ def main(request_path: str) -> None:
         record = module.measure(options, window, request)
     else:
         record = _time_steps(module, options, window, request)
-    if window.figures:
+    if window.figures and not request["once"]:
         record.update(window.figures, python=platform.python_version(), memory=peak_memory())
         if not request["turns"]:
             record.update(answers=probes.answers(), binaries=probes.loaded_binaries())

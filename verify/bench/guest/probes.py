@@ -51,4 +51,7 @@ def _openblas() -> Optional[str]:
 def answers() -> Dict[str, str]:
     """Each library's own words."""
     found = {"ATen": _aten(), "NumPy": _numpy(), "OpenBLAS": _openblas()}
+    for name, module in list(sys.modules.items()):
+        if name.startswith("_simdwheel_"):
+            found[name[len("_simdwheel_") :]] = getattr(module, "level", None)
     return {library: answer for library, answer in found.items() if answer}

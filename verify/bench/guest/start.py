@@ -1,4 +1,4 @@
-"""Starts one run: `python start.py REQUEST.json`."""
+"""Starts one run: `python start.py MODULE REQUEST.json`, where the module is driver or step."""
 
 import importlib
 import os
@@ -11,4 +11,4 @@ if __name__ == "__main__":
     sys.path[:] = [folder for folder in sys.path if os.path.realpath(folder) != here]
     package = sys.modules["_simdwheel"] = types.ModuleType("_simdwheel")
     package.__path__ = [here]
-    importlib.import_module("_simdwheel.driver").main(sys.argv[1])
+    importlib.import_module(f"_simdwheel.{sys.argv[1]}").main(sys.argv[2])

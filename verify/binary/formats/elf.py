@@ -17,6 +17,7 @@ from simdwheel.verify.binary.formats.image import (
     NotForCpuError,
     Section,
     Symbols,
+    check_mapped,
 )
 
 _ARCHES = {(62, 2): "x86_64", (3, 1): "i686", (183, 2): "aarch64"}
@@ -145,7 +146,10 @@ class _Elf:
             for header in self.headers
             if header.flags & spec.SHF_ALLOC and not header.flags & spec.SHF_TLS
         ]
-        return sections if any(section.code for section in sections) else self.loaded.sections
+        if not any(section.code for section in sections):
+            return self.loaded.sections
+        check_mapped(sections, self.loaded.sections)
+        return sections
 
     def _dynamic_tags(self) -> dict[int, list[int]]:
         tags = defaultdict(list)
@@ -321,6 +325,18 @@ def _listed(elf: _Elf, single: int, array: int, size: int) -> list[int]:
     return elf.tags.get(single, []) + elf.image.pointers_in(start, start + elf.tag(size))
 
 
+def _check_code_is_listed(elf: _Elf, dynamic: NDArray[Any], unwound: Ints) -> None:
+    """The loader ignores sections, so it would run a function that they leave out."""
+    image, functions = elf.image, _defined(dynamic)
+    exported = functions["value"][functions["info"] & 0xF == spec.STT_FUNC].astype(np.int64)
+    text = elf.named.get(".text")
+    # Assembly may mark a table in another section as a function.
+    places = joined([unwound, ints(image.initialisers), exported])
+    places = places[~image.inside(places) | bool(text and not text.flags & spec.SHF_EXECINSTR)]
+    if (elf.loaded.inside(places, code=True) & ~image.inside(places, code=True)).any():
+        raise FormatError("it is corrupt: its sections leave out code that its segments load")
+
+
 def read(blob: Blob, *, links_only: bool = False) -> Image:
     """The image of an ELF file. `links_only` stops after its imports and exports."""
     elf = _Elf(blob)
@@ -340,13 +356,15 @@ def read(blob: Blob, *, links_only: bool = False) -> Image:
     image.psabi_level = elf.psabi_level()
     _read_symbols(elf, dynamic, strings)
     _read_pointers(elf, dynamic, strings)
-    if table := elf.unwind_table():
-        image.set_functions(*function_ranges(blob, *table, elf.word))
+    table = elf.unwind_table()
+    starts, ends = function_ranges(blob, *table, elf.word) if table else (ints(), ints())
+    image.set_functions(starts, ends)
     image.initialisers = (
         _listed(elf, spec.DT_INIT, spec.DT_INIT_ARRAY, spec.DT_INIT_ARRAYSZ)
         + [elf.entry] * image.program
     )
     image.finalisers = _listed(elf, spec.DT_FINI, spec.DT_FINI_ARRAY, spec.DT_FINI_ARRAYSZ)
+    _check_code_is_listed(elf, dynamic, joined([starts[ends > starts], ends[ends > starts] - 1]))
     if image.absolute:
         image.anchor = 0
     elif image.arch == "i686":

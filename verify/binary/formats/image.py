@@ -2,6 +2,7 @@
 
 import struct
 from bisect import bisect_right
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -226,3 +227,15 @@ class Image:
             return None
         name = self.blob.text(int(names[at]))
         return name.removeprefix("_") if self.format == "macho" else name
+
+
+def check_mapped(sections: Iterable[Section], segments: Sequence[Section]) -> None:
+    """Refuse sections that show other bytes than the loader, which reads only segments, maps."""
+    for section in (it for it in sections if it.stored or (it.code and it.size)):
+        if not any(
+            it.address <= section.address <= it.address + it.stored - section.stored
+            and it.address - it.offset == section.address - section.offset
+            and section.stored == section.size
+            for it in segments
+        ):
+            raise FormatError("it is corrupt: its sections and its segments disagree")

@@ -16,6 +16,7 @@ from simdwheel.verify.binary.formats.image import (
     NotForCpuError,
     Section,
     Symbols,
+    check_mapped,
 )
 
 _ARCHES = {0x01000007: "x86_64", 0x0100000C: "aarch64"}
@@ -72,6 +73,7 @@ class _MachO:
             self.commands[command & 0x7FFFFFFF].append(at)
             at += size
         self.segments: list[int] = []
+        self.loaded: list[Section] = []
         self.headers: list[_Header] = []
         self.start = 0
         for at in self.commands[spec.LC_SEGMENT_64]:
@@ -90,6 +92,7 @@ class _MachO:
             )
             for header in self.headers
         ]
+        check_mapped(sections, self.loaded)
         self.image = Image("macho", _ARCHES[cpu], blob, sections, program=kind == spec.MH_EXECUTE)
         self.pointers: dict[int, int] = {}
 
@@ -97,6 +100,7 @@ class _MachO:
         address, offset, stored, protection, count = self.blob.unpack("24xq8xQQ4xII", at)
         self.blob.part(offset, stored, "a segment")
         self.segments.append(address)
+        self.loaded.append(Section(address, stored, offset, stored, False, False))
         if stored and not offset:
             self.start = address
         for index in range(count):

@@ -80,6 +80,8 @@ class _Watcher:
                 self._window.end(1)
             if is_step and self.result is None:
                 self.result = {k: v for k, v in values.items() if "logits" in k or "loss" in k}
+                if self._request["once"]:
+                    sys.exit(0)
             return values
 
         return watched

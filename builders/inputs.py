@@ -1,0 +1,86 @@
+"""A key for all that decides a wheel, so that a change to any of it starts the build again."""
+
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from simdwheel import process, store
+from simdwheel.builders import tree
+from simdwheel.builders.flags import sibling_compilers
+from simdwheel.builders.plan import Job, Plan
+
+# What compilers, linkers and build backends read, whether or not the project names it.
+_TOOLCHAIN = re.compile(
+    r"CC|CXX|CPP|FC|F77|F90|AS|AR|LD|NASM|LD(CXX)?SHARED|LIBS|LDLIBS|CPATH|LD_RUN_PATH|COMPILER_PATH"
+    r"|LIBRARY_PATH|GCC_\w+|CCC_OVERRIDE_OPTIONS|SOURCE_DATE_EPOCH|\w*FLAGS(_\w+)?|\w+_INCLUDE_PATH"
+    r"|(CMAKE|SKBUILD|MESON|PKG_CONFIG|SETUPTOOLS|MATURIN|PYO3|RUSTC|CARGO_PROFILE)\w*"
+    r"|RUSTUP_TOOLCHAIN|CARGO_BUILD_TARGET|DIST_EXTRA_CONFIG"
+)
+# What differs from one shell or job to the next. A build of hours must resume in another.
+_OF_THE_SESSION = re.compile(
+    r"_|PATH|HOME|(OLD)?PWD|SHLVL|SHELL|USER(NAME)?|LOGNAME|HOSTNAME|LANG(UAGE)?|TZ|DISPLAY|EDITOR"
+    r"|TE?MP(DIR)?|COLUMNS|LINES|PS\d|VIRTUAL_ENV\w*|\w*COLORS?|(?i:\w+_proxy)|\w*(TOKEN|JOBS)"
+    r"|(LC|XDG|SSH|TERM|TMUX|GITHUB|RUNNER|PYTHON|PYTEST|PIP|UV|NOX|SIMDWHEEL|S?CCACHE|DOCKER)\w*"
+    r"|CI(_\w+)?|MAKEFLAGS|MFLAGS|MAKELEVEL|CMAKE_BUILD_PARALLEL_LEVEL"
+)
+_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=[\s=:;,@])|(?<=-[IL]))/[^\s:;,'\"]+")
+_FOR_THE_COMPILER = (".h", ".hh", ".hpp", ".inc", ".a", ".cmake", ".pc")
+_MOST_FILES = 20_000
+
+
+def _variables(sources: Iterable[Path], job: Job) -> dict[str, str]:
+    """The inherited variables that can reach the compiler."""
+    named = set(re.findall(r"\w+", " ".join(job.project.prepare)))
+    named = named.union(*map(tree.words_of_build_files, sources))
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if (name in named or _TOOLCHAIN.fullmatch(name)) and not _OF_THE_SESSION.fullmatch(name)
+    }
+
+
+def _named_files(texts: Iterable[str]) -> Iterator[tuple[str, object]]:
+    """What the paths in flags and variables lead to: a file, or a folder's headers and archives."""
+    for name in sorted({it for text in texts for it in _ABSOLUTE_PATH.findall(text)}):
+        if os.path.isfile(name) and os.access(name, os.R_OK):  # noqa: PTH113
+            yield name, store.sha256(Path(name))
+        # The system's own folders change with each package that is installed.
+        elif name.count("/") > 1 and not name.startswith(("/usr/", "/proc/", "/sys/")):
+            walked = (Path(top, it) for top, _, files in os.walk(name) for it in files)
+            files = (it for _, it in zip(range(_MOST_FILES), walked, strict=False))
+            chosen = (it for it in files if it.suffix in _FOR_THE_COMPILER and it.is_file())
+            if not store.cache_dir().is_relative_to(name):
+                yield from ((str(it), it.stat().st_mtime_ns) for it in sorted(chosen))
+
+
+def _compilers(job: Job) -> Iterator[tuple[str, str]]:
+    named = sibling_compilers(job.compiler or os.environ.get("CC") or "cc").values()
+    for path in filter(None, (shutil.which(words.split()[0]) for words in named if words.strip())):
+        yield process.capture([path, "--version"]).stdout, store.sha256(Path(path))
+
+
+def key(
+    job: Job, plan: Plan, sources: Iterable[Path], listings: Mapping[str, Mapping[str, str]]
+) -> str:
+    """`listings` has the files of each source. A CMake cache would ignore changed flags."""
+    project, on_host = job.project, job.project.execution.executor == "host"
+    # A container inherits nothing, but cibuildwheel's own settings come from the environment.
+    inherited = _variables(sources, job) if on_host else {}
+    if project.execution.executor == "cibuildwheel":
+        inherited = {name: it for name, it in os.environ.items() if name.startswith("CIBW_")}
+    settings = (inherited, project.env, project.options, job.variant.env)
+    texts = [*job.variant.flags, *(text for it in settings for text in it.values())]
+    return store.fingerprint(
+        listings,
+        tree.patch_digests(project.patches),
+        project.model_dump(include={"recipe", "prepare", "options", "env", "keep"}),
+        project.execution.model_dump(exclude={"jobs", "cache", "distcc"}, exclude_defaults=True),
+        job.variant.model_dump(),
+        (plan.commands, plan.env, plan.requires, plan.keep),
+        inherited,
+        [*_compilers(job), *_named_files([" ".join(texts)])] if on_host else [],
+        job.variant.python or sys.version,
+    )

@@ -1,0 +1,54 @@
+"""Repairs a built wheel with auditwheel: it gets its libraries, and a manylinux tag."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from simdwheel import process, store, wheels
+from simdwheel.builders.executors import executor_for
+from simdwheel.builders.plan import Job, Plan
+from simdwheel.builders.publish import tools
+from simdwheel.builders.recipes import plan_for
+from simdwheel.errors import BuildError
+from simdwheel.progress import say
+
+_GRAFT = re.compile(r"Grafting: (/.+) -> ")
+
+
+def _in_its_container(job: Job, words: Sequence[str]) -> tuple[int, str]:
+    """The libraries that it was linked with are there, and not on this machine."""
+    commands = ("python -m pip install -q auditwheel patchelf", shlex.join(["python", *words]))
+    plan = replace(Plan(commands, through_shims=False), image=plan_for(job, job.folder.tree).image)
+    executor, output = executor_for(job), list[bytes]()
+    store.write_text(job.folder.script, executor.script(job, plan))
+    return executor.run(job, plan, output.append), b"".join(output).decode(errors="replace")
+
+
+def repair(job: Job, wheel: Path) -> tuple[Path, list[Path]]:
+    """The repaired wheel, in the build folder, and this machine's libraries that went into it."""
+    if not any(tag.platform.startswith("linux_") for tag in wheels.parse_name(wheel).tags):
+        return wheel, []
+    say(f"Repairing {wheel.name}")
+    shutil.rmtree(folder := job.folder.root / "repaired", ignore_errors=True)
+    # The audit judges the instruction sets. auditwheel would refuse a note that names a level.
+    words = ["-m", "auditwheel", "-v", "repair", "--disable-isa-ext-check", "-z1", f"-w{folder}"]
+    words += [*(f"--exclude={name}" for name in job.project.unbundled), str(wheel)]
+    if job.project.execution.executor == "host":
+        tools.patchelf()
+        env = {**os.environ, **job.project.env, **job.variant.env, "PATH": tools.search_path()}
+        result = process.capture([sys.executable, "-P", *words], env=env)
+        status, output = result.returncode, result.stdout + result.stderr
+        grafts = [Path(it) for it in _GRAFT.findall(output)]
+    else:
+        (status, output), grafts = _in_its_container(job, words), []
+    if status or len(made := list(folder.glob("*.whl"))) != 1:
+        raise BuildError(
+            f"auditwheel could not repair {wheel.name}. A library that another package provides "
+            f"belongs under `unbundled`.\n{process.tail(output, 2)}"
+        )
+    return made[0], grafts

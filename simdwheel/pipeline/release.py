@@ -1,0 +1,81 @@
+"""A whole release: the variants, then the wheels to publish, the verdict and the indexes."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from simdwheel.cpus import host_cpu
+from simdwheel.errors import Exit
+from simdwheel.levels import LEVELS
+from simdwheel.matrix.model import label_of
+from simdwheel.matrix.policy import FUSED, LABELLED, PLAIN
+from simdwheel.pipeline.evidence.folder import Folder
+from simdwheel.pipeline.evidence.merge import EvidenceSet
+from simdwheel.pipeline.gate.judge import judge
+from simdwheel.pipeline.gate.published import forms
+from simdwheel.pipeline.gate.results import GateReport
+from simdwheel.pipeline.publish.index import PUBLISHED, offered, write_index
+from simdwheel.pipeline.publish.uploads import replace_uploads
+from simdwheel.pipeline.request import Request
+from simdwheel.pipeline.run import Built, baseline, evidence_in, holding, run_stages
+from simdwheel.pipeline.stages.audit import audit_stage
+from simdwheel.pipeline.stages.compare import comparison_stage
+from simdwheel.pipeline.stages.emulate import emulation_stage
+from simdwheel.pipeline.stages.publish import expected_choices, publish_stage
+
+
+def _earlier_forms(request: Request) -> list[Folder]:
+    """The folders of the wheels that an earlier release made for publishing."""
+    place = request.out / request.name
+    paths = (it for name in (FUSED, PLAIN, f"*{LABELLED}") for it in place.glob(f"{name}*/"))
+    own = {request.folder(job).path for job in request.jobs(tuple(request.matrix.variants))}
+    return [Folder(path) for path in paths if path not in own]
+
+
+def _publish(request: Request, built: Built) -> Iterator[Folder]:
+    policy, project, done = request.policy, request.project, set()
+    for python in request.pythons:
+        for name, variants in forms(policy).items():
+            parts = [it for variant in variants if (it := built[variant, python])]
+            # abi3 wheels are fused once.
+            if (key := (name, *(it.folder for it in parts))) in done:
+                continue
+            done.add(key)
+            yield (folder := Folder(request.out / request.name / label_of(name, python)))
+            folder.withdraw()
+            if not (wheel := publish_stage(name, parts, policy, folder, python)):
+                continue
+            audit_stage(wheel)
+            if name in (FUSED, PLAIN):
+                emulation_stage(wheel, project, expected_choices(wheel, parts))
+            is_compared = (
+                name == FUSED
+                and project.workload
+                and all(host_cpu().runs(LEVELS[it.manifest.level]) for it in parts)
+            )
+            if is_compared and (base := baseline(request, built, python)):
+                comparison_stage(base, wheel, project, policy.min_speedup, profile=False)
+
+
+def release(request: Request) -> tuple[GateReport, EvidenceSet]:
+    """The caller keeps other releases out of `request.out`."""
+    uploads, earlier = request.out / PUBLISHED, _earlier_forms(request)
+    jobs = request.jobs(request.matrix.policy.variants or tuple(request.matrix.variants))
+    folders = [request.folder(job) for job in jobs]
+    with holding(folders):
+        for folder in earlier:
+            folder.withdraw()
+        replace_uploads(uploads, request.name, [])
+        built = run_stages(request, jobs)
+        if (
+            request.policy.publish
+            and judge(evidence_in(folders), complete=False).exit_code == Exit.PASSED
+        ):
+            folders += _publish(request, built)
+        for folder in earlier:
+            folder.remove()
+        found = evidence_in(folders)
+        report = judge(found)
+        write_index(report, request.out / "index")
+        ready = [Path(it.wheel) for it in offered(report) if it.wheel and it.parts]
+        replace_uploads(uploads, request.name, ready)
+    return report, found

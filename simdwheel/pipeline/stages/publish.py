@@ -1,0 +1,88 @@
+"""Makes a wheel to publish from variants that have passed, in an evidence folder of its own."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from simdwheel import embedded, store
+from simdwheel.builders.publish import stamp, variants
+from simdwheel.errors import BuildError, UsageError
+from simdwheel.levels import LEVELS
+from simdwheel.matrix.policy import FUSED, PLAIN
+from simdwheel.pipeline.evidence.built import BuiltWheel
+from simdwheel.pipeline.evidence.folder import Folder, Manifest, mark_output
+from simdwheel.pipeline.evidence.policy import ProjectPolicy
+from simdwheel.pipeline.gate.published import forms
+from simdwheel.pipeline.publish.fusion import choices_in, write_fused
+from simdwheel.pipeline.stages.build import is_intact, unexpired
+from simdwheel.progress import say
+
+
+def _make(name: str, parts: Sequence[BuiltWheel], policy: ProjectPolicy, folder: Path) -> Path:
+    if name == PLAIN:
+        return stamp.plain(parts[0].wheel, folder)
+    if name != FUSED:
+        return variants.labelled(parts[0].wheel, folder, parts[0].manifest.level)
+    if len(parts) < 2:
+        raise BuildError("A fused wheel takes two or more variants.")
+    levels = {it.wheel: LEVELS[it.manifest.level] for it in parts}
+    # Beside the plain wheel it needs another name, and installers prefer a higher build number.
+    wheel, layout = write_fused(levels, folder, own=True, build_tag="1" * (PLAIN in forms(policy)))
+    for member, reason in layout.kept.items():
+        say(f"{member} stays at the baseline: {reason}.")
+    return wheel
+
+
+def publish_stage(
+    name: str,
+    parts: Sequence[BuiltWheel],
+    policy: ProjectPolicy,
+    folder: Folder,
+    python: str | None,
+) -> BuiltWheel | None:
+    """Make it in a folder that has been withdrawn. A failure is recorded there."""
+    lowest, old = parts[0].manifest, folder.withdrawn()
+    manifest = Manifest(
+        lowest.project,
+        name,
+        lowest.level,
+        old.wheel if old else "",
+        old.sha256 if old else "",
+        policy,
+        all(it.manifest.builder_runs_it for it in parts),
+        python=python,
+        owes_emulation=name in (FUSED, PLAIN),
+        parts={it.manifest.variant: it.manifest.sha256 for it in parts},
+    )
+    is_same = (
+        old and not old.error and (old.parts, old.terms.publish) == (manifest.parts, policy.publish)
+    )
+    if old and is_same and is_intact(folder, old):
+        folder.write(replace(manifest, evidence=unexpired(old, policy, parts[0].workspace)))
+    else:
+        with tempfile.TemporaryDirectory(dir=store.cache_dir("scratch")) as scratch:
+            try:
+                wheel = _make(name, parts, policy, Path(scratch))
+            except (BuildError, UsageError) as error:
+                mark_output(folder.path)
+                folder.write(replace(manifest, error=str(error)))
+                return None
+            manifest = replace(manifest, wheel=wheel.name, sha256=store.sha256(wheel))
+            folder.begin(manifest, wheel)
+    return replace(parts[-1], folder=folder, manifest=manifest, policy=policy)
+
+
+def expected_choices(built: BuiltWheel, parts: Sequence[BuiltWheel]) -> dict[str, str]:
+    """For the oldest CPU of each part's level, code that fails if another build was loaded."""
+    choices, loader = (
+        choices_in(built.wheel),
+        embedded.loader_name(built.wheel.name.partition("-")[0]),
+    )
+    found = {}
+    for level in (it.manifest.level for it in parts):
+        fitting = [it.level for it in choices if LEVELS[level].covers(LEVELS[it.level])]
+        expected = [built.manifest.level, *fitting][-1]
+        test = f"import {loader} as _l; assert _l.level == {expected!r}, f'it loaded {{_l.level}}'"
+        found[level] = f"\n{test}" if choices else ""
+    return found

@@ -1,0 +1,55 @@
+"""Notes the files that a Python process reads and runs, in the file that SIMDWHEEL_READS names.
+
+Its folder is put on PYTHONPATH, so that a command and its children do so too. Each entry is a
+letter and a path, and ends with a NUL: r is read, w written, x run, and m `name=file` of a module.
+"""
+
+import atexit
+import importlib
+import os
+import sys
+from contextlib import suppress
+from typing import Any, Set
+
+_RUNS = {"subprocess.Popen", "os.exec", "os.posix_spawn"}
+
+
+def _watch(record: int) -> None:
+    seen: Set[bytes] = set()
+
+    def note(kind: str, path: Any) -> None:
+        with suppress(OSError, TypeError, ValueError):
+            entry = os.fsencode(kind) + os.fsencode(os.path.abspath(path)) + b"\0"
+            if entry not in seen:
+                seen.add(entry)
+                os.write(record, entry)
+
+    def hook(event: str, args: Any) -> None:
+        if event == "open":
+            note("w" if args[2] & (os.O_WRONLY | os.O_RDWR) else "r", args[0])
+        elif event in _RUNS:
+            note("x", args[0])
+
+    def note_modules() -> None:
+        for name, module in list(sys.modules.items()):
+            # Asking a lazy module for an attribute would load it.
+            with suppress(AttributeError, KeyError, TypeError):
+                note(f"m{name}=", object.__getattribute__(module, "__dict__")["__file__"])
+
+    if hasattr(sys, "addaudithook"):
+        sys.addaudithook(hook)
+    atexit.register(note_modules)
+
+
+def _run_the_hidden_one() -> None:
+    here, mine = os.path.dirname(__file__), sys.modules.pop(__name__)
+    sys.path[:] = [folder for folder in sys.path if folder != here]
+    with suppress(ImportError):
+        importlib.import_module(__name__)
+    sys.modules.setdefault(__name__, mine)
+
+
+if "SIMDWHEEL_READS" in os.environ:
+    _watch(os.open(os.environ["SIMDWHEEL_READS"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600))
+if __name__ == "sitecustomize":
+    _run_the_hidden_one()

@@ -1,0 +1,128 @@
+"""What a run read and loaded: which of the user's files, and whether the wheel."""
+
+import os
+import re
+import sys
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from simdwheel import store
+
+WATCHER = Path(__file__).parent / "guest" / "site" / "sitecustomize.py"
+_LIBRARY = re.compile(r"\.(so(\.[\w.]+)?|dylib)$")
+# glibc's loader tells of each library, in any language, even for a process that ends at once.
+_LOADER_LINE = re.compile(rb"(?m)^\s*\d+:\s+(?:calling init|initialize program): (.+)$")
+_NOT_THE_USERS = re.compile(
+    r"/(proc|sys|dev|etc|usr|lib\w*|s?bin)/|.*/((site|dist)-packages|lib/python3[\w.]*)/"
+)
+_STRAY_PACKAGES = frozenset({"test", "tests", "examples", "benchmarks", "bench", "docs", "scripts"})
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Absolute paths, from a process and all its children."""
+
+    read: frozenset[str] = frozenset()
+    loaded: frozenset[str] = frozenset()
+    """Libraries and programs."""
+    modules: frozenset[tuple[str, str]] = frozenset()
+    """The name and the file of each Python module."""
+    saw_loader: bool = False
+    """Whether `loaded` is complete."""
+
+
+def variables(folder: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """What makes a run leave its usage in a folder."""
+    path = filter(None, (str(WATCHER.parent), environ.get("PYTHONPATH")))
+    return {
+        "PYTHONPATH": os.pathsep.join(path),
+        "SIMDWHEEL_READS": str(folder / "reads"),
+        "LD_DEBUG": "libs",
+        "LD_DEBUG_OUTPUT": str(folder / "loader"),
+    }
+
+
+def _source_of(path: str) -> str:
+    return re.sub(r"/__pycache__/([^/.]+)\.[^/]+\.pyc$", r"/\1.py", path)
+
+
+def collect(folder: Path) -> Usage:
+    """What a run with those variables left."""
+    record = folder / "reads"
+    entries = os.fsdecode(record.read_bytes()).split("\0") if record.exists() else []
+    by_kind = {kind: {it[1:] for it in entries if it[:1] == kind} for kind in "rwxm"}
+    modules = frozenset(it.partition("=")[::2] for it in by_kind["m"])
+    logs = [log.read_bytes() for log in folder.glob("loader.*")]
+    loaded = {os.fsdecode(name) for log in logs for name in _LOADER_LINE.findall(log)}
+    loaded |= by_kind["x"] | {file for _, file in modules if _LIBRARY.search(file)}
+    read = {*map(_source_of, by_kind["r"]), *(file for _, file in modules)} - by_kind["w"]
+    return Usage(frozenset(read), frozenset(loaded), modules, bool(logs))
+
+
+def files_named(words: Iterable[str]) -> list[Path]:
+    """The files that a command line names, and those that its shell scripts name in turn."""
+    found: list[Path] = []
+    pending = [it for word in words for it in (word, *re.split(r"[\s=;&|<'\"]+", word))]
+    for word in pending:
+        # os.path takes a word that is too long for a file's name.
+        if os.path.isfile(word) and (path := Path(word).absolute()) not in found:  # noqa: PTH113
+            found.append(path)
+            with path.open("rb") as file:
+                text = file.read(1 << 16).decode(errors="replace")
+            if path.suffix == ".sh" or re.match(r"#!.*sh\b", text):
+                pending += re.findall(r"[\w./-]+", re.sub(r">+\s*\S+", "", text))
+    return found
+
+
+def users_files(usage: Usage, members: Collection[str] = ()) -> dict[str, str]:
+    """The digest of each file that a run took from outside its environment.
+
+    An empty digest stands for a file whose coming would hide a module of the wheel.
+    """
+    ours = (store.cache_dir(), Path(store.__file__).parent, WATCHER.parents[3], Path(sys.prefix))
+    paths = (Path(it) for it in sorted(usage.read | usage.loaded) if not _NOT_THE_USERS.match(it))
+    found = {
+        str(path): store.sha256(path)
+        for path in paths
+        if path.is_absolute() and path.is_file() and os.access(path, os.R_OK)
+        if not any(path.resolve().is_relative_to(it.resolve()) for it in ours)
+    }
+    scripts = [Path(file).parent for name, file in usage.modules if name == "__main__"]
+    for folder in {Path.cwd(), *(it for it in scripts if str(it) in map(os.path.dirname, found))}:
+        for top in _top_names(members):
+            for path in (folder / top / "__init__.py", folder / f"{top}.py"):
+                found |= {} if path.exists() else {str(path): ""}
+    return found
+
+
+def _top_names(members: Collection[str]) -> set[str]:
+    tops = (re.split(r"[/.]", it)[0] for it in members if it.endswith((".py", ".so")))
+    return set(filter(str.isidentifier, tops)) - _STRAY_PACKAGES
+
+
+def why_unused(usage: Usage, members: Collection[str], prefix: Path) -> str | None:
+    """Why a run did not measure the wheel that is installed under `prefix`. None if it did."""
+    home = prefix.resolve()
+
+    def is_installed(path: str) -> bool:
+        return Path(path).resolve().is_relative_to(home)
+
+    tops = _top_names(members)
+    for name, file in sorted(usage.modules):
+        if name in tops and not (is_installed(file) or _NOT_THE_USERS.match(file)):
+            return f"was not measured: the workload imported {file} in place of the wheel's {name}."
+    names = {it.rpartition("/")[2] for it in members if ".dist-info/" not in it}
+    programs = {Path(it).name for it in usage.loaded if not _LIBRARY.search(it)} & names
+    touched = {
+        os.path.normpath(path).rpartition("/site-packages/")[2]
+        for path in usage.read | usage.loaded
+        if path.rpartition("/")[2] in names and is_installed(path)
+    }
+    used = {it for it in touched if it in members or it.startswith("/")}
+    if any(map(_LIBRARY.search, members)):
+        if usage.saw_loader and not (programs or any(map(_LIBRARY.search, used))):
+            return "was not measured: the workload loaded no binary of that wheel."
+    elif tops and not (programs or used):
+        return "was not measured: the workload imported nothing from that wheel."
+    return None
