@@ -1,24 +1,19 @@
 """Fetches a project's source: a folder, an archive, a git repository or an sdist."""
 
-import shutil
 import tarfile
 import tempfile
-import urllib.error
-import urllib.request
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 
 from simdwheel import process, store, wheels
-from simdwheel.errors import BuildError, UsageError, suggest
+from simdwheel.errors import BuildError, UnverifiableError, UsageError, suggest
 from simdwheel.matrix.source import SourceSpec
 from simdwheel.progress import say
 
 _EMBEDDED = {"demo": Path(store.__file__).parent / "demo" / "project"}
-_SECONDS_TO_CONNECT = 180
 
 
 def fetch(source: SourceSpec) -> Path:
@@ -73,15 +68,10 @@ def _download(source: SourceSpec, folder: Path) -> None:
         _download_sdist(source.requirement, folder)
         return
     url = source.url or f"{_debian_mirror().rstrip('/')}/{source.debian}"
-    file = folder / (Path(unquote(urlsplit(url).path)).name or "source")
     try:
-        with (
-            urllib.request.urlopen(url, timeout=_SECONDS_TO_CONNECT) as reply,
-            file.open("wb") as f,
-        ):
-            shutil.copyfileobj(reply, f)
-    except (urllib.error.URLError, ValueError, TimeoutError) as error:
-        raise BuildError(f"Could not download {url}: {error}") from error
+        file = wheels.save_url(url, folder)
+    except UnverifiableError as error:
+        raise BuildError(str(error)) from error
     _check_digest(file, source.sha256)
 
 

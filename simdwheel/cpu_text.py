@@ -136,7 +136,7 @@ def _with_unlisted(present: set[str], listed: set[str]) -> set[str]:
 def flag_lists(text: str) -> list[set[str]]:
     """Each list of flags in the text. /proc/cpuinfo has one for each core."""
     text = _QUOTING.sub("", text)
-    lists = list(_linux_lists(_SYSCTL_LIST.sub("", text)))
+    lists = list(_linux_lists(_COREINFO_ROW.sub(":", _SYSCTL_LIST.sub("", text))))
     rows = [(feature_name(name), mark == "*") for name, mark in _COREINFO_ROW.findall(text)]
     if ("sse2", True) in rows:
         absent = {name for name, has in rows if not has}

@@ -1,20 +1,23 @@
 """Wheel files: their names, and getting published ones through pip."""
 
 import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from simdwheel import process, store
-from simdwheel.errors import UsageError
+from simdwheel.errors import UnverifiableError, UsageError
 
 PIP = (sys.executable, "-m", "pip", "--disable-pip-version-check", "--no-input")
+_SECONDS_TO_CONNECT = 180
 _VARIANT = re.compile(r"([^-]+-[^-]+(?:-\d[^-]*)?-[^-\d][^-]*-[^-]+-[^-]+)-[a-z0-9_.]+\.whl")
 
 
@@ -49,6 +52,11 @@ def parse_name(wheel: Path) -> WheelName:
     return WheelName(project, str(version), tag and f"{tag[2]}.{tag[3:]}", found)
 
 
+def is_variant(name: str) -> bool:
+    """Whether a file's name is that of a wheel variant."""
+    return bool(_VARIANT.fullmatch(name))
+
+
 def is_pinned(requirement: str) -> bool:
     """Whether a requirement names one release, so that what it means cannot change."""
     return bool(re.fullmatch(r"[\w.\[\], -]+===?\s*[\w.+!]+\s*", requirement))
@@ -74,6 +82,29 @@ def download(requirement: str, pip_options: Sequence[str] = ()) -> Path:
             [*PIP, "download", *options, "--", requirement],
             f"No wheel could be downloaded for {requirement}",
         )
-        (wheel,) = Path(scratch).iterdir()
-        home = store.cache_dir("wheels", store.sha256(wheel)[:16])
-        return wheel.replace(home / wheel.name)
+        return _kept(Path(scratch))
+
+
+def _kept(scratch: Path) -> Path:
+    (wheel,) = scratch.iterdir()
+    return wheel.replace(store.cache_dir("wheels", store.sha256(wheel)[:16]) / wheel.name)
+
+
+def save_url(url: str, folder: Path) -> Path:
+    """Download a file into a folder, under its own name."""
+    from urllib.error import URLError
+    from urllib.request import urlopen
+
+    file = folder / (Path(unquote(urlsplit(url).path)).name or "source")
+    try:
+        with urlopen(url, timeout=_SECONDS_TO_CONNECT) as reply, file.open("wb") as saved:
+            shutil.copyfileobj(reply, saved)
+    except (URLError, ValueError, TimeoutError) as error:
+        raise UnverifiableError(f"Could not download {url}: {error}") from error
+    return file
+
+
+def download_variant(url: str) -> Path:
+    """Fetch a wheel variant, whose name pip refuses."""
+    with tempfile.TemporaryDirectory(dir=store.cache_dir("wheels")) as scratch:
+        return _kept(save_url(url, Path(scratch)).parent)

@@ -1,5 +1,8 @@
 """A project that builds in a moment, with a workload whose figures do not depend on a clock."""
 
+import re
+
+from simdwheel.pipeline.evidence import pages
 from tests.support import write_tree
 
 _BACKEND = """
@@ -79,6 +82,28 @@ def write_sample(folder, files=None, **matrix):
     write_tree(folder / "project", FILES | (files or {}))
     write_matrix(folder, **matrix)
     return folder
+
+
+def write_with_script(folder, files=None, **matrix):
+    """The sample, with a workload that imports a file beside it."""
+    scripts = {
+        "work.py": "import sample, helper\nprint('lanes', sample.LANES, 'answer', helper.of(sample))",
+        "helper.py": "def of(sample): return sample.ANSWER",
+    }
+    path = write_tree(write_sample(folder, files, **matrix), scripts) / "matrix.yaml"
+    path.write_text(re.sub("command: .*", "command: [python, work.py]", path.read_text()))
+    return folder
+
+
+def listed(site):
+    """The wheels that each page links to, all of which must exist."""
+    links = [
+        (it.parent, link)
+        for it in site.glob("*/*/index.html")
+        for link in pages.links_in(it.parent)
+    ]
+    assert all((folder / link).is_file() for folder, link in links)
+    return sorted(link for _, link in links)
 
 
 def checks(report, variant):

@@ -1,4 +1,4 @@
-# Builds each variant in a job of its own, benchmarks each in another, and gates them together.
+# Builds each variant in a job of its own, and ends with the files to upload.
 # To use it in another project, set SIMDWHEEL to a wheel or git URL that pip can install.
 name: release
 
@@ -38,70 +38,52 @@ jobs:
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     env:
       VARIANT: ${{ matrix.variant }}
+      TARGET: ${{ matrix.python }}
     steps:
       - uses: actions/checkout@v4
         with:
           submodules: recursive
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ env.PYTHON }}
-      - run: sudo apt-get update && sudo apt-get install -y qemu-user
+          # The last one runs simdwheel.
+          python-version: |
+            ${{ matrix.python }}
+            ${{ env.PYTHON }}
       - run: pip install "$SIMDWHEEL"
-      # The gate has the last word, as it knows the waivers and every machine's evidence.
-      - run: simdwheel build "$VARIANT" --no-bench
-        continue-on-error: true
-      - run: simdwheel verify "$VARIANT"
+      # The gate has the last word, as it knows the waivers.
+      - run: simdwheel build "$VARIANT" ${TARGET:+--python "$TARGET"} --no-bench
         continue-on-error: true
       - uses: actions/upload-artifact@v4
         with:
-          name: built-${{ matrix.variant }}
+          name: built-${{ matrix.variant }}-${{ matrix.python }}
           path: dist
 
-  bench:
+  release:
     needs: [plan, build]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-24.04
-    strategy:
-      fail-fast: false
-      matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
-    env:
-      VARIANT: ${{ matrix.variant }}
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: ${{ env.PYTHON }}
+          python-version: |
+            ${{ join(fromJSON(needs.plan.outputs.matrix).include.*.python, fromJSON('"\n"')) }}
+            ${{ env.PYTHON }}
+      - run: sudo apt-get update && sudo apt-get install -y qemu-user
       - run: pip install "$SIMDWHEEL"
       - uses: actions/download-artifact@v4
         with:
           pattern: built-*
           merge-multiple: true
           path: dist
-      - run: simdwheel bench --variant "$VARIANT"
-        continue-on-error: true
-      - uses: actions/upload-artifact@v4
-        with:
-          name: measured-${{ matrix.variant }}
-          path: dist/${{ matrix.project }}/${{ matrix.variant }}
-
-  gate:
-    needs: [build, bench]
-    if: ${{ !cancelled() }}
-    runs-on: ubuntu-24.04
-    steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
-        with:
-          python-version: ${{ env.PYTHON }}
-      - run: pip install "$SIMDWHEEL"
-      - uses: actions/download-artifact@v4
-        with:
-          path: release/evidence
-      - run: simdwheel gate release/evidence --index release/index
-      - if: ${{ !cancelled() }}
-        run: simdwheel report release/evidence --format html > release/report.html
+      - run: simdwheel release --built
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
           name: release
-          path: release
+          path: dist
+      # Only a release that passed, under a policy with `publish`, has these. Give them to twine.
+      - uses: actions/upload-artifact@v4
+        with:
+          name: upload
+          path: dist/publish

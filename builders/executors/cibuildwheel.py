@@ -1,8 +1,8 @@
-"""Builds through cibuildwheel, which then repairs and tests the wheel as the project has it set up.
+"""Builds through cibuildwheel, with the project's own `build` list, hooks, repair and tests.
 
 cibuildwheel copies a project into its container, and throws the objects away with it. So it is
-given a stand-in: links to the mounted tree, and a backend that runs the plan's script there. The
-build can then resume, and the ledger can follow its objects.
+given a stand-in: a copy with another backend, which carries what the hooks did over to the mounted
+tree, and runs the plan's script there. The build can then resume, and the ledger can follow it.
 """
 
 import json
@@ -11,50 +11,73 @@ import re
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from simdwheel import process
 from simdwheel.builders.executors import Emit, engine
 from simdwheel.builders.executors.host import stream
 from simdwheel.builders.plan import Job, Plan
 from simdwheel.builders.script import build_script
 from simdwheel.cpus import host_arch
-from simdwheel.errors import UnverifiableError
-from simdwheel.text import read_text
+from simdwheel.errors import UnverifiableError, UsageError
+from simdwheel.text import read_text, some
 
+_CIBUILDWHEEL = (sys.executable, "-P", "-m", "cibuildwheel")
+_OWN_TABLE = "[tool.simdwheel-build-system]"
 _BACKEND = """
 [build-system]
 requires = []
 build-backend = "cibuildwheel_backend"
 backend-path = [".simdwheel"]
 """
+# What `before-build` installs goes to the image's Python, and the build has an environment of its own.
+_SEE_THE_IMAGES_PACKAGES = (
+    'for site in "$VIRTUAL_ENV"/lib/*/site-packages; do '
+    'echo "$SIMDWHEEL_IMAGE_SITE" >"$site/image.pth"; done'
+)
 
 
-def _identifier(job: Job) -> str:
+def _identifier(job: Job, project: Path) -> str:
+    """The entry of the project's list for the variant's Python; or else for ours, or the first."""
+    command = [*_CIBUILDWHEEL, "--print-build-identifiers", "--platform=linux", "--archs=native"]
+    failure = "cibuildwheel could not list the project's builds"
+    listed = process.check(command, failure, error=UsageError, cwd=project).split()
     version = job.variant.python or "{}.{}".format(*sys.version_info)
-    return f"cp{version.replace('.', '')}-manylinux_{host_arch()}"
+    fitting = [it for it in listed if it.startswith(f"cp{version.replace('.', '')}-")]
+    if not (found := fitting if job.variant.python else fitting or listed):
+        raise UsageError(
+            f"The project's cibuildwheel settings build nothing here for Python {version}. "
+            f"They list: {some(listed) or 'nothing'}."
+        )
+    return min(found, key=lambda it: "musllinux" in it)
 
 
 def script(job: Job, plan: Plan) -> str:
     """The plan, for the Python that cibuildwheel puts on PATH."""
-    return build_script(job, plan, "python", f"Runs under cibuildwheel --only {_identifier(job)}")
+    plan = replace(plan, commands=(_SEE_THE_IMAGES_PACKAGES, *plan.commands))
+    return build_script(job, plan, "python", "Runs under cibuildwheel, after the project's hooks")
 
 
 def _stand_in(job: Job, user: tuple[int, int]) -> Path:
+    """It is made once, so that the hooks find the source as it was, also when a build resumes."""
     folder, project = job.folder, job.folder.root / "cibuildwheel"
-    shutil.rmtree(project, ignore_errors=True)
-    (backend := project / ".simdwheel").mkdir(parents=True)
-    for path in folder.tree.iterdir():
-        if path.name != "pyproject.toml":
-            (project / path.name).symlink_to(path)
-    own = folder.tree / "pyproject.toml"
-    text = read_text(own) if own.exists() else ""
-    text = re.sub(r"(?m)^\s*\[\s*build-system\s*\]", "[tool.simdwheel-build-system]", text)
-    (project / "pyproject.toml").write_text(text + _BACKEND, encoding="utf-8")
+    if not (backend := project / ".simdwheel").exists():
+        shutil.rmtree(project, ignore_errors=True)
+        shutil.copytree(folder.tree, project, symlinks=True)
+        text = read_text(own) if (own := project / "pyproject.toml").exists() else ""
+        own.unlink(missing_ok=True)
+        text = re.sub(r"(?m)^\s*\[\s*build-system\s*\]", _OWN_TABLE, text)
+        own.write_text(text + _BACKEND, encoding="utf-8")
+        backend.mkdir()
     shutil.copy(folder.shims / "cibuildwheel_backend.py", backend)
     settings = {
         "script": str(folder.script),
         "wheels": str(folder.wheels),
+        "tree": str(folder.tree),
+        "original": str(project),
+        "restore": {_BACKEND: "", _OWN_TABLE: "[build-system]"},
         "user": user,
         "env": engine.variables(job),
     }
@@ -67,6 +90,7 @@ def run(job: Job, plan: Plan, emit: Emit) -> int:
     if find_spec("cibuildwheel") is None:
         raise UnverifiableError("cibuildwheel is not installed. Run `pip install cibuildwheel`.")
     with engine.connected(job) as docker:
+        identifier = _identifier(job, project := _stand_in(job, docker.user))
         options = [f"--volume={path}:{path}" for path in engine.mounts(job)]
         options.append(f"--label={engine.LABEL}={docker.label}")
         options += [f"--network={docker.network}"] if docker.network else []
@@ -77,11 +101,11 @@ def run(job: Job, plan: Plan, emit: Emit) -> int:
             "CIBW_BUILD_FRONTEND": "build; args: --no-isolation --skip-dependency-check",
         }
         env.pop("GITHUB_STEP_SUMMARY", None)
-        base = engine.base_image(job)
+        family = "MUSLLINUX" if "musllinux" in identifier else "MANYLINUX"
+        base = family == "MANYLINUX" and engine.base_image(job)
         if image := job.project.execution.image or (
             base and docker.builder_image("manylinux", base, emit)
         ):
-            env[f"CIBW_MANYLINUX_{host_arch().upper()}_IMAGE"] = image
-        output = ["--output-dir", str(job.folder.wheels)]
-        command = [sys.executable, "-P", "-m", "cibuildwheel", "--only", _identifier(job), *output]
-        return stream(command, emit, cwd=_stand_in(job, docker.user), env=env)
+            env[f"CIBW_{family}_{host_arch().upper()}_IMAGE"] = image
+        command = [*_CIBUILDWHEEL, "--only", identifier, "--output-dir", str(job.folder.wheels)]
+        return stream(command, emit, cwd=project, env=env)

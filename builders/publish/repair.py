@@ -31,7 +31,9 @@ def _in_its_container(job: Job, words: Sequence[str]) -> tuple[int, str]:
 
 def repair(job: Job, wheel: Path) -> tuple[Path, list[Path]]:
     """The repaired wheel, in the build folder, and this machine's libraries that went into it."""
-    if not any(tag.platform.startswith("linux_") for tag in wheels.parse_name(wheel).tags):
+    is_bare = any(tag.platform.startswith("linux_") for tag in wheels.parse_name(wheel).tags)
+    # cibuildwheel has done what the project asks for.
+    if not is_bare or job.project.execution.executor == "cibuildwheel":
         return wheel, []
     say(f"Repairing {wheel.name}")
     shutil.rmtree(folder := job.folder.root / "repaired", ignore_errors=True)

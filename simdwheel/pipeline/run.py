@@ -46,8 +46,8 @@ def _build(request: Request, job: Job, earlier: Built) -> BuiltWheel | None:
             and wheels.suits(other.wheel, job.python)
         ):
             say(f"{other.wheel.name} serves Python {job.python} too")
-            if not request.built:
-                request.folder(job).remove()
+            request.folder(job).withdraw()
+            request.folder(job).remove()
             return other
     if request.built:
         built = find_built(request.matrix, job.name, job.variant_name, request.out, job.python)

@@ -72,6 +72,26 @@ def test_it_sees_only_the_cache_streams_its_log_and_ends_on_ctrl_c(engine, tmp_p
     assert containers(engine) == []
 
 
+def test_cibuildwheel_runs_the_projects_hooks_and_keeps_to_its_list(engine, tmp_path):
+    settings = """
+[tool.cibuildwheel]
+build = "cp311-*"
+before-all = "mkdir made && echo 'int made;' > made/it.h && sed -i 1d top.c && touch ~/tool"
+before-build = "touch $(python -c 'import site; print(site.getsitepackages()[0])')/from_a_hook.py"
+"""
+    files = {
+        "pyproject.toml": dedent(FILES["pyproject.toml"]) + settings,
+        "top.c": '#error a hook deletes this line\n#include "made/it.h"\n' + FILES["top.c"],
+        "Makefile": FILES["Makefile"].replace("$^", "$^; ls ~/tool && python -m from_a_hook"),
+    }
+    write_sample(tmp_path, files, avx2="{python: '3.12'}")
+    words = ("--no-bench", "--executor", "cibuildwheel")
+    result = simdwheel("build", "sse2", *words, cwd=tmp_path)
+    assert result.returncode == 0, result.stdout
+    result = simdwheel("build", "avx2", *words, cwd=tmp_path)
+    assert (result.returncode, "list: cp311-manylinux" in result.stderr) == (2, True)
+
+
 def test_the_documented_audit_command_stops_plain_cibuildwheel(engine, tmp_path):
     manual = (ROOT / "docs/releasing.md").read_text()
     settings = re.search(r"(?s)```toml\n(\[tool.cibuildwheel].*?)```", manual)[1]

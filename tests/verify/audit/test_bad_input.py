@@ -5,6 +5,8 @@ import random
 import re
 import signal
 import struct
+import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
@@ -23,7 +25,7 @@ from simdwheel.verify.binary.formats.image import Blob, ForeignError, FormatErro
 from simdwheel.verify.binary.formats.reader import map_file, read_image
 from tests.support import simdwheel, simdwheel_json
 from tests.verify.binary.test_formats import ARM, X86, cross
-from tests.verify.fixtures import GUARDED, KERNELS, UNGUARDED, kernel, wheel
+from tests.verify.fixtures import GUARDED, KERNELS, UNGUARDED, kernel, library, wheel
 
 
 def patched(path, marker, offset, layout, *values):
@@ -143,3 +145,64 @@ def test_an_empty_file_is_a_format_error(tmp_path):
     (path := tmp_path / "x.so").touch()
     with pytest.raises(FormatError, match="empty"):
         read_image(map_file(path))
+
+
+def test_a_section_that_no_segment_maps_does_not_pass(libraries, tmp_path):
+    data = bytearray(libraries["avx2"].read_bytes())
+    (at,), (count, names) = (
+        struct.unpack_from("<Q", data, 0x28),
+        struct.unpack_from("<HH", data, 60),
+    )
+    (table,) = struct.unpack_from("<Q", data, at + 64 * names + 24)
+    for header in range(at, at + 64 * count, 64):
+        if data[table + struct.unpack_from("<I", data, header)[0] :].startswith(b".text\0"):
+            data[header + 22] = 0x7F
+    (path := tmp_path / "damaged.so").write_bytes(data)
+    assert simdwheel("audit", path, "--max-level", "sse2").returncode == 4
+
+
+def test_an_elf_note_that_demands_a_level_counts(tmp_path):
+    path = library(tmp_path / "x.so", "API void run(void) {}", link="-Wl,-z,x86-64-v3")
+    assert simdwheel("audit", path, "--max-level", "avx").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", 'x; platform_release ~= "x"'),
+        ("a.txt", 'x; "a" in extras'),
+        ("a.txt", "x; " + "(" * 5000),
+        ("a.txt", "x==1 --hash=crc:00"),
+        ("a.toml", 'lock-version="1.0"\n[[packages]]\nname="x"\nmarker="extra == \'a\'"'),
+        ("a.toml", "packages=" + "[" * 5000 + "]" * 5000),
+    ],
+    ids=range(6),
+)
+def test_odd_requirements_get_a_message(name, text, tmp_path):
+    (tmp_path / name).write_text(text)
+    result = simdwheel("audit", "-r", tmp_path / name, env={"PIP_NO_INDEX": "1"})
+    assert result.returncode in (2, 4)
+    assert result.stdout or result.stderr
+
+
+@pytest.mark.parametrize("closed", [">&-", "2>&-", ">&- 2>&-"])
+def test_closed_streams_leave_the_verdict(closed, libraries):
+    line = f"{sys.executable} -m simdwheel audit {libraries['avx2']} --max-level sse2 {closed}"
+    result = subprocess.run(line, shell=True, capture_output=True, text=True)
+    assert (result.returncode, "Traceback" in result.stdout + result.stderr) == (1, False)
+
+
+@pytest.mark.parametrize("junk", [b"", b"{}", b"\xff[", b"[" * 100_000], ids=range(4))
+def test_a_damaged_cache_is_passed_over(junk, wheels, tmp_path):
+    env = {"SIMDWHEEL_CACHE": str(tmp_path)}
+    before = simdwheel_json("audit", wheels["avx2"], env=env)
+    assert [it.write_bytes(junk) for it in tmp_path.rglob("*") if it.is_file()]
+    assert simdwheel_json("audit", wheels["avx2"], env=env) == before
+
+
+@pytest.mark.parametrize("form", ["table", "markdown", "junit"])
+def test_a_newline_in_a_name_starts_no_line(form, libraries, tmp_path):
+    path = wheel(tmp_path, {"x/a\n::error::b\r::error::.so": libraries["avx2"]})
+    result = simdwheel("audit", path, "--explain", "--max-level", "sse2", "--format", form)
+    assert "::error::" in result.stdout
+    assert not re.search(r"(?m)^\s*::error", result.stdout + result.stderr)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from xml.etree import ElementTree
 
 import pytest
 
@@ -151,6 +152,29 @@ def test_a_lock_file_is_held_to_its_hashes(index, tmp_path):
             f'wheels = [{{path = {json.dumps(str(path))}, hashes = {{sha256 = "{digest}"}}}}]\n'
         )
         assert audit(lock, max_level="sse2").exit_code == status
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "sha384", "sha512"])
+@pytest.mark.slow
+def test_each_hash_algorithm_is_checked(algorithm, index, tmp_path):
+    (path,) = index.glob("core-1-*.whl")
+    right = hashlib.new(algorithm, path.read_bytes()).hexdigest()
+    for digest, status in ((right, 0), ("0" * len(right), 4)):
+        (file := tmp_path / "r.txt").write_text(f"core==1 --hash={algorithm}:{digest}")
+        assert audit(file, max_level="sse2").exit_code == status
+
+
+@pytest.mark.slow
+def test_each_listed_wheel_of_a_package_is_audited(index, tmp_path):
+    paths = [path for version in "12" for path in index.glob(f"core-{version}-*linux*.whl")]
+    (file := tmp_path / "r.txt").write_text("\n".join(map(str, paths)))
+    assert levels(audit(file)) == [("core", "avx2"), ("core", "sse2")]
+
+
+def test_junit_has_a_case_for_each_answer(wheels):
+    words = ("audit", wheels["avx2"], wheels["sse2"], "--max-level", "sse2", "--format", "junit")
+    cases = ElementTree.fromstring(simdwheel(*words).stdout).findall(".//testcase")
+    assert [case.find("failure") is not None for case in cases] == [True, False]
 
 
 @pytest.mark.parametrize(

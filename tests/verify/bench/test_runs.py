@@ -1,6 +1,9 @@
 """Real processes that work, fail and misbehave."""
 
 import json
+import os
+import select
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -186,3 +189,15 @@ def test_the_measured_side_may_be_a_bare_python_3_6(workload):
     check = "import sys\nfor f in sys.argv[1:]: compile(open(f).read(), f, 'exec')"
     files = map(str, Path(guest.__file__).parent.rglob("*.py"))
     assert subprocess.run([old, "-c", check, *files]).returncode == 0
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
+@pytest.mark.slow
+def test_a_workload_does_not_outlive_simdwheel(workload, tmp_path, number):
+    os.mkfifo(pipe := tmp_path / "alive")
+    text = f"import time\ndef run():\n    with open('{pipe}', 'w'): time.sleep(10**6)"
+    words = ["bench", sys.executable, "--workload", workload(text), "--threads", "1,2"]
+    with subprocess.Popen([sys.executable, "-m", "simdwheel", *words]) as run, pipe.open() as alive:
+        run.send_signal(number)
+        # The pipe ends when the last process that holds it has.
+        assert select.select([alive], [], [], 60)[0]

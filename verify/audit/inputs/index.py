@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,11 +15,11 @@ from packaging.markers import EvaluateContext, Marker
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from simdwheel import process, store, wheels
-from simdwheel.errors import UnverifiableError
+from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.progress import say
 from simdwheel.verify.audit.inputs import platforms
 from simdwheel.verify.audit.inputs.archive import metadata_of
@@ -107,19 +108,22 @@ class Index:
     def _release(self, requirement: Requirement, options: Sequence[str]) -> list[Item]:
         """pip has no command that lists files, but its debugging log names each that it sees."""
         command = [*wheels.PIP, "index", "versions", "-vv", *options, "--", requirement.name]
-        releases: dict[Version, set[str]] = {}
-        for file in map(unquote, re.findall(r"[\w.+!%-]+\.whl", process.capture(command).stdout)):
-            with suppress(InvalidWheelFilename):
-                name, version, _, _ = parse_wheel_filename(file)
-                if name == canonicalize_name(requirement.name):
-                    releases.setdefault(version, set()).add(file)
+        releases: dict[Version, dict[str, str]] = {}
+        for url, file in re.findall(
+            r"((?:\w+://\S*/)?([\w.+!%-]+\.whl))", process.capture(command).stdout
+        ):
+            with suppress(UsageError):
+                name = wheels.parse_name(Path(unquote(file)))
+                if name.project == canonicalize_name(requirement.name):
+                    releases.setdefault(Version(name.version), {}).setdefault(unquote(file), url)
         if not (newest := max(requirement.specifier.filter(releases), default=None)):
             return [Unavailable(_text(requirement), "the index lists no wheel for it")]
-        pinned = f"{requirement.name}==={newest}"
+        pinned, urls = f"{requirement.name}==={newest}", releases[newest]
+        variants = sorted(filter(wheels.is_variant, urls))
         return _fetch_files(
-            releases[newest],
+            urls.keys() - variants,
             lambda file, tags: _attempt(file, lambda: wheels.download(pinned, [*tags, *options])),
-        )
+        ) + [_attempt(it, partial(wheels.download_variant, urls[it])) for it in variants]
 
     def _one(self, requirement: Requirement, options: Sequence[str]) -> list[Item]:
         if requirement.url and not parse_requirement(requirement.url, Path()):

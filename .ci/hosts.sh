@@ -1,0 +1,11 @@
+#!/bin/bash
+# Sets up a Python for Windows and one for aarch64 in a folder, for the tests of those systems.
+# It needs micromamba, wine, qemu-user and libc6-arm64-cross. Then set SIMDWHEEL_TEST_HOSTS to it.
+set -euo pipefail
+mkdir -p "$1"
+cd "$1"
+
+create() { micromamba create -q -y -p "$PWD/$1" --platform "$2" -c conda-forge python=3.11 >/dev/null; }
+CONDA_OVERRIDE_GLIBC=2.28 create arm linux-aarch64
+create windows win-64
+WINEPREFIX=$PWD/wine WINEDEBUG=-all wineboot --init >/dev/null 2>&1

@@ -1,0 +1,182 @@
+"""From a project to files that an index takes, and that installers choose among rightly."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+import simdwheel as api
+from simdwheel.envs import find_python
+from simdwheel.errors import UnverifiableError
+from tests import hosts
+from tests.builders.publish.modules import source_of, worker
+from tests.sample import FILES, checks, listed
+from tests.support import absent, need, need_level, simdwheel, simdwheel_json, write_tree
+from tests.verify.fixtures import PRELUDE
+
+pytestmark = pytest.mark.slow
+
+HERE = "{}.{}".format(*sys.version_info)
+OTHER = "3.12" if HERE == "3.11" else "3.11"
+BACKEND = """
+    import os, subprocess, sys, zipfile
+
+    def build_wheel(folder, config_settings=None, metadata_directory=None):
+        subprocess.run("cc -O3 -shared -fPIC top.c -o top.so $LDFLAGS", shell=True, check=True)
+        version, own = open("VERSION").read(), "cp3%d" % sys.version_info[1]
+        tag = ("cp38-abi3" if os.path.exists("ABI3") else f"{own}-{own}") + "-linux_x86_64"
+        with zipfile.ZipFile(f"{folder}/top-{version}-{tag}.whl", "w") as wheel:
+            wheel.write("top.so")
+            info = f"top-{version}.dist-info/"
+            metadata = f"Metadata-Version: 2.1\\nName: top\\nVersion: {version}\\n"
+            wheel.writestr(info + "METADATA", metadata)
+            wheel.writestr(info + "WHEEL", f"Wheel-Version: 1.0\\nRoot-Is-Purelib: false\\nTag: {tag}\\n")
+            wheel.writestr(info + "RECORD", "".join(it + ",,\\n" for it in wheel.namelist()))
+        return os.path.basename(wheel.filename)
+"""
+MATRIX = """
+    variants: {{sse2: , avx2: }}
+    pythons: {pythons}
+    policy: {{publish: {publish}, min_speedup: 1.5}}
+    projects:
+      top:
+        source: project
+        execution: {{cache: none}}
+        workload:
+          command: [python, -c, "import top; print(4 + 4 * (top.level() == 'avx2'))"]
+          metric: (\\d+)
+          better: higher
+        bench: {{pairs: 4}}
+"""
+LEVEL = "import top; print(top.level())"
+
+
+def write_project(folder, publish, pythons=(), more=None):
+    need("qemu-x86_64")
+    need_level("avx2")
+    try:
+        list(map(find_python, pythons))
+    except UnverifiableError as error:
+        absent(str(error))
+    own = (
+        f"#ifdef __AVX2__\n{worker('own', 'avx2')[0]}\n#else\n{worker('own', 'sse2')[0]}\n#endif\n"
+    )
+    files = {"pyproject.toml": FILES["pyproject.toml"], "backend.py": BACKEND, "VERSION": "1.0"}
+    write_tree(
+        folder / "project", files | {"top.c": PRELUDE + own + source_of("top")} | (more or {})
+    )
+    return write_tree(
+        folder, {"matrix.yaml": MATRIX.format(pythons=list(pythons), publish=publish)}
+    )
+
+
+def release(folder, *words):
+    status, report = simdwheel_json("release", *words, cwd=folder)
+    assert status == 0, [it for it in report["wheels"] if it["verdict"] != "passed"]
+    return report
+
+
+def uploads(folder):
+    return sorted((folder / "dist/publish").glob("[!.]*"))
+
+
+def installed(installer, index, target, *options):
+    words = {"pip": ["pip"], "uv": ["uv", "--no-config", "pip"]}[installer]
+    options = ["--no-cache-dir", "--index-url", index, "--target", target, *options]
+    env = {"PATH": os.path.dirname(sys.executable), "PIP_CONFIG_FILE": os.devnull}  # noqa: PTH120
+    subprocess.run([sys.executable, "-m", *words, "install", *options, "top"], env=env, check=True)
+    return target
+
+
+@pytest.fixture(scope="module")
+def fused(tmp_path_factory):
+    folder = write_project(tmp_path_factory.mktemp("fused"), "[fused]", [HERE, OTHER])
+    return folder, release(folder)
+
+
+@pytest.fixture
+def server(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (tmp_path / "served").mkdir()
+    words = ["run", "-i127.0.0.1", f"-p{port}", "-a.", "-P.", "--disable-fallback", "served"]
+    with subprocess.Popen([sys.executable, "-m", "pypiserver", *words], cwd=tmp_path) as process:
+        with socket.socket() as client:
+            while client.connect_ex(("127.0.0.1", port)) and process.poll() is None:
+                time.sleep(0.1)
+        yield f"http://127.0.0.1:{port}/"
+        process.kill()
+
+
+def test_each_python_has_its_baseline_and_a_fused_wheel_that_was_judged(fused):
+    folder, report = fused
+    rows = [it for it in report["wheels"] if it["variant"] == "fused"]
+    assert {it["sha256"] for it in rows} == set(map(api.store.sha256, uploads(folder)))
+    assert {(it["python"], it["speedup"]) for it in rows} == {(HERE, 2), (OTHER, 2)}
+    assert checks({"wheels": rows[:1]}, "fused")["emulation"]["result"] == "passed"
+    assert all("manylinux" in it.name and "+" not in it.name for it in uploads(folder))
+    assert f"cp{OTHER.replace('.', '')}" in simdwheel("pick", "--python", OTHER, cwd=folder).stdout
+
+
+def test_twine_uploads_it_and_one_installed_copy_suits_every_cpu(fused, server, tmp_path):
+    twine, files = [sys.executable, "-m", "twine"], uploads(fused[0])
+    subprocess.run([*twine, "check", *files], check=True)
+    subprocess.run([*twine, "upload", "--repository-url", server, "-ux", "-px", *files], check=True)
+    for installer in ("pip", "uv"):
+        site = installed(installer, f"{server}simple", tmp_path / installer)
+        assert hosts.printed(hosts.x86("qemu64"), LEVEL, site) == ["sse2"]
+        assert hosts.printed(hosts.x86("Haswell"), LEVEL, site) == ["avx2"]
+
+
+def test_the_gate_judges_the_very_bytes(fused, tmp_path):
+    dist = shutil.copytree(fused[0] / "dist/top", tmp_path / "top")
+    assert simdwheel("gate", dist, cwd=tmp_path).returncode == 0
+    with next(dist.glob("fused*/*.whl")).open("ab") as wheel:
+        wheel.write(b"\0")
+    assert simdwheel("gate", dist, cwd=tmp_path).returncode == 4
+
+
+def test_uv_takes_its_variant_and_pip_the_baseline(tmp_path):
+    release(write_project(tmp_path, "[baseline, variants]"))
+    index = (tmp_path / "dist/index/publish").as_uri()
+    site = installed("uv", index, tmp_path / "uv", "--preview-features=wheel-variants")
+    assert hosts.printed([sys.executable], LEVEL, site) == ["avx2"]
+    assert hosts.printed([sys.executable], LEVEL, installed("pip", index, tmp_path / "pip")) == [
+        "sse2"
+    ]
+    env = {"PIP_CONFIG_FILE": os.devnull, "PIP_INDEX_URL": index}
+    found = simdwheel_json("audit", "top", "--all-files", env=env)[1]["targets"]
+    assert [it["requires"]["level"] for it in found] == ["sse2", "avx2"]
+
+    (tmp_path / "project/VERSION").write_text("1.1")
+    release(tmp_path)
+    assert {it.name.split("-")[1] for it in uploads(tmp_path)} == {"1.1"}
+    assert {it.split("-")[1] for it in listed(tmp_path / "dist/index")} == {
+        version + label for version in ("1.0", "1.1") for label in ("", "+sse2", "+avx2")
+    }
+
+    (tmp_path / "project/top.c").write_text("#error")
+    assert simdwheel("release", cwd=tmp_path).returncode == 5
+    assert uploads(tmp_path) == []
+
+
+def test_separate_jobs_of_an_abi3_project_give_one_wheel_with_its_library(tmp_path, monkeypatch):
+    write_project(tmp_path, "[fused]", [HERE, OTHER], {"ABI3": ""})
+    subprocess.run(
+        "echo 'int dep;' | cc -xc -shared - -olibdep.so", shell=True, cwd=tmp_path, check=True
+    )
+    monkeypatch.setenv("LDFLAGS", f"-L{tmp_path} -Wl,--no-as-needed,-rpath,{tmp_path} -ldep")
+    for python in (HERE, OTHER):
+        assert (
+            simdwheel(
+                "build", "sse2", "avx2", "--no-bench", "--python", python, cwd=tmp_path
+            ).returncode
+            == 0
+        )
+    assert len(release(tmp_path, "--built")["wheels"]) == 3
+    (target,) = api.audit(*uploads(tmp_path)).targets
+    assert sum("top.libs/libdep" in it.path for it in target.binaries) == 1

@@ -1,0 +1,161 @@
+"""Once any input has changed, the gate refuses the old evidence, and a release makes it anew."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.sample import FILES, checks, not_passed, write_sample, write_with_script
+from tests.support import need, need_level, simdwheel, simdwheel_json, write_tree
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    """One folder for every case, so that each builds only what it changes."""
+    need("qemu-x86_64")
+    need_level("avx2")
+    return tmp_path_factory.mktemp("project")
+
+
+@pytest.fixture
+def project(place):
+    """A release that has just passed."""
+    for path in (it for it in place.iterdir() if it.name != "dist"):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    result = simdwheel("release", cwd=write_with_script(place))
+    assert result.returncode == 0, result.stdout
+    return place
+
+
+def run(command, folder, *args, **options):
+    return simdwheel_json(command, *args, cwd=folder, **options)
+
+
+def test_a_file_that_the_workload_imports_and_then_an_ad_hoc_bench(project):
+    (project / "helper.py").write_text("def of(sample): return sample.LANES")
+    status, report = run("gate", project)
+    assert (status, "helper.py changed" in checks(report, "avx2")["results"]["message"]) == (
+        4,
+        True,
+    )
+    status, report = run("release", project)
+    assert (status, not_passed(report, "avx2")["results"]) == (4, "unverified")
+
+    other = ("--command", "python -c 'import sample; print(sample.LANES)'", "--metric", r"(\d+)")
+    assert run("bench", project, "--variant", "avx2", *other, "--better", "higher")[0] == 0
+    assert run("gate", project) == (status, report)
+
+
+def test_a_new_smoke_test_where_qemu_is_absent(project, tmp_path):
+    for tool in Path(shutil.which("gcc")).parent.iterdir():
+        if not tool.name.startswith("qemu"):
+            (tmp_path / tool.name).symlink_to(tool)
+    write_with_script(
+        project, more="smoke_test: import sample; assert 0", policy="{require_emulation: true}"
+    )
+    status, report = run("release", project, env={"PATH": str(tmp_path)})
+    assert (status, not_passed(report, "sse2")) == (4, {"emulation": "unverified"})
+
+
+def test_a_failed_install_is_not_a_skip(project):
+    write_with_script(project, more="requires: absent-package==1")
+    status, report = run("release", project, env={"PIP_NO_INDEX": "1"})
+    assert (status, not_passed(report, "sse2")) == (4, {"emulation": "unverified"})
+    assert "absent-package" in checks(report, "sse2")["emulation"]["message"]
+
+
+def test_a_rebuild_that_stops_leaves_nothing_that_passes(project):
+    write_with_script(project, more="patches: absent.patch")
+    assert simdwheel("release", cwd=project).returncode == 2
+    write_with_script(project)
+    assert run("gate", project)[0] == 4
+    assert simdwheel("pick", cwd=project).returncode != 0
+    assert not (project / "dist/gate.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("avx2: ", "avx2: {level: sse4}"),
+        ("avx2: ", "avx2: {flags: -O1}"),
+        ("  sample:", "  other:"),
+    ],
+)
+def test_evidence_that_contradicts_the_matrix(project, old, new):
+    (project / "matrix.yaml").write_text((project / "matrix.yaml").read_text().replace(old, new))
+    status, report = run("gate", project)
+    assert (status, not_passed(report, "avx2")) == (4, {"evidence": "unverified"})
+
+
+def test_variants_from_two_sources_do_not_make_a_release(project, tmp_path):
+    write_with_script(project, {"top.c": FILES["top.c"] + "int more;\n"})
+    assert run("build", project, "avx2", "--no-bench")[0] == 4
+    shutil.copytree(project / "dist/sample", tmp_path / "dist")
+    status, report = run("gate", tmp_path)
+    assert (status, "differ in top.c" in checks(report, "avx2")["evidence"]["message"]) == (4, True)
+
+
+def test_a_checkout_beside_the_workload_is_not_the_wheel(project):
+    write_tree(project, {"sample/__init__.py": "ANSWER, LANES = 1, 1"})
+    assert run("gate", project)[0] == 4
+    status, report = run("release", project)
+    assert status == 4
+    assert "in place of the wheel's sample" in checks(report, "avx2")["speedup"]["message"]
+
+
+def test_a_workload_that_loads_none_of_the_wheel(project):
+    (project / "work.py").write_text("print('lanes 4 answer 1')")
+    status, report = run("release", project)
+    assert (status, "no binary" in checks(report, "avx2")["speedup"]["message"]) == (4, True)
+
+
+def test_a_library_outside_the_wheel_is_named_and_audited(tmp_path):
+    need_level("avx2")
+    write_tree(tmp_path, {"dep.c": "int dep(int a) { return a * 1.5f; }"})
+    compile_it = "gcc -O2 -march=haswell -shared -fPIC dep.c -o libdep.so"
+    subprocess.run(compile_it.split(), cwd=tmp_path, check=True)
+    files = {
+        "Makefile": FILES["Makefile"].replace("$^", f"$^ -L{tmp_path} -ldep -Wl,-rpath,{tmp_path}"),
+        "top.c": FILES["top.c"] + "int dep(int); int later(int a) { return dep(a); }\n",
+    }
+    status, report = run("release", write_sample(tmp_path, files, policy="{variants: sse2}"))
+    assert (status, not_passed(report, "sse2")) == (1, {"level": "failed"})
+    assert "libdep.so" in checks(report, "sse2")["level"]["message"]
+
+
+def test_emulation_runs_a_step_of_the_workload(tmp_path):
+    """The instruction is made at run time, so that no audit can see it."""
+    need("qemu-x86_64")
+    need_level("avx2")
+    late = """
+        import ctypes, mmap, sample
+        page = mmap.mmap(-1, 4096, prot=7)
+        page.write(bytes.fromhex("c5f877 c3"))  # vzeroupper; ret
+        ctypes.CFUNCTYPE(None)(ctypes.addressof(ctypes.c_char.from_buffer(page)))()
+    """
+    write_tree(write_with_script(tmp_path, policy="{variants: sse2}"), {"work.py": late})
+    status, report = run("release", tmp_path)
+    assert (status, not_passed(report, "sse2")) == (1, {"emulation": "failed"})
+
+
+def test_each_input_of_the_compiler_starts_a_build_and_nothing_else_does(tmp_path):
+    write_sample(tmp_path, {"top.c": '#include "linked.h"\n' + FILES["top.c"]})
+    write_tree(tmp_path, {"outside.h": ""})
+    (tmp_path / "project/linked.h").symlink_to(tmp_path / "outside.h")
+
+    def builds(**env):
+        result = simdwheel("build", "sse2", cwd=tmp_path, env=env)
+        assert result.returncode == 0, result.stdout
+        return "is up to date" not in result.stderr
+
+    assert builds()
+    assert not builds(UNRELATED="1")
+    (tmp_path / "outside.h").write_text("#define CHANGED\n")
+    assert builds()
+    (tmp_path / "project/sample.py").chmod(0o755)
+    assert builds()
+    assert builds(OWN="-O1")  # Only its Makefile names this variable.
+    assert builds(OWN="-O1", CPATH="/nowhere")
