@@ -19,7 +19,7 @@ _BACKEND = """
             metadata = "Metadata-Version: 2.1\\nName: sample\\nVersion: 1.0\\n"
             wheel.writestr(info + "METADATA", metadata)
             wheel.writestr(info + "WHEEL", f"Wheel-Version: 1.0\\nTag: {tag}\\n")
-            wheel.writestr(info + "RECORD", "")
+            wheel.writestr(info + "RECORD", "".join(it + ",,\\n" for it in wheel.namelist()))
         return name
 """
 FILES = {
@@ -87,7 +87,8 @@ def write_sample(folder, files=None, **matrix):
 def write_with_script(folder, files=None, **matrix):
     """The sample, with a workload that imports a file beside it."""
     scripts = {
-        "work.py": "import sample, helper\nprint('lanes', sample.LANES, 'answer', helper.of(sample))",
+        "work.py": "import sample, helper\n"
+        "print('lanes', sample.LANES, 'answer', helper.of(sample))",
         "helper.py": "def of(sample): return sample.ANSWER",
     }
     path = write_tree(write_sample(folder, files, **matrix), scripts) / "matrix.yaml"

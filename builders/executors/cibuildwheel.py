@@ -32,7 +32,7 @@ requires = []
 build-backend = "cibuildwheel_backend"
 backend-path = [".simdwheel"]
 """
-# What `before-build` installs goes to the image's Python, and the build has an environment of its own.
+# `before-build` installs into the image's Python, and the build has an environment of its own.
 _SEE_THE_IMAGES_PACKAGES = (
     'for site in "$VIRTUAL_ENV"/lib/*/site-packages; do '
     'echo "$SIMDWHEEL_IMAGE_SITE" >"$site/image.pth"; done'

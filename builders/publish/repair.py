@@ -29,28 +29,36 @@ def _in_its_container(job: Job, words: Sequence[str]) -> tuple[int, str]:
     return executor.run(job, plan, output.append), b"".join(output).decode(errors="replace")
 
 
+def _auditwheel(job: Job, words: Sequence[str]) -> tuple[int, str]:
+    # The audit judges the instruction sets. auditwheel would refuse a note that names a level.
+    words = ["-m", "auditwheel", "-v", "repair", "--disable-isa-ext-check", "-z1", *words]
+    if job.project.execution.executor != "host":
+        return _in_its_container(job, words)
+    tools.patchelf()
+    env = {**os.environ, **job.project.env, **job.variant.env, "PATH": tools.search_path()}
+    result = process.capture([sys.executable, "-P", *words], env=env)
+    return result.returncode, result.stdout + result.stderr
+
+
 def repair(job: Job, wheel: Path) -> tuple[Path, list[Path]]:
     """The repaired wheel, in the build folder, and this machine's libraries that went into it."""
-    is_bare = any(tag.platform.startswith("linux_") for tag in wheels.parse_name(wheel).tags)
+    bare = [it.platform for it in wheels.parse_name(wheel).tags if it.platform.startswith("linux_")]
     # cibuildwheel has done what the project asks for.
-    if not is_bare or job.project.execution.executor == "cibuildwheel":
+    if not bare or job.project.execution.executor == "cibuildwheel":
         return wheel, []
     say(f"Repairing {wheel.name}")
     shutil.rmtree(folder := job.folder.root / "repaired", ignore_errors=True)
-    # The audit judges the instruction sets. auditwheel would refuse a note that names a level.
-    words = ["-m", "auditwheel", "-v", "repair", "--disable-isa-ext-check", "-z1", f"-w{folder}"]
-    words += [*(f"--exclude={name}" for name in job.project.unbundled), str(wheel)]
-    if job.project.execution.executor == "host":
-        tools.patchelf()
-        env = {**os.environ, **job.project.env, **job.variant.env, "PATH": tools.search_path()}
-        result = process.capture([sys.executable, "-P", *words], env=env)
-        status, output = result.returncode, result.stdout + result.stderr
-        grafts = [Path(it) for it in _GRAFT.findall(output)]
-    else:
-        (status, output), grafts = _in_its_container(job, words), []
+    words = [f"-w{folder}", *(f"--exclude={name}" for name in job.project.unbundled), str(wheel)]
+    status, output = _auditwheel(job, words)
+    if status:
+        # Where no binary links the C library, auditwheel must be told which kind is meant.
+        again = _auditwheel(job, [f"--plat={bare[0].replace('linux', 'manylinux_2_17')}", *words])
+        status, output = (status, output) if again[0] else again
     if status or len(made := list(folder.glob("*.whl"))) != 1:
+        advice = " A library that another package provides belongs under `unbundled`."
         raise BuildError(
-            f"auditwheel could not repair {wheel.name}. A library that another package provides "
-            f"belongs under `unbundled`.\n{process.tail(output, 2)}"
+            f"auditwheel could not repair {wheel.name}."
+            f"{advice * ('could not be located' in output)}\n{process.tail(output, 2)}"
         )
-    return made[0], grafts
+    is_here = job.project.execution.executor == "host"
+    return made[0], [Path(it) for it in _GRAFT.findall(output) if is_here]

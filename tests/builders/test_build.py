@@ -148,7 +148,7 @@ def test_every_missing_tool_is_named_at_once(tmp_path):
     result = simdwheel("build", "sse2", cwd=tmp_path)
     assert result.returncode == 4
     listed = result.stdout.partition("cannot be built without:")[2].split("- Next")[0].split()
-    assert listed == ["no-such-tool", "(some-package)", "no/such.h"]
+    assert listed == ["|", "no-such-tool", "(some-package)", "|", "no/such.h"]
 
 
 @pytest.mark.slow

@@ -203,6 +203,7 @@ def judge(
 ) -> GateReport:
     """Judge each wheel. With `complete`, every wheel of the policy and of `projects` is owed."""
     verdicts: list[WheelVerdict] = []
+    unreadable = [(it.folder.absolute().parent.name, it.folder.name) for it in found.orphans]
     for _, group in groupby(sorted(found.wheels, key=_order), lambda it: it.manifest.project):
         cases = [_case(evidence, matrix) for evidence in group]
         own = _judge_project(cases, checks)
@@ -210,10 +211,11 @@ def judge(
         is_sound = all(it.exit_code == Exit.PASSED for it in own) and not any(
             _missing(cases, publishes=False)
         )
-        verdicts += [*own, *(_missing(cases, publishes=is_sound) if complete else ())]
+        missing = _missing(cases, publishes=is_sound) if complete else ()
+        verdicts += [*own, *(it for it in missing if (it.project, it.variant) not in unreadable)]
     verdicts += [
-        _without_evidence(each.folder.absolute().parent.name, each.folder.name, each.problem)
-        for each in found.orphans
+        _without_evidence(*names, each.problem)
+        for names, each in zip(unreadable, found.orphans, strict=True)
     ]
     verdicts += [
         _without_evidence(name, "-", "It is part of the release, and no evidence of it was found.")

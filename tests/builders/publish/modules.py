@@ -46,7 +46,7 @@ def module(path, name, level, *, calls=None, link="", compiler="gcc"):
 
 
 def build(folder, level, more=None, **names):
-    """A package with two modules, a bundled library, a top-level module, and one that never varies."""
+    """A package with two modules and a bundled library, a top-level module, and a fixed one."""
     here = folder / level
     bundled = library(here / "libk.so", worker("bundled", level), link="-Wl,-soname,libk.so")
     link = f"-L{here} -lk -Wl,-rpath,$ORIGIN/../../pkg.libs"

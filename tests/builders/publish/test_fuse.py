@@ -76,7 +76,8 @@ def test_names_pickles_and_resources_are_as_before(site):
     code = """import importlib.resources, pickle, pkg, top
 assert pkg.__doc__ == "Its docstring."
 assert all(pickle.loads(pickle.dumps(it.level)) is it.level for it in (pkg, top))
-print(top.__name__, pkg._core.__name__, (importlib.resources.files(pkg) / "data.txt").read_text())"""
+data = importlib.resources.files(pkg) / "data.txt"
+print(top.__name__, pkg._core.__name__, data.read_text())"""
     assert printed(HERE, code, site) == ["top", "pkg._core", "data"]
 
 

@@ -34,7 +34,8 @@ BACKEND = """
             info = f"top-{version}.dist-info/"
             metadata = f"Metadata-Version: 2.1\\nName: top\\nVersion: {version}\\n"
             wheel.writestr(info + "METADATA", metadata)
-            wheel.writestr(info + "WHEEL", f"Wheel-Version: 1.0\\nRoot-Is-Purelib: false\\nTag: {tag}\\n")
+            about = f"Wheel-Version: 1.0\\nRoot-Is-Purelib: false\\nTag: {tag}\\n"
+            wheel.writestr(info + "WHEEL", about)
             wheel.writestr(info + "RECORD", "".join(it + ",,\\n" for it in wheel.namelist()))
         return os.path.basename(wheel.filename)
 """

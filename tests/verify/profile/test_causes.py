@@ -52,6 +52,8 @@ FILES = {
     "work.py": """
         import ctypes, sys, kernels
         if sys.argv[1] == "python":
+            ctypes.CDLL(f"{kernels.__path__[0]}/libplain.so")
+        if sys.argv[1] in ("python", "nothing"):
             run = lambda: sum(range(9999))
         else:
             run = ctypes.CDLL(f"{kernels.__path__[0]}/lib{sys.argv[1]}.so").work
@@ -136,11 +138,12 @@ def test_another_baseline_leaves_the_evidence_alone(project):
     assert manifest.read_bytes() == before
 
 
-def test_a_workload_that_never_loads_the_wheel_earns_a_warning(project):
+def test_a_workload_that_never_loads_the_wheel_is_invalid(project):
     settings = BenchSettings(pairs=2, seconds=0.02)
-    work = f"{project}/work.py python"
+    work = f"{project}/work.py nothing"
     report = compare(*wheels(project), workload=work, settings=settings, profile=False)
-    assert "loaded no binary" in str(report.comparisons[0].warnings)
+    (found,) = report.comparisons
+    assert (found.verdict, "loaded no binary" in str(found)) == ("invalid", True)
 
 
 def test_a_comparison_that_never_ran_still_names_its_wheels(project):
