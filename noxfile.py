@@ -18,9 +18,11 @@
 #   "pycxxfilt>=1",
 #   "pydantic>=2.7",
 #   "pypcode>=3.3",
+#   "resolvelib>=1.1",
 #   "rich>=13",
 #   "ruamel.yaml>=0.18",
 #   "tabulate>=0.9",
+#   "xopen>=2.1",
 # ]
 # ///
 """Sessions for the shipped matrix, and for working on simdwheel. `nox -l` lists them."""

@@ -9,3 +9,10 @@ create() { micromamba create -q -y -p "$PWD/$1" --platform "$2" -c conda-forge p
 CONDA_OVERRIDE_GLIBC=2.28 create arm linux-aarch64
 create windows win-64
 WINEPREFIX=$PWD/wine WINEDEBUG=-all wineboot --init >/dev/null 2>&1
+
+# A Python starts its workers by its own name, which must therefore start qemu.
+cat >arm/bin/emulated-python <<'END'
+#!/bin/sh
+exec qemu-aarch64 -L /usr/aarch64-linux-gnu -0 "$0" "$(dirname "$0")/python" "$@"
+END
+chmod +x arm/bin/emulated-python

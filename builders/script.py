@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from simdwheel import host
 from simdwheel.builders.flags import sibling_compilers
 from simdwheel.builders.plan import Job, Plan
 from simdwheel.builders.shim.install import flag_variables
@@ -27,10 +28,11 @@ def job_count(cores: int, memory_bytes: int, gigabytes_per_job: float) -> int:
 
 def _jobs(job: Job, gigabytes_per_job: float) -> int:
     """The job count that the user gave, or the one that suits this machine."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    # Where the system does not say, the cores alone decide.
+    memory = host.memory("MemTotal") or sys.maxsize
     if _CGROUP_LIMIT.exists() and (limit := _CGROUP_LIMIT.read_text().strip()).isdigit():
         memory = min(memory, int(limit))
-    cores = len(os.sched_getaffinity(0))
+    cores = len(host.usable_cpus())
     return job.project.execution.jobs or job_count(cores, memory, gigabytes_per_job)
 
 

@@ -23,7 +23,18 @@ from simdwheel.pipeline.publish.fusion import FusedBuild, FuseReport, fuse
 from simdwheel.pipeline.request import Request, choose_project
 from simdwheel.pipeline.run import build_and_judge
 from simdwheel.store import AnyPath
-from simdwheel.verify.audit.auditor import audit
+from simdwheel.verify.advice.doctor import doctor
+from simdwheel.verify.advice.find import find
+from simdwheel.verify.advice.results import (
+    CommandRun,
+    Crash,
+    Culprit,
+    DoctorReport,
+    FindReport,
+    Found,
+    Judged,
+    Pin,
+)
 from simdwheel.verify.audit.results import (
     AuditCheck,
     AuditReport,
@@ -36,6 +47,7 @@ from simdwheel.verify.audit.results import (
     Requirement,
     Target,
 )
+from simdwheel.verify.audit.run import audit
 from simdwheel.verify.bench.results import (
     BenchReport,
     Cause,
@@ -45,6 +57,7 @@ from simdwheel.verify.bench.results import (
     Measured,
 )
 from simdwheel.verify.bench.sides import Side
+from simdwheel.verify.emulate.results import Fault
 
 __all__ = [
     "AuditCheck",
@@ -58,21 +71,30 @@ __all__ = [
     "Change",
     "Check",
     "Choice",
+    "CommandRun",
     "Comparison",
     "Context",
     "CpuResult",
+    "Crash",
+    "Culprit",
     "Dispatch",
+    "DoctorReport",
     "Doubt",
     "Evidence",
     "Exit",
     "Extension",
+    "Fault",
+    "FindReport",
+    "Found",
     "FunctionCounts",
     "FuseReport",
     "FusedBuild",
     "GateReport",
+    "Judged",
     "Machine",
     "Measured",
     "NothingSelectedError",
+    "Pin",
     "Requirement",
     "Side",
     "SimdwheelError",
@@ -84,6 +106,8 @@ __all__ = [
     "audit",
     "build",
     "compare",
+    "doctor",
+    "find",
     "fuse",
     "gate",
 ]

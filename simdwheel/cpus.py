@@ -2,16 +2,20 @@
 
 import platform
 import re
+import sys
+import sysconfig
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from simdwheel import cpu_text
+from simdwheel import cpu_text, process
+from simdwheel.embedded.cpu import cpu_features
 from simdwheel.errors import UsageError, suggest
 from simdwheel.levels import ARM, LADDERS, LEVELS, X86, Level, find_level, level_offered
 from simdwheel.text import read_text
 
+THIS_CPU = "this CPU"
 _ARCHES = {"amd64": X86, "arm64": ARM}
 
 # What archspec leaves out: a model passes these on to its descendants.
@@ -28,17 +32,31 @@ _ALSO_HAS = {
     "armv8.6a": "i8mm bf16",
     "armv9.0a": "sve sve2",
 }
-# Models that archspec lacks, as one that it has and the features to add.
+# Models that archspec lacks or has otherwise, as another and the features to add or take away.
+# AES and SHA-2 are a licensee's option on Cortex-A, and many Silvermont parts have AES turned off.
 _MORE_MODELS = {
     "k8": ("x86_64", "3dnow"),
     "penryn": ("core2", "sse4_1"),
-    "silvermont": ("westmere", "movbe rdrand"),
-    "goldmont": ("westmere", "movbe rdrand rdseed sha_ni"),
-    "tremont": ("westmere", "movbe rdrand rdseed sha_ni gfni"),
+    "bonnell": ("core2", "movbe"),
+    "silvermont": ("westmere", "movbe rdrand -aes"),
+    "airmont": ("silvermont", ""),
+    "goldmont": ("silvermont", "aes rdseed sha_ni"),
+    "goldmont_plus": ("goldmont", ""),
+    "tremont": ("goldmont", "gfni"),
+    "gracemont": ("broadwell", "sha_ni gfni vaes vpclmulqdq avx_vnni"),
+    "bobcat": ("core2", "sse4a popcnt lzcnt"),
+    "jaguar": ("sandybridge", "sse4a bmi1 f16c lzcnt movbe"),
+    # What it reports. Since macOS 15 it also runs AVX2 code.
+    "rosetta": ("westmere", ""),
     "qemu64": ("nocona", ""),
     "kvm64": ("nocona", ""),
+    "graviton1": ("cortex_a72", ""),
     "cortex_a53": ("aarch64", "crc32 cpuid"),
+    "cortex_a72": ("cortex_a53", ""),
     "cortex_a76": ("neoverse_n1", ""),
+    "raspberry_pi_3": ("cortex_a53", ""),
+    "raspberry_pi_4": ("cortex_a72", ""),
+    "raspberry_pi_5": ("cortex_a76", ""),
     "graviton2": ("neoverse_n1", ""),
     "graviton3": ("neoverse_v1", ""),
     "graviton4": ("neoverse_v2", ""),
@@ -78,21 +96,38 @@ class Cpu:
 
 
 def host_arch() -> str:
-    """This machine's architecture, without the cost of `host_cpu`."""
-    machine = platform.machine().lower()
+    """The architecture of this Python, without the cost of `host_cpu`."""
+    # On Windows, `machine` names the hardware, which may be emulating this Python.
+    is_emulated = sysconfig.get_platform() == "win-amd64"
+    machine = X86 if is_emulated else platform.machine().lower()
     return _ARCHES.get(machine, machine)
+
+
+def _described_cpu() -> Cpu:
+    """This machine's CPU, in the system's words."""
+    # py-cpuinfo starts another Python, which takes a second, and knows no feature of Apple's CPUs.
+    if sys.platform == "darwin":
+        text = process.check(["/usr/sbin/sysctl", "machdep.cpu", "hw"], "sysctl failed")
+        return cpu_from_text(text, THIS_CPU)
+    if sys.platform == "linux" and host_arch() in LADDERS:
+        return cpu_from_text(Path("/proc/cpuinfo").read_text(errors="replace"), THIS_CPU)
+    import cpuinfo
+
+    info = cpuinfo.get_cpu_info()
+    return Cpu(info.get("brand_raw", THIS_CPU), host_arch(), _features(info.get("flags", ())))
 
 
 @cache
 def host_cpu() -> Cpu:
     """This machine's CPU."""
-    if (file := Path("/proc/cpuinfo")).exists() and host_arch() in LADDERS:
-        # py-cpuinfo would start another Python and time the clock, which takes a second.
-        return cpu_from_text(file.read_text(errors="replace"), "this CPU")
-    import cpuinfo
-
-    info = cpuinfo.get_cpu_info()
-    return Cpu(info.get("brand_raw", "this CPU"), host_arch(), _features(info.get("flags", ())))
+    described, arch = _described_cpu(), host_arch()
+    if (asked := cpu_features()) is None:
+        return described
+    ladder = LADDERS[arch][-1].features
+    # Under an emulator, the system describes the machine that runs the emulator.
+    if described.arch != arch or not described.features & ladder <= asked:
+        return Cpu(THIS_CPU, arch, frozenset(asked))
+    return replace(described, features=described.features | asked & ladder)
 
 
 def _features(flags: Iterable[str]) -> frozenset[str]:
@@ -106,7 +141,8 @@ def kernel_flags(features: Iterable[str]) -> list[str]:
 
 
 def _spelling(name: str) -> str:
-    return re.sub(r"[\s._-]", "", name.lower()).replace("znver", "zen")
+    bare = re.sub(r"[\s._-]", "", name.lower()).replace("znver", "zen")
+    return re.sub("^r?pi(?=[0-9])", "raspberrypi", bare)
 
 
 @cache
@@ -119,9 +155,10 @@ def _models() -> dict[str, Cpu]:
             line = [name, *(parent.name for parent in model.ancestors)]
             more = " ".join(_ALSO_HAS.get(member, "") for member in line).split()
             models[name] = Cpu(name, model.family.name, _features([*model.features, *more]))
-    for name, (like, added) in _MORE_MODELS.items():
-        base = models[like]
-        models[name] = replace(base, name=name, features=base.features | set(added.split()))
+    for name, (like, changes) in _MORE_MODELS.items():
+        added = {it for it in changes.split() if it[0] != "-"}
+        features = (models[like].features | added) - {it[1:] for it in changes.split()}
+        models[name] = replace(models[like], name=name, features=features)
     return {_spelling(name): cpu for name, cpu in models.items()}
 
 

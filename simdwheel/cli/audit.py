@@ -5,8 +5,8 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from simdwheel import store
 from simdwheel.cli.outcome import Outcome
 from simdwheel.report.audit import audit_document
-from simdwheel.verify.audit.auditor import audit
 from simdwheel.verify.audit.results import AuditReport
+from simdwheel.verify.audit.run import audit
 
 
 def _junit(outcome: Outcome) -> str:
@@ -28,7 +28,12 @@ def add_download_options(parser: ArgumentParser) -> None:
 def configure(parser: ArgumentParser) -> None:
     """Add the arguments."""
     add = parser.add_argument
-    add("targets", nargs="*", metavar="TARGET", help="a wheel, binary, folder or requirement")
+    add(
+        "targets",
+        nargs="*",
+        metavar="TARGET",
+        help="a wheel, conda package, binary, folder, requirement, saved image or docker://IMAGE",
+    )
     for names, metavar, text in (
         (("-r", "--requirement"), "FILE", "a requirements file or a pylock.toml"),
         (

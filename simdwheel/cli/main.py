@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # Each is a module of simdwheel.cli with `configure(parser)` and `run(args) -> Outcome`.
 # Only the chosen one is imported, which keeps `--help` quick.
 COMMANDS = {
+    "doctor": "find what dies with Illegal instruction on this machine, and what to do",
+    "find": "find the newest versions that a CPU can run",
     "build": "build variants, audit them, and compare them with the baseline",
     "verify": "audit and emulate variants that are already built",
     "audit": "tell which CPUs a wheel needs, without running it",
@@ -66,6 +68,12 @@ def _parse(argv: Sequence[str]) -> Namespace:
     )
     parser.set_defaults(module=module)
     module.configure(parser)
+    if getattr(module, "TAKES_A_COMMAND", False):
+        end = argv.index("--") if "--" in argv else len(argv)
+        if end == len(argv) - 1:
+            raise UsageError("Give the command to run after --.")
+        parser.set_defaults(command=argv[end + 1 :])
+        argv = argv[:end]
     return parser.parse_intermixed_args(argv[1:])
 
 

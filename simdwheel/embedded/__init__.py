@@ -1,4 +1,4 @@
-"""The Python that simdwheel adds to wheels. The other files here are copied, and never imported.
+"""The Python that simdwheel adds to wheels. The other files here are copied into them as text.
 
 They need only the standard library of Python 3.6, and import little, as each import pays for them.
 """

@@ -1,9 +1,11 @@
 """The reports of `audit`, `diff` and `emulate`."""
 
 import json
-from collections.abc import Sequence
+import re
+import shlex
+from collections.abc import Collection, Sequence
 
-from simdwheel.cpus import oldest_cpus
+from simdwheel.cpus import find_cpu, host_cpu, oldest_cpus
 from simdwheel.levels import LEVELS
 from simdwheel.report.document import Block, Bullets, Code, Document, Heading, Table, Text, Tone
 from simdwheel.text import plural, some
@@ -71,7 +73,7 @@ def _headline(target: Target) -> Text:
     return Text(f"{title} needs {needs.level}.")
 
 
-def _summary(target: Target) -> list[Block]:
+def _summary(target: Target, audited: Collection[str]) -> list[Block]:
     needs, lines = target.requires, list(target.errors[:_ERRORS_SHOWN])
     if len(target.errors) > _ERRORS_SHOWN:
         lines.append(f"and {len(target.errors) - _ERRORS_SHOWN} more, which --explain lists")
@@ -91,8 +93,13 @@ def _summary(target: Target) -> list[Block]:
             else " That is proved." * bool(target.basis)
         )
         lines.append(f"Behind CPU checks: {', '.join(target.dispatched)}.{basis}")
-    if target.external:
-        lines.append(f"Not audited, as it links to them from outside: {some(target.external, 12)}.")
+    # libx.so.1 is a link to libx.so.1.2, which another target may hold.
+    if outside := [
+        it
+        for it in target.external or ()
+        if not any(f"{name}.".startswith(f"{it}.") for name in audited)
+    ]:
+        lines.append(f"Not audited, as it links to them from outside: {some(outside, 12)}.")
     lines += [f"Accepted though unresolved: {it}" for it in target.accepted]
     if target.arch and needs.level and not target.errors:
         cpus = oldest_cpus(ladder_of(target.arch), (*needs.features, *target.unresolved_features))
@@ -215,6 +222,21 @@ def _together(targets: Sequence[Target]) -> list[Block]:
     return blocks
 
 
+def _way_out(report: AuditReport) -> list[Block]:
+    """The `find` command for the published packages that failed a question about CPUs."""
+    cpu, names = "", []
+    for check in report.checks:
+        kind, _, asked = check.question.partition(" ")
+        package = re.fullmatch(r"([\w.]+)(-[^+]*\.whl| \S+( in .*)?)", check.target)
+        if check.verdict == "failed" and kind != "expect" and package:
+            cpu = cpu or (
+                asked if find_cpu(asked) else "host" if asked == host_cpu().name else "CPU"
+            )
+            names.append(package[1].replace("_", "-"))
+    command = shlex.join(["simdwheel", "find", *dict.fromkeys(names), "--cpu", cpu])
+    return [Text(f"For versions that will do, run `{command}`.")] if names else []
+
+
 def audit_document(report: AuditReport, *, explain: bool = False) -> Document:
     """A few lines for each target that matters, and the answers last."""
     targets, blocks = list(report.targets), list[Block]()
@@ -226,8 +248,9 @@ def audit_document(report: AuditReport, *, explain: bool = False) -> Document:
             blocks.append(Text(f"{plural(pure, 'target holds', 'targets hold')} no machine code."))
         tops = [it[0] for it in _highest(targets).values() if _rank(it[0].requires)]
         targets = [it for it in compiled if explain or it.errors or _doubts(it) or it in tops]
+    audited = {it.path.rpartition("/")[2] for target in report.targets for it in target.binaries}
     for target in targets:
-        blocks += _summary(target) + (_details(target) if explain else [])
+        blocks += _summary(target, audited) + (_details(target) if explain else [])
     if len({it.name for it in report.targets}) > 1:
         blocks += _together(report.targets)
     shown = [it for it in report.checks if it.verdict != "passed" or not many]
@@ -239,7 +262,7 @@ def audit_document(report: AuditReport, *, explain: bool = False) -> Document:
                 "plain" if shown else "good",
             )
         )
-    return Document("simdwheel audit", tuple(blocks))
+    return Document("simdwheel audit", (*blocks, *_way_out(report)))
 
 
 def _needs(needs: Requirement | None) -> str:

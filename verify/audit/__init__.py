@@ -2,4 +2,4 @@
 
 from simdwheel.moved import forwarding
 
-__getattr__ = forwarding(__name__, "auditor", "audit")
+__getattr__ = forwarding(__name__, "run", "audit")

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +13,14 @@ from pathlib import Path
 from typing import Self
 
 from simdwheel import __version__, embedded, levels, store
-from simdwheel.cpus import Cpu, parse_cpu
-from simdwheel.errors import NothingSelectedError, UnverifiableError, UsageError
+from simdwheel.cpus import Cpu
+from simdwheel.errors import UnverifiableError
 from simdwheel.progress import activity
-from simdwheel.store import AnyPath
-from simdwheel.verify.audit import acceptance, loading
+from simdwheel.verify.audit import loading
 from simdwheel.verify.audit.evaluation.lanes import Lanes
 from simdwheel.verify.audit.inputs.contents import Contents, from_files
-from simdwheel.verify.audit.inputs.items import Item, Package, Unavailable
-from simdwheel.verify.audit.inputs.selection import Selection
-from simdwheel.verify.audit.queries import BASELINE, Questions, platform_cpus
-from simdwheel.verify.audit.results import AuditCheck, AuditReport, Requirement, Target, ladder_of
+from simdwheel.verify.audit.inputs.items import EngineImage, Item, Package, Unavailable
+from simdwheel.verify.audit.results import AuditReport, Requirement, Target, ladder_of
 from simdwheel.verify.audit.summary import summarise
 from simdwheel.verify.audit.workers.pool import Workers
 from simdwheel.verify.audit.workers.schedule import analyse_all
@@ -30,6 +28,8 @@ from simdwheel.verify.binary.formats.magic import HEAD, format_of
 
 _log = logging.getLogger(__name__)
 _BIG = 8 << 20
+_CONDA = (".conda", ".tar.bz2")
+_TAR = re.compile(r"(?i)\.(tar|tgz|gz|xz|zst)$")
 
 Progress = Callable[[str], None]
 
@@ -42,6 +42,7 @@ def analyser_version() -> str:
         Path(levels.__file__),
         *sorted(Path(embedded.__file__).parent.glob("*.py")),
         *(file for tree in trees for file in sorted(tree.rglob("*.py"))),
+        trees[1] / "decode" / "x86_forms.npz",
     ]
     return hashlib.sha256(b"".join(map(Path.read_bytes, files)) + __version__.encode()).hexdigest()
 
@@ -57,24 +58,75 @@ def _scratch() -> Iterator[Path]:
         yield Path(name)
 
 
+def _is_image(path: Path) -> bool:
+    """By its name, or by the mark of a plain tar, as `docker save -o` takes any name."""
+    if _TAR.search(path.name):
+        return True
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(262)[257:] == b"ustar"
+    return False
+
+
 class Auditor:
     """Audits any number of things with one set of workers. What cannot be read is in `errors`."""
 
-    def __init__(self, *, cache: bool = True, cpus: Sequence[Cpu] = ()) -> None:
-        self._cache, self._cpus = cache, tuple(dict.fromkeys(cpus))
+    def __init__(
+        self, *, cache: bool = True, cpus: Sequence[Cpu] = (), only: str | None = None
+    ) -> None:
+        """`only` is the format of one system's binaries, where no others could be loaded."""
+        self._cache, self._cpus, self._only = cache, tuple(dict.fromkeys(cpus)), only
+        self._cleanup = ExitStack()
         self._workers = Workers()
+        self._progress: Progress | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._workers.close()
+        self._cleanup.close()
+
+    def opened(self, item: Item) -> list[Item]:
+        """The packages of an image, whose files last as long as the auditor. Else the item."""
+        if isinstance(item, EngineImage) or (isinstance(item, Path) and _is_image(item)):
+            from simdwheel.verify.audit.inputs import images
+
+            scratch = self._cleanup.enter_context(_scratch())
+            with _scratch() as folder, activity(f"Reading {item.name}") as progress:
+                try:
+                    if not isinstance(saved := item, Path):
+                        images.save_from_engine(item.name, saved := folder / "image")
+                    return images.unpack(saved, item.name, scratch, progress)
+                except UnverifiableError as error:
+                    return [Unavailable(item.name, str(error))]
+        return [item]
 
     def item(self, item: Item) -> Sequence[Target]:
         """One target for each architecture in it."""
+        if isinstance(item, EngineImage):
+            item = Unavailable(item.name, "it is an image, and not one package")
         if isinstance(item, Unavailable):
             return [Target(item.name, "", None, Requirement(), errors=(item.reason,))]
         return self._package(item) if isinstance(item, Package) else self._file(item)
+
+    def each(self, items: Sequence[Item]) -> list[Sequence[Target]]:
+        """The same for many items, several at a time, as a small one keeps only one worker busy."""
+        if len(items) < 2:
+            return list(map(self.item, items))
+        found: list[Sequence[Target]] = []
+        title = f"Auditing {len(items)} targets"
+        with activity(title) as report, ThreadPoolExecutor(self._workers.size + 1) as pool:
+            self._progress = lambda detail: report(f"{len(found)} done, {detail}")
+            try:
+                for targets in pool.map(self.item, items):
+                    found.append(targets)
+            except BaseException:
+                self._workers.close()
+                pool.shutdown(cancel_futures=True)
+                raise
+            finally:
+                self._progress = None
+        return found
 
     def _file(self, path: Path) -> Sequence[Target]:
         try:
@@ -86,6 +138,10 @@ class Auditor:
         def read(cleanup: ExitStack, progress: Progress) -> Contents:
             if format_of(head):
                 return Contents({path.name: path})
+            if path.name.lower().endswith(_CONDA):
+                from simdwheel.verify.audit.inputs import conda
+
+                return conda.unpack(path, cleanup.enter_context(_scratch()), progress)
             if not head.startswith(b"PK") and path.suffix.lower() not in (".whl", ".zip"):
                 raise UnverifiableError("it is not a wheel, nor an ELF, PE or Mach-O binary")
             from simdwheel.verify.audit.inputs.archive import unpack
@@ -97,7 +153,7 @@ class Auditor:
                 raise UnverifiableError("it is an archive that holds no binary, and not a wheel")
             return contents
 
-        targets = self._audit(path.name, store.sha256(path), read)
+        targets = self._audit(path.name, store.sha256(path), read, path.name)
         if format_of(head) and targets[0].arch is None and not targets[0].errors:
             reason = "it is an object file, GPU code or debugging data, which no CPU loads"
             return [replace(targets[0], errors=(reason,))]
@@ -121,34 +177,38 @@ class Auditor:
             return self._audit(wheel.name, sha256, lambda *_: contents, key) if found else targets
 
     def _package(self, package: Package) -> Sequence[Target]:
-        contents = from_files(package.root, package.files)
+        contents = from_files(package.files)
         digest = hashlib.sha256(repr(contents.errors).encode())
         for member, path in contents.binaries.items():
             digest.update(f"{member!a} {store.sha256(path)}\n".encode())
         for member, text in contents.sources.items():
             digest.update(f"{member!a} {len(text)}\n".encode() + text)
-        return self._audit(package.name, digest.hexdigest(), lambda cleanup, progress: contents)
+        return self._audit(package.name, digest.hexdigest(), lambda *_: contents, "")
 
     def _audit(
         self,
         name: str,
         sha256: str,
         read: Callable[[ExitStack, Progress], Contents],
-        more: str = "",
+        more: str,
     ) -> Sequence[Target]:
+        """`more` is whatever the verdict depends on, beside the content."""
         saved = None
         if self._cache:
             with suppress(OSError, UnverifiableError):
                 asked = [(it.name, it.arch, sorted(it.features)) for it in self._cpus]
-                key = store.fingerprint(analyser_version(), name, repr(asked), more)
+                key = store.fingerprint(analyser_version(), repr(asked), self._only, more)
                 saved = store.cache_dir("audits") / f"{sha256}-{key}.json"
                 if saved.exists():
                     _log.debug("%s has a cached audit: %s", name, saved)
-                    return store.load(saved, AuditReport).targets
+                    return [replace(it, name=name) for it in store.load(saved, AuditReport).targets]
         blank = Target(name, sha256, None, Requirement())
-        with ExitStack() as cleanup, activity(f"Auditing {name}") as progress:
+        with ExitStack() as cleanup:
+            progress = self._progress or cleanup.enter_context(activity(f"Auditing {name}"))
             try:
                 contents = read(cleanup, progress)
+                if self._only:
+                    contents.keep_only(self._only)
             except UnverifiableError as error:
                 return [replace(blank, errors=(str(error),))]
             # Getting ready to write JSON takes as long as a small analysis, so the two overlap.
@@ -169,65 +229,3 @@ class Auditor:
             with suppress(OSError):
                 store.save(saved, AuditReport(targets))
         return targets
-
-
-def _log_evidence(targets: Sequence[Target]) -> None:
-    for binary in (binary for target in targets for binary in target.binaries):
-        for it in binary.evidence:
-            place = f"{binary.path}, {it.function} at {it.address:#x}"
-            _log.debug("%s: %s is %s, as %s", place, ", ".join(it.features), it.status, it.reason)
-
-
-def _listed(values: str | Sequence[str]) -> Sequence[str]:
-    return [values] if isinstance(values, str) else values
-
-
-def audit(
-    *targets: AnyPath,
-    requirements: Sequence[AnyPath] = (),
-    environments: Sequence[AnyPath | None] = (),
-    max_level: str | Sequence[str] = (),
-    expect: str | Sequence[str] = (),
-    libraries: str | Sequence[str] = (),
-    cpu: str | Sequence[str] = (),
-    platform: str | None = None,
-    python_version: str | None = None,
-    all_files: bool = False,
-    dependencies: bool | None = None,
-    cache: bool = True,
-    strict: bool = False,
-    accepted: AnyPath | None = None,
-) -> AuditReport:
-    """Audit wheels, binaries, folders and requirements, as `simdwheel audit` does.
-
-    A target that cannot be read has `errors`. An environment of None is the active one.
-    """
-    if not (targets or requirements or environments):
-        raise UsageError("Name a wheel, binary, folder or requirement, or use -r or --env.")
-    if libraries and not expect:
-        raise UsageError("--library limits --expect, so give that too.")
-    questions = Questions(
-        [levels.parse_level(name) for name in _listed(max_level) if name.lower() != BASELINE],
-        [levels.parse_level(name) for name in _listed(expect)],
-        _listed(libraries),
-        [parse_cpu(name) for name in _listed(cpu)],
-        strict,
-        BASELINE in map(str.lower, _listed(max_level)),
-    )
-    reviewed = acceptance.read(Path(accepted)) if accepted else ()
-    selection = Selection(platform, python_version, all_files, dependencies)
-    if not (items := selection.of(targets, requirements, environments)):
-        raise NothingSelectedError("There is no wheel, package or binary to audit.")
-    found: list[Target] = []
-    checks: list[AuditCheck] = []
-    with Auditor(
-        cache=cache, cpus=[*questions.cpus, *(platform_cpus() if questions.baseline else ())]
-    ) as auditor:
-        for item in items:
-            parts = [acceptance.apply(it, reviewed) for it in auditor.item(item)]
-            # A copy, such as that in a package index, adds nothing.
-            if parts[0] not in found:
-                _log_evidence(parts)
-                found += parts
-                checks += questions.checks(parts)
-    return AuditReport(tuple(found), tuple(checks))

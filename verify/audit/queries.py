@@ -138,7 +138,7 @@ def expect(target: Target, level: Level, libraries: Sequence[str] = ()) -> Answe
     return Answer(Exit.FAILED, f"{target.name} holds no {level} code.")
 
 
-def _result_for(target: Target, cpu: Cpu) -> CpuResult:
+def result_for(target: Target, cpu: Cpu) -> CpuResult:
     """What was found for a CPU with the same features, or else what holds for the whole ladder."""
     features = tuple(it for it in known_features(cpu.arch) if it in cpu.features)
     alike = [it for it in target.cpus if it.features == features]
@@ -160,7 +160,7 @@ def runs_on(target: Target, cpu: Cpu, *, strict: bool = False) -> Answer:
     if ladder_of(target.arch) != ladder_of(cpu.arch):
         message = f"{target.name} is for {target.arch}, and {cpu.name} is {cpu.arch}."
         return Answer(Exit.FAILED, message)
-    result = _result_for(target, cpu)
+    result = result_for(target, cpu)
     if missing := result.required:
         message = f"{target.name} will fail on {cpu.name}, which lacks {some(missing, 8)}."
         return Answer(Exit.FAILED, message)

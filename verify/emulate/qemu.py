@@ -10,8 +10,7 @@ from pathlib import Path
 
 from simdwheel import envs, process
 from simdwheel.host import DISPATCH_VARIABLES
-from simdwheel.levels import X86
-from simdwheel.verify.binary.features import masks_for
+from simdwheel.verify.emulate import faults
 from simdwheel.verify.emulate.models import Model
 from simdwheel.verify.emulate.results import Fault
 
@@ -20,7 +19,6 @@ _FORCING = re.compile(
     r"QEMU_|LD_PRELOAD|OPENSSL_(ia32|arm)cap|ARROW_USER_SIMD|BLIS_ARCH|FAISS_(OPT|DISABLE)|"
     r"OPENCV_CPU|NUMBA_CPU|RAPIDFUZZ_IMPL|JSIMD_FORCE|POLARS_(SKIP_CPU|FORCE_PKG)|PYTHONFAULT"
 )
-_MAPPING = re.compile(r"^(\w+)-(\w+) \S+ (\w+) \S+ \d+ +(/.*)$", re.MULTILINE)
 _QEMU_LINE = re.compile(r"^qemu(-\w+)?: (warning: TCG|uncaught target signal).*\n", re.MULTILINE)
 _OUTPUT_KEPT = 1 << 14
 _SIGINFO, _CODE_BYTES = 24, 15
@@ -50,32 +48,14 @@ class QemuRun:
 
 
 def _fault(record: bytes, arch: str) -> Fault | None:
-    from simdwheel.verify.binary import symbols
-    from simdwheel.verify.binary.decode import aarch64, x86
-
     if len(record) < _SIGINFO + _CODE_BYTES:
         return None
     cause, address = struct.unpack_from("<8xi4xQ", record)
     if cause <= 0:
         return None  # Another handler caught the fault and raised the signal anew.
     # Threads that fault together each add a record, of which the last is whole.
-    code, library, function = record[-_CODE_BYTES:], None, None
-    for start, end, offset, name in _MAPPING.findall(os.fsdecode(record[_SIGINFO:-_CODE_BYTES])):
-        if int(start, 16) <= address < int(end, 16) and Path(name).is_file():
-            library, place = name, address - int(start, 16) + int(offset, 16)
-            function = symbols.function_at(Path(name), place)
-            address = symbols.address_of(Path(name), place) or place
-            with Path(name).open("rb") as file:
-                file.seek(place)
-                code = file.read(_CODE_BYTES)
-            break
-    if arch == X86:
-        instruction = x86.decode(code)
-        text, mask = x86.text_of(code, address), x86.mask_of(instruction) if instruction else 0
-    else:
-        text, mask = aarch64.text_of(code), aarch64.row_of(struct.unpack_from("<I", code)[0]).needs
-    masks = masks_for(arch)
-    return Fault(text, masks.features(mask), masks.level(mask).name, library, function, address)
+    maps = os.fsdecode(record[_SIGINFO:-_CODE_BYTES])
+    return faults.fault_at(address, maps, record[-_CODE_BYTES:], arch)
 
 
 def _root(folder: Path, model: Model, sysroot: Path | None) -> Path:
@@ -129,6 +109,6 @@ def run(guest: Guest, model: Model, code: str, timeout: float) -> QemuRun:
             output,
             left("exception").decode().strip(),
             _fault(left("fault"), model.cpu.arch),
-            frozenset(match[3] for match in _MAPPING.findall(os.fsdecode(left("maps")))),
+            frozenset(match[3] for match in faults.MAPPING.findall(os.fsdecode(left("maps")))),
             (folder / "programs").exists(),
         )

@@ -8,8 +8,8 @@ from simdwheel.errors import SimdwheelError, UnverifiableError
 from simdwheel.levels import LEVELS
 from simdwheel.pipeline.evidence.merge import WheelEvidence, collect
 from simdwheel.pipeline.gate.results import Finding
-from simdwheel.verify.audit.auditor import audit
 from simdwheel.verify.audit.results import Target
+from simdwheel.verify.audit.run import audit
 
 
 def _last_target(previous: str, evidence: WheelEvidence, is_lowest: bool) -> Target | None:

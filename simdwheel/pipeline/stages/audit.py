@@ -7,8 +7,9 @@ from simdwheel.errors import UnverifiableError
 from simdwheel.pipeline.evidence.built import BuiltWheel
 from simdwheel.pipeline.evidence.folder import AUDIT, PREVIOUS
 from simdwheel.progress import say
-from simdwheel.verify.audit.auditor import Auditor, analyser_version, audit
+from simdwheel.verify.audit.auditor import Auditor, analyser_version
 from simdwheel.verify.audit.results import AuditReport
+from simdwheel.verify.audit.run import audit
 
 
 def outside_libraries(built: BuiltWheel) -> list[Path]:

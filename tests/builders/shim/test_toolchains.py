@@ -9,7 +9,7 @@ import time
 import pytest
 
 from simdwheel import process
-from simdwheel.verify.audit.auditor import audit
+from simdwheel.verify.audit.run import audit
 from tests.builders.workshop import has_avx, kernel, run_shimmed
 from tests.support import need
 

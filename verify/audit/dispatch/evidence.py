@@ -11,7 +11,7 @@ from simdwheel.verify.audit.dispatch.search import Search
 from simdwheel.verify.audit.evaluation.values import Value
 from simdwheel.verify.audit.results import Choice, Doubt, Evidence, FunctionCounts, Reachability
 from simdwheel.verify.binary.cfg.graph import Graph, Needs
-from simdwheel.verify.binary.decode import aarch64, x86
+from simdwheel.verify.binary.decode import aarch64, pcode, x86
 from simdwheel.verify.binary.features import Masks, union
 from simdwheel.verify.binary.symbols import demangle
 
@@ -119,7 +119,9 @@ def doubts(search: Search, faults: Needs, features: int) -> Iterator[Doubt]:
         found[node] = found.get(node, 0) | int(sites.needs[site]) & lacked & features
     for node in filter(found.get, found):
         addresses = graph.instructions(*graph.span(node))[0].tolist()
-        mnemonics = [_text(graph, it).partition(" ")[0] for it in addresses[:_MOST_DIGESTED]]
+        # SLEIGH is on every host, so a file of accepted findings holds on each.
+        codes = (graph.image.read(it, x86.LONGEST) for it in addresses[:_MOST_DIGESTED])
+        mnemonics = [pcode.disassemble(graph.image.arch, it).partition(" ")[0] for it in codes]
         digest = hashlib.sha256(f"{len(addresses)} {' '.join(mnemonics)}".encode())
         named = graph.image.name_at(graph.span(node)[0])
         name = (

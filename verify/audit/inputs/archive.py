@@ -23,11 +23,11 @@ LARGEST_MEMBER = 16 << 30
 LARGEST_TOTAL = 64 << 30
 HIGHEST_RATIO = 200
 # Padding makes small files shrink far more than code does.
-_RATIO_APPLIES_FROM = 64 << 20
+RATIO_APPLIES_FROM = 64 << 20
 _LARGEST_DIRECTORY = 64 << 20
-_CHUNK = 1 << 18  # Larger ones fall out of the CPU's cache.
+CHUNK = 1 << 18  # Larger ones fall out of the CPU's cache.
 _BIG = 16 << 20
-_DAMAGE = (
+DAMAGE = (
     NotImplementedError,
     BadZipFile,
     EOFError,
@@ -58,32 +58,38 @@ def _check_directory(file: BinaryIO) -> None:
         )
 
 
-def _refusal(member: ZipInfo) -> str | None:
-    parts = re.split(r"[/\\]", member.filename)
+def check_member(name: str, size: int, stored: int) -> None:
+    """Refuse a member by its name, its size, and the most that it can take up in the archive."""
+    parts = re.split(r"[/\\]", name)
     if not parts[0] or re.match(r"[A-Za-z]:", parts[0]):
-        return "has an absolute name"
-    if ".." in parts:
-        return "has '..' in its name, which leads outside the archive"
-    if member.flag_bits & 0x41:
-        return "is encrypted"
-    if member.file_size > LARGEST_MEMBER:
-        return f"unpacks to a size past the limit of {LARGEST_MEMBER >> 30} GiB"
-    if member.file_size > max(_RATIO_APPLIES_FROM, HIGHEST_RATIO * member.compress_size):
-        return f"has a compression ratio past the limit of {HIGHEST_RATIO} to 1"
-    return None
+        reason = "has an absolute name"
+    elif ".." in parts:
+        reason = "has '..' in its name, which leads outside the archive"
+    elif size > LARGEST_MEMBER:
+        reason = f"unpacks to a size past the limit of {LARGEST_MEMBER >> 30} GiB"
+    elif size > max(RATIO_APPLIES_FROM, HIGHEST_RATIO * stored):
+        reason = f"has a compression ratio past the limit of {HIGHEST_RATIO} to 1"
+    else:
+        return
+    raise UnverifiableError(f"its member {name} {reason}")
+
+
+def check_totals(count: int, total: int, stored: int) -> None:
+    """Refuse an archive by the number of its members, their size, and its own."""
+    if count > MOST_MEMBERS:
+        raise UnverifiableError(f"it has more members than the limit of {MOST_MEMBERS:,}")
+    if total > LARGEST_TOTAL:
+        raise UnverifiableError(f"it unpacks to a size past the limit of {LARGEST_TOTAL >> 30} GiB")
+    if total > max(4 * RATIO_APPLIES_FROM, HIGHEST_RATIO * stored):
+        raise UnverifiableError(f"its compression ratio is past the limit of {HIGHEST_RATIO} to 1")
 
 
 def _check_members(members: list[ZipInfo], size: int) -> None:
-    if len(members) > MOST_MEMBERS:
-        raise UnverifiableError(f"it has more members than the limit of {MOST_MEMBERS:,}")
     for member in members:
-        if reason := _refusal(member):
-            raise UnverifiableError(f"its member {member.filename} {reason}")
-    total = sum(member.file_size for member in members)
-    if total > LARGEST_TOTAL:
-        raise UnverifiableError(f"it unpacks to a size past the limit of {LARGEST_TOTAL >> 30} GiB")
-    if total > max(4 * _RATIO_APPLIES_FROM, HIGHEST_RATIO * size):
-        raise UnverifiableError(f"its compression ratio is past the limit of {HIGHEST_RATIO} to 1")
+        check_member(member.filename, member.file_size, member.compress_size)
+        if member.flag_bits & 0x41:
+            raise UnverifiableError(f"its member {member.filename} is encrypted")
+    check_totals(len(members), sum(member.file_size for member in members), size)
     if sum(member.compress_size for member in members) > size:
         raise UnverifiableError("it is truncated or corrupt: its members overlap or are missing")
 
@@ -99,9 +105,9 @@ def _inflate(file: BinaryIO, member: ZipInfo) -> Iterator[bytes]:
     left, size, checksum = member.compress_size, 0, 0
     while not inflater.eof:
         if not (data := inflater.unconsumed_tail):
-            data = file.read(min(left, _CHUNK))
+            data = file.read(min(left, CHUNK))
             left -= len(data)
-        chunk = inflater.decompress(data, 4 * _CHUNK)
+        chunk = inflater.decompress(data, 4 * CHUNK)
         size, checksum = size + len(chunk), isal_zlib.crc32(chunk, checksum)
         if size > member.file_size or not (data or chunk):
             break
@@ -110,7 +116,8 @@ def _inflate(file: BinaryIO, member: ZipInfo) -> Iterator[bytes]:
         raise BadZipFile("its data does not match its size and checksum")
 
 
-def _chunks(archive: ZipFile, file: BinaryIO, member: ZipInfo) -> Iterator[bytes]:
+def chunks_of(archive: ZipFile, file: BinaryIO, member: ZipInfo) -> Iterator[bytes]:
+    """The data of a member. Damage raises one of `DAMAGE`."""
     if member.compress_type == ZIP_DEFLATED:
         yield from _inflate(file, member)
     elif member.compress_type:
@@ -118,10 +125,10 @@ def _chunks(archive: ZipFile, file: BinaryIO, member: ZipInfo) -> Iterator[bytes
         raise BadZipFile(f"it uses compression method {member.compress_type}, not deflate")
     else:
         with archive.open(member) as stream:
-            yield from iter(lambda: stream.read(_CHUNK), b"")
+            yield from iter(lambda: stream.read(CHUNK), b"")
 
 
-def _take(name: str, chunks: Iterator[bytes], place: Path, contents: Contents) -> None:
+def take(name: str, chunks: Iterator[bytes], place: Path, contents: Contents) -> None:
     """Read a member to its end: damage to its first bytes could otherwise hide a binary."""
     head = b""
     while len(head) < HEAD and (chunk := next(chunks, None)) is not None:
@@ -139,11 +146,12 @@ def _take(name: str, chunks: Iterator[bytes], place: Path, contents: Contents) -
         contents.check_not_a_library(name, head[:HEAD])
 
 
-def _open(file: BinaryIO) -> tuple[ZipFile, list[ZipInfo]]:
+def open_zip(file: BinaryIO) -> tuple[ZipFile, list[ZipInfo]]:
+    """An archive that is within the limits, and its files."""
     _check_directory(file)
     try:
         archive = ZipFile(file)
-    except _DAMAGE as error:
+    except DAMAGE as error:
         raise UnverifiableError(f"it is a corrupt zip archive: {error}") from error
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
     _check_members(archive.infolist(), file.seek(0, 2))
@@ -156,7 +164,7 @@ def member_names(path: Path) -> list[str]:
     """The files in an archive that is within the limits."""
     with path.open("rb") as file:
         try:
-            return [member.filename for member in _open(file)[1]]
+            return [member.filename for member in open_zip(file)[1]]
         except UnverifiableError as error:
             raise UnverifiableError(f"{path.name}: {error}") from error
 
@@ -164,13 +172,13 @@ def member_names(path: Path) -> list[str]:
 def metadata_of(path: Path) -> bytes:
     """A wheel's METADATA file, or nothing if it has none."""
     with path.open("rb") as file:
-        archive, members = _open(file)
+        archive, members = open_zip(file)
         for member in members:
             named = re.fullmatch(r"[^/]+\.dist-info/METADATA", member.filename)
             if named and member.file_size <= LARGEST_SOURCE:
                 try:
-                    return b"".join(_chunks(archive, file, member))
-                except _DAMAGE as error:
+                    return b"".join(chunks_of(archive, file, member))
+                except DAMAGE as error:
                     raise UnverifiableError(f"its METADATA is corrupt: {error}") from error
     return b""
 
@@ -186,13 +194,13 @@ def unpack(path: Path, scratch: Path, progress: Callable[[str], None]) -> Conten
                     return
                 progress(f"unpacking {member.filename}")
                 try:
-                    chunks = _chunks(archive, file, member)
-                    _take(member.filename, chunks, scratch / str(number), contents)
-                except _DAMAGE as error:
+                    chunks = chunks_of(archive, file, member)
+                    take(member.filename, chunks, scratch / str(number), contents)
+                except DAMAGE as error:
                     contents.errors.append(f"{member.filename}: the member is corrupt: {error}")
 
     with path.open("rb") as file:
-        archive, members = _open(file)
+        archive, members = open_zip(file)
         numbered = list(enumerate(members))
         with ThreadPoolExecutor(1) as pool:
             try:

@@ -29,6 +29,13 @@ class Contents:
             self.sources[name] = text
             self._source_bytes += len(text)
 
+    def keep_only(self, binary_format: str) -> None:
+        """Drop the binaries that are for other systems."""
+        for name, path in list(self.binaries.items()):
+            with path.open("rb") as file:
+                if format_of(file.read(HEAD)) != binary_format:
+                    del self.binaries[name]
+
     def check_not_a_library(self, name: str, head: bytes) -> None:
         """Record an error for a file that is named as a library, yet does not begin as one."""
         if _LIBRARY_NAME.search(name) and not _STAND_IN.fullmatch(head):
@@ -37,12 +44,11 @@ class Contents:
             )
 
 
-def from_files(root: Path, files: Iterable[Path]) -> Contents:
+def from_files(files: Iterable[tuple[str, Path]]) -> Contents:
     """The contents of a package that is already on disk."""
     contents = Contents()
     seen = set()
-    for path in files:
-        name = path.relative_to(root).as_posix()
+    for name, path in files:
         try:
             if path.exists() and (not path.is_file() or path.resolve() in seen):
                 continue

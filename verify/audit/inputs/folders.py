@@ -5,52 +5,52 @@ import os
 import re
 import site
 import sys
-from collections.abc import Iterator
-from importlib.metadata import Distribution, PathDistribution
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from simdwheel.errors import UsageError
 from simdwheel.text import read_text
-from simdwheel.verify.audit.inputs.contents import from_files
-from simdwheel.verify.audit.inputs.items import Item, Package, Unavailable
+from simdwheel.verify.audit.inputs.items import Item, Unavailable
+from simdwheel.verify.audit.inputs.owners import Tree, packages
 
 _SITES = ("lib/*/site-packages", "lib64/*/site-packages", "Lib/site-packages")
 _SITES_OF_DEBIAN = ("lib/python3*/dist-packages", "local/lib/python3*/dist-packages")
 
 
-def _walk(root: Path, problems: list[Item]) -> Iterator[Path]:
+def _tree(root: Path, problems: list[Item], skipped: Collection[str] = ()) -> Tree:
+    """Links to folders are followed last, so that each file has the name that records give it."""
+
     def note(error: OSError) -> None:
         problems.append(Unavailable(str(error.filename), error.strerror or "it cannot be read"))
 
-    seen = set()
-    for folder, folders, files in os.walk(root, onerror=note, followlinks=True):
-        is_new = (real := os.path.realpath(folder)) not in seen
-        seen.add(real)
-        folders[:] = sorted(set(folders) - {".git", "__pycache__"}) if is_new else []
-        yield from (Path(folder, name) for name in sorted(files) if is_new)
+    files: dict[str, Path] = {}
+    seen, tops = {os.path.realpath(root / it) for it in skipped}, [root]
+    for top in tops:
+        for folder, folders, names in os.walk(top, onerror=note):
+            is_new = (real := os.path.realpath(folder)) not in seen
+            seen.add(real)
+            folders[:] = sorted(set(folders) - {".git", "__pycache__"}) if is_new else []
+            tops += [link for it in folders if (link := Path(folder, it)).is_symlink()]
+            place = Path(folder).relative_to(root)
+            files |= {(place / it).as_posix(): Path(folder, it) for it in sorted(names) if is_new}
+    return Tree(files, root)
 
 
-def _installed(root: Path, package: Distribution, record: Path) -> Item:
-    name = " ".join(record.name.removesuffix(".dist-info").split("-")[:2])
-    if re.search(r'"editable":\s*true', package.read_text("direct_url.json") or ""):
-        return Unavailable(name, "it is an editable install. Audit its project's folder or wheel")
-    files = (root / file for file in package.files or () if file.suffix != ".pyc")
-    return Package(name, root, tuple(file for file in files if file.exists()))
+def _editable(site: Path) -> Iterator[Unavailable]:
+    for file in sorted(site.glob("*.dist-info/direct_url.json")):
+        if re.search(rb'"editable":\s*true', file.read_bytes()):
+            name = " ".join(file.parent.name.removesuffix(".dist-info").split("-")[:2])
+            yield Unavailable(
+                name, "it is an editable install. Audit its project's folder or wheel"
+            )
 
 
-def _contents(root: Path) -> list[Item]:
-    items: list[Item] = []
-    for record in sorted(root.glob("*.dist-info")):
-        try:
-            items.append(_installed(root, PathDistribution(record), record))
-        except (OSError, ValueError, TypeError) as error:
-            items.append(Unavailable(record.name, f"its RECORD cannot be read: {error}"))
-    owned = {file for item in items if isinstance(item, Package) for file in item.files}
-    name = f"other files in {root}" if items else str(root)
-    rest = [file for file in _walk(root, items) if file not in owned]
-    items += [file for file in rest if file.suffix.lower() == ".whl"]
-    loose = from_files(root, rest)
-    return [*items, Package(name, root, tuple(rest))] if loose.binaries or loose.errors else items
+def _contents(root: Path, sites: Sequence[Path], skipped: Collection[str] = ()) -> list[Item]:
+    problems: list[Item] = [it for site in sites for it in _editable(site)]
+    names = {it.name for it in problems}
+    found = packages(_tree(root, problems, skipped), str(root))
+    return [*(it for it in found if it.name not in names), *problems]
 
 
 def _sites(prefix: Path) -> list[Path]:
@@ -62,27 +62,72 @@ def _sites(prefix: Path) -> list[Path]:
     return found
 
 
-def environment(place: Path | None) -> list[Item]:
-    """The packages of an environment, by its folder or interpreter. None is the active one."""
+@dataclass(frozen=True)
+class Environment:
+    """Where one interpreter's packages are."""
+
+    prefix: Path
+    sites: tuple[Path, ...]
+
+    @property
+    def python(self) -> Path | None:
+        """Its interpreter, if that can be found."""
+        if self.prefix == Path(sys.prefix):
+            return Path(sys.executable)
+        places = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+        return next(filter(os.path.lexists, (self.prefix / it for it in places)), None)
+
+    @property
+    def python_version(self) -> str | None:
+        """Such as `3.12`, if the names of its files tell."""
+        settings = read_text(file) if (file := self.prefix / "pyvenv.cfg").is_file() else ""
+        names = [*self.prefix.glob("conda-meta/python-[23].*"), *(it.parent for it in self.sites)]
+        text = "\n".join([settings, *(it.name for it in names)])
+        found = re.search(r"(?m)^(?:version(?:_info)? *= *|python-?)(\d\.\d+(\.\d+)?)", text)
+        return found[1] if found else None
+
+    def items(self) -> list[Item]:
+        """Its packages. Those of conda hold libraries and programs outside site-packages too."""
+        if (self.prefix / "conda-meta").is_dir():
+            return _contents(self.prefix, self.sites, skipped=("pkgs", "envs"))
+        return [item for root in self.sites for item in _contents(root, [root])]
+
+
+def place_of(file: Path) -> Path | None:
+    """The environment that holds a file, or else the folder that it was installed to."""
+    above = file.absolute().parents
+    sites = (it for it in above if any(it.glob("*.dist-info")))
+    return next(filter(_is_prefix, above), None) or next(sites, None)
+
+
+def _is_prefix(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").is_file() or (folder / "conda-meta").is_dir()
+
+
+def environment(place: Path | None) -> Environment:
+    """An environment, by its folder or interpreter. None is the active one."""
     active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     if place is None and not active:
         folders = [
             *site.getsitepackages(),
             *[site.getusersitepackages()] * bool(site.ENABLE_USER_SITE),
         ]
-        sites = [Path(folder) for folder in folders if Path(folder).is_dir()]
+        # On Windows, the first is the prefix itself.
+        prefix = Path(sys.prefix)
+        sites = [it for it in map(Path, folders) if it.is_dir() and it != prefix]
     elif not (place := place or Path(active or "")).exists():
         raise UsageError(f"{place}: No such file or directory")
     elif place.is_dir():
-        sites = _sites(place) or [place] * any(place.glob("*.dist-info"))
+        prefix, sites = place, _sites(place) or [place] * any(place.glob("*.dist-info"))
     else:
-        sites = _sites(place.absolute().parent) or _sites(place.absolute().parent.parent)
-    if not sites:
-        raise UsageError(f"{place or sys.prefix} is not an environment: it has no site-packages.")
-    return [item for root in dict.fromkeys(map(Path.resolve, sites)) for item in _contents(root)]
+        above = place.absolute().parents[:2]
+        prefix = next((it for it in above if _sites(it) or _is_prefix(it)), above[0])
+        sites = _sites(prefix)
+    if not (sites or (prefix / "conda-meta").is_dir()):
+        raise UsageError(f"{place or prefix} is not an environment: it has no site-packages.")
+    return Environment(prefix.absolute(), tuple(dict.fromkeys(map(Path.resolve, sites))))
 
 
 def folder(root: Path) -> list[Item]:
     """Each wheel and installed package under a folder, and its other binaries as one."""
-    is_environment = (root / "pyvenv.cfg").is_file() or (root / "conda-meta").is_dir()
-    return environment(root) if is_environment else _contents(root)
+    return environment(root).items() if _is_prefix(root) else _contents(root, [root])

@@ -80,7 +80,7 @@ def _fetch_files(files: Iterable[str], fetch: Callable[[str, list[str]], Item]) 
         return list(pool.map(lambda it: fetch(it[1], list(it[0])), by_options.items()))
 
 
-def _dependencies(wheel: Path) -> Iterator[Requirement | str]:
+def requirements_of(wheel: Path) -> Iterator[Requirement | str]:
     """What a wheel requires. A string is a requirement that no wheel can meet."""
     with suppress(UnverifiableError):  # The audit of the wheel says what is wrong with it.
         for line in parse_email(metadata_of(wheel))[0].get("requires_dist", ()):
@@ -98,10 +98,12 @@ class Index:
     python_version: str | None = None
     all_files: bool = False
 
-    def _options(self, more: Sequence[str]) -> list[str]:
+    def options(self, more: Sequence[str]) -> list[str]:
+        """pip's options for that machine."""
         return [*platforms.pip_options(self.platform, self.python_version), *more]
 
-    def _applies(self, marker: Marker | None, extras: Iterable[str] = ()) -> bool:
+    def applies(self, marker: Marker | None, extras: Iterable[str] = ()) -> bool:
+        """Whether a marker holds on that machine."""
         machine = platforms.marker_values(self.platform, self.python_version)
         return any(_holds(marker, machine | {"extra": it}) for it in ("", *extras))
 
@@ -130,7 +132,7 @@ class Index:
             return [Unavailable(requirement.name, SOURCE_CODE)]
         if self.all_files and not requirement.url:
             return self._release(requirement, options)
-        return [_download(_text(requirement), self._options(options))]
+        return [_download(_text(requirement), self.options(options))]
 
     def _listed(self, requirement: Requirement, wanted: Wanted) -> list[Item]:
         """The same, held to the hashes. pip would pass over a better wheel that is not listed."""
@@ -141,7 +143,7 @@ class Index:
             with tempfile.TemporaryDirectory() as folder, suppress(UnverifiableError):
                 hashes = (f"--hash={name}:{value}" for name, value in allowed)
                 store.write_text(file := Path(folder, "r"), " ".join([_text(requirement), *hashes]))
-                again = [*self._options(options), f"--requirement={file}"]
+                again = [*self.options(options), f"--requirement={file}"]
                 return [_if_among(wheels.download(_text(requirement), again), allowed)]
         return found
 
@@ -154,8 +156,8 @@ class Index:
 
     def requirements(self, wanted: Wanted, *, dependencies: bool) -> list[Item]:
         """The newest wheels that meet every specifier. Unlike pip, this never backtracks."""
-        asked = [each for each in wanted.requirements if self._applies(each.marker)]
-        limits = [each for each in wanted.constraints if self._applies(each.marker)]
+        asked = [each for each in wanted.requirements if self.applies(each.marker)]
+        limits = [each for each in wanted.constraints if self.applies(each.marker)]
         others: list[Item] = [Unavailable(line, SOURCE_CODE) for line in wanted.sources]
         found: dict[str, tuple[Requirement, list[Item]]] = {}
 
@@ -172,10 +174,10 @@ class Index:
                 names = list(dict.fromkeys(canonicalize_name(each.name) for each in asked))
                 found = dict(zip(names, pool.map(settle, names), strict=True))
                 for merged, items in found.values() if dependencies else ():
-                    for each in _dependencies(items[0]) if isinstance(items[0], Path) else ():
+                    for each in requirements_of(items[0]) if isinstance(items[0], Path) else ():
                         if isinstance(each, str):
                             others.append(Unavailable(each, "it is not a valid requirement"))
-                        elif each not in asked and self._applies(each.marker, merged.extras):
+                        elif each not in asked and self.applies(each.marker, merged.extras):
                             asked.append(each)
         # Several lines may each name a file of one package.
         taken = {merged.url for merged, _ in found.values()}
@@ -205,7 +207,7 @@ class Index:
             with tempfile.TemporaryDirectory() as folder:
                 store.write_text(page := Path(folder, "links.html"), package.links_page())
                 if not self.all_files:
-                    return [self._locked(package, page, self._options(()))]
+                    return [self._locked(package, page, self.options(()))]
                 return _fetch_files(package.wheels, lambda _, it: self._locked(package, page, it))
 
         chosen = [

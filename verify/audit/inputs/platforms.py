@@ -1,8 +1,11 @@
 """The wheel tags that a platform accepts."""
 
 import re
+import sys
 
+from simdwheel.cpus import host_arch
 from simdwheel.errors import UsageError
+from simdwheel.levels import ARM
 
 _NEWEST_GLIBC, _NEWEST_MUSL, _NEWEST_MACOS = 50, 2, 30
 _LEGACY = {"manylinux2014": 17, "manylinux2010": 12, "manylinux1": 5}
@@ -65,3 +68,18 @@ def marker_values(platform: str | None, python_version: str | None) -> dict[str,
         arch = "x86_64" if tag.endswith("x86_64") else tag.rpartition("_")[2]
         values["platform_machine"] = _WINDOWS_MACHINES.get(tag, arch)
     return values
+
+
+def binary_format(platform: str | None) -> str:
+    """The format of the binaries that a platform loads. None is this machine's."""
+    system = marker_values(platform, None).get("sys_platform", sys.platform)
+    return {"win32": "pe", "darwin": "macho"}.get(system, "elf")
+
+
+def platform_for(arch: str) -> str | None:
+    """This system's platform on an architecture. None if that is this machine's own."""
+    if arch == host_arch():
+        return None
+    linux, mac, windows = ("aarch64", "arm64", "arm64") if arch == ARM else (arch, arch, "amd64")
+    tags = {"win32": f"win_{windows}", "darwin": f"macos_{mac}"}
+    return tags.get(sys.platform, f"linux_{linux}")

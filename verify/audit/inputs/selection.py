@@ -8,10 +8,11 @@ from pathlib import Path
 
 from simdwheel.errors import UsageError
 from simdwheel.store import AnyPath
-from simdwheel.verify.audit.inputs.items import Item
+from simdwheel.verify.audit.inputs.items import EngineImage, Item
 
+_ENGINE = "docker://"
 _LOOKS_LIKE_A_FILE = re.compile(
-    r"(?i)[/\\]|^\.|\.(whl|zip|so(\.\d+)*|pyd|dll|dylib|exe|txt|in|toml|tar(\.\w+)?|tgz)$"
+    r"(?i)[/\\]|^\.|\.(whl|conda|zip|so(\.\d+)*|pyd|dll|dylib|exe|txt|in|toml|tar(\.\w+)?|tgz)$"
 )
 
 
@@ -30,8 +31,10 @@ class Selection:
             raise UsageError("--all-files takes every platform and Python, so name neither.")
 
     def of_target(self, target: AnyPath) -> list[Item]:
-        """From a wheel, a binary, a folder, a requirement or a file of requirements."""
+        """From a package, a binary, an image, a folder, a requirement or a file of those."""
         path, text = Path(target), os.fspath(target)
+        if text.startswith(_ENGINE):
+            return [EngineImage(text.removeprefix(_ENGINE))]
         if path.is_dir() and text:
             from simdwheel.verify.audit.inputs.folders import folder
 
@@ -82,5 +85,5 @@ class Selection:
         for place in environments:
             from simdwheel.verify.audit.inputs.folders import environment
 
-            items += environment(Path(place) if place else None)
+            items += environment(Path(place) if place else None).items()
         return list(dict.fromkeys(items))

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from threading import Lock, Timer
+from threading import Lock, Semaphore, Timer
 from typing import IO, Any, Self
 
 from simdwheel import host, process
@@ -49,6 +49,8 @@ class Workers:
         self._idle: list[_Worker] = []
         self._cleanup = ExitStack()
         self._lock = Lock()
+        self._slots = Semaphore(self.size)
+        self._started = 0
         self._closed = False
 
     def __enter__(self) -> Self:
@@ -65,6 +67,7 @@ class Workers:
 
     def _start(self) -> _Worker:
         log = self._cleanup.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._started += 1
         # Without the current folder on its path, a worker cannot import what it audits.
         command = [sys.executable, "-P", "-c", _START, *filter(None, sys.path)]
         env = {**os.environ, **_VARIABLES}
@@ -74,7 +77,7 @@ class Workers:
     def warm_up(self) -> None:
         """Start every worker, so that they load while something else is done."""
         with self._lock:
-            self._idle += [self._start() for _ in range(self.size - len(self._idle))]
+            self._idle += [self._start() for _ in range(self.size - self._started)]
 
     def _take(self) -> _Worker | None:
         with self._lock:
@@ -106,12 +109,14 @@ class Workers:
 
     def links(self, path: Path) -> list[Links | Unanalysed]:
         """The links of each architecture in a binary."""
-        reply: list[Links | Unanalysed] | Unanalysed = self._ask(path, path, lambda detail: None)
+        with self._slots:
+            reply: list[Links | Unanalysed] | Unanalysed = self._ask(path, path, lambda _: None)
         return [reply] if isinstance(reply, Unanalysed) else reply
 
     def analyse(
         self, job: AnalysisRequest, progress: Callable[[str], None]
     ) -> Analysis | Unanalysed:
         """What one architecture of a binary needs."""
-        reply: Analysis | Unanalysed = self._ask(job, job.path, progress)
+        with self._slots:
+            reply: Analysis | Unanalysed = self._ask(job, job.path, progress)
         return reply

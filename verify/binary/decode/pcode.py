@@ -80,6 +80,15 @@ def slots(arch: str, names: str) -> tuple[int, ...]:
     return tuple(registers[name].offset for name in names.split())
 
 
+def disassemble(arch: str, code: bytes, address: int = 0) -> str:
+    """The text of the first instruction, or nothing if SLEIGH does not know it."""
+    try:
+        (found,) = _context(arch).disassemble(code, address, max_instructions=1).instructions
+    except (pypcode.BadDataError, pypcode.UnimplError, IndexError, ValueError):
+        return ""
+    return f"{found.mnem} {found.body}".strip().lower()
+
+
 def _inputs(op: Op) -> Iterable[int]:
     return op[6] if op[0] == HAVOC else (op[2], op[4], op[1] if op[0] == STORE else CONSTANT)
 

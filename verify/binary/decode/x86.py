@@ -1,7 +1,7 @@
 """What single x86 instructions need of a CPU, according to iced-x86."""
 
-import re
 from functools import cache
+from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -24,10 +24,6 @@ _NAMES = {
     "AVX512_VBMI": "avx512vbmi",
     "AMX_COMPLEX": "amx_fp16",
 }
-_IDLE = re.compile(
-    r"v(mov\w+|zero\w+|p?(xor|and|andn|or)(p[sd]|[dq])?|p?broadcast\w+|(pinsr|pextr|insert|extract)\w+"
-    r"|p?unpck\w+|cvtt?s[sdi]2\w+|(ld|st)mxcsr|(?![fp])\w+s[sd])"
-)
 _masks_by_code: dict[int, int] = {}
 
 
@@ -38,8 +34,7 @@ def iced() -> ModuleType:
         import iced_x86
     except ImportError as error:
         raise UnverifiableError(
-            "x86 code cannot be read without iced-x86. Run `pip install iced-x86`, which needs a "
-            "Rust compiler on this machine."
+            "Samples of x86 code need iced-x86. Run `pip install iced-x86`."
         ) from error
     return iced_x86
 
@@ -78,12 +73,6 @@ def mask_of(instruction: "Instruction") -> int:
     return mask
 
 
-def is_idle(instruction: "Instruction") -> bool:
-    """Whether it is what `-mavx` makes of ordinary code, which no one would write a kernel for."""
-    text = format(instruction, "i")
-    return bool(_IDLE.fullmatch(text.split()[0])) and "ymm" not in text and "zmm" not in text
-
-
 def decode(code: bytes, bits: int = 64, address: int = 0) -> "Instruction | None":
     """The first instruction, if it is valid."""
     instruction: Instruction = iced().Decoder(bits, code, ip=address).decode()
@@ -91,9 +80,15 @@ def decode(code: bytes, bits: int = 64, address: int = 0) -> "Instruction | None
 
 
 def text_of(code: bytes, address: int, bits: int = 64) -> str:
-    """The first instruction in Intel's syntax."""
-    instruction = decode(code, bits, address)
-    return format(instruction, "i") if instruction else f"(bytes {code[:8].hex(' ')})"
+    """The first instruction in Intel's syntax, by SLEIGH on a host that has no iced-x86."""
+    if find_spec("iced_x86"):
+        instruction = decode(code, bits, address)
+        text = format(instruction, "i") if instruction else ""
+    else:
+        from simdwheel.verify.binary.decode.pcode import disassemble
+
+        text = disassemble(X86 if bits == 64 else "i686", code, address)
+    return text or f"(bytes {code[:8].hex(' ')})"
 
 
 def instruction_set(code: bytes) -> str:

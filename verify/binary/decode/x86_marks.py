@@ -2,7 +2,7 @@
 
 A Python loop over iced-x86 reads 7 to 35 MB a second and would miss the calls at the higher
 speed. Here numpy steps thousands of stretches of code at once. The machine knows only lengths and
-a few opcodes: iced-x86 still says what each instruction is.
+a few opcodes: `x86_forms` says what each instruction needs.
 """
 
 from enum import IntEnum

@@ -1,0 +1,121 @@
+import sys
+
+import pytest
+
+from simdwheel import doctor
+from simdwheel.cpus import host_cpu
+from tests.support import simdwheel, simdwheel_json
+from tests.verify.fixtures import library, wheel
+
+pytestmark = pytest.mark.slow
+
+# No CPU has both.
+ABSENT = {"xop": "vprotd $1, %xmm0, %xmm0", "avx512f": "vpaddd %zmm0, %zmm0, %zmm0"}
+LOADER = "import ctypes, os; lib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), 'lib.so'))"
+PROBE = """
+#include <setjmp.h>
+#include <signal.h>
+static sigjmp_buf back;
+static void caught(int number) { siglongjmp(back, 1); }
+API void probe(void) { signal(SIGILL, caught); if (!sigsetjmp(back, 1)) run(); }
+"""
+
+
+@pytest.fixture
+def python(env, publish, tmp_path):
+    """Its package `wild` calls an instruction that this CPU lacks. Version 1 does not."""
+    instruction = next(text for name, text in ABSENT.items() if name not in host_cpu().features)
+    code = f'API void run(void) {{ __asm__("{instruction}"); }} API void trap(void) {{ __builtin_trap(); }}'
+    files = {"wild/__init__.py": LOADER, "wild/lib.so": library(tmp_path / "x.so", code + PROBE)}
+    publish("wild", "1", "sse2")
+    return env(wheel(tmp_path, files, name="wild", version="2")) / "bin/python"
+
+
+def test_the_advice_moves_the_package_whose_pin_holds_the_culprit(publish, env):
+    (
+        publish("core", "4", "avx2"),
+        publish("core", "6", "sse2"),
+        publish("app", "1", requires=["core"]),
+    )
+    publish("app", "3", requires=["core<6"])
+    place = env(publish("core", "5", "avx2"), publish("app", "2", requires=["core<6"]))
+    status, report = simdwheel_json("doctor", "--env", place, "--cpu", "qemu64")
+    (culprit,) = report["culprits"]
+    assert (status, culprit["name"], culprit["nearest"]["version"]) == (1, "core", "6")
+    assert culprit["pins"] == [{"package": "app 2", "requirement": "core<6"}]
+    assert report["command"] == f"{place}/bin/python -m pip install core==6 app==1"
+    assert report["virtual_machine"]
+    assert doctor(place, cpu="haswell").exit_code == 0
+
+
+def test_a_version_within_the_pins_comes_first_and_else_a_rebuild(publish, env, tmp_path):
+    publish("core", "3", "sse2"), publish("core", "4", "avx2"), publish("core", "6", "sse2")
+    (tmp_path / "index/lone-1.tar.gz").write_text("never opened")
+    wheels = publish("core", "5", "avx2"), publish("app", "2", requires=["core<6"])
+    text = simdwheel(
+        "doctor", "--env", env(*wheels, publish("lone", "1", "avx2")), "--cpu", "nehalem"
+    ).stdout
+    assert "pip install core==3\n" in text
+    assert text.endswith("simdwheel build sse4 --source lone==1\n")
+    assert "virtual" not in text
+
+
+def test_a_doubt_is_no_pass_and_another_architecture_is_an_error(publish, env):
+    place = env(publish("core", "1", "unresolved"))
+    assert doctor(place, cpu="nehalem").exit_code == 4
+    assert simdwheel("doctor", "--env", place, "--cpu", "rpi4").returncode == 2
+
+
+@pytest.mark.parametrize(
+    ("code", "in_child"),
+    [
+        ("import wild; wild.lib.run()", False),
+        (
+            "import faulthandler, threading, wild; faulthandler.enable(); "
+            "threading.Thread(target=wild.lib.run).start()",
+            False,
+        ),
+        (
+            "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import wild; wild.lib.run()'])",
+            True,
+        ),
+    ],
+)
+def test_a_crash_is_traced_to_its_package(code, in_child, python):
+    status, report = simdwheel_json("doctor", "--", python, "-c", f"print('hello'); {code}")
+    (crash,) = report["run"]["crashes"]
+    assert (status, crash["fault"]["package"], crash["in_child"]) == (1, "wild 2", in_child)
+    assert (crash["fault"]["function"], report["culprits"][0]["crashed"]) == ("run", True)
+    assert report["command"].endswith("pip install wild==1")
+
+
+@pytest.mark.parametrize(
+    ("code", "crashes"),
+    [("wild.lib.probe()", 0), ("wild.lib.trap()", 1), ("import os; os.kill(os.getpid(), 4)", 0)],
+)
+def test_a_probe_a_trap_and_a_sent_signal_are_not_blamed_on_the_cpu(code, crashes, python):
+    report = doctor(command=[str(python), "-c", f"import wild; {code}"])
+    assert [it.lacks for it in report.run.crashes] == [()] * crashes
+    assert not any(it.crashed for it in report.culprits)
+
+
+def test_the_bug_report_has_no_path_and_no_argument(python, tmp_path):
+    words = (
+        "doctor",
+        "--format",
+        "markdown",
+        "--",
+        python,
+        "-c",
+        "import wild; wild.lib.run()",
+        "secret",
+    )
+    result = simdwheel(*words)
+    assert "Running your command" in result.stderr
+    assert all(it in result.stdout for it in ("wild 2", "wild/lib.so", "pip install wild==1"))
+    assert not any(it in result.stdout for it in (tmp_path.name, "secret", sys.prefix, "/tmp"))
+
+
+@pytest.mark.parametrize("words", [["--"], ["--", "no-such-program"], ["--env", "gone"]])
+def test_wrong_usage(words):
+    assert simdwheel("doctor", *words).returncode == 2

@@ -1,0 +1,101 @@
+import subprocess
+import sys
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from simdwheel import find
+from tests.support import simdwheel, simdwheel_json, write_tree
+
+pytestmark = pytest.mark.slow
+
+
+def versions(report):
+    return {it.name: it.version for it in report.packages}
+
+
+def test_needs_do_not_rise_steadily_and_the_search_has_a_limit(publish):
+    for version, kind in enumerate(("sse2", "avx2", "guarded", "avx2"), 1):
+        publish("core", str(version), kind)
+    status, report = simdwheel_json("find", "core", "--cpu", "nehalem")
+    assert (status, report["schema"], report["packages"][0]["version"]) == (0, 1, "3")
+    for limit, status in ((1, 4), (9, 1)):
+        report = find("core==4" if status == 1 else "core", cpu="nehalem", max_versions=limit)
+        assert (report.exit_code, versions(report)) == (status, {"core": None})
+
+
+def test_a_version_gives_way_if_its_dependency_cannot_run(publish, tmp_path):
+    publish("core", "1", "sse2"), publish("core", "2", "avx2"), publish("lost", "1", "avx2")
+    publish("app", "1", requires=["core; extra == 'fast'", "absent; sys_platform == 'none'"])
+    publish("app", "2", requires=["core>=2"])
+    write_tree(tmp_path, {"r.txt": "lost\napp[fast]\n"})
+    result = simdwheel("find", "-r", "r.txt", "--cpu", "nehalem", cwd=tmp_path)
+    lines = (file := tmp_path / "constraints.txt").read_text().splitlines()
+    assert (result.returncode, [it for it in lines if it[0] != "#"]) == (1, ["app==1", "core==1"])
+    for tool in (["pip"], ["uv", "pip"]):
+        options = ["--no-index", "-f", "index", "-c", file, "--target", tool[0]]
+        command = [sys.executable, "-m", *tool, "install", "-q", *options, "app[fast]"]
+        subprocess.run(command, cwd=tmp_path, check=True)
+        assert (tmp_path / tool[0] / "core-1.dist-info").exists()
+
+
+def test_a_doubt_is_no_pass(publish, tmp_path):
+    publish("core", "1", "sse2"), publish("core", "2", "unresolved")
+    (tmp_path / "index/draft-1.tar.gz").write_text("never opened")
+    report = find("core", "draft", cpu="nehalem")
+    assert [(it.version, it.verdict) for it in report.packages] == [
+        ("2", "unverified"),
+        (None, "unverified"),
+    ]
+    report = find("core", cpu="nehalem", strict=True)
+    assert (report.exit_code, versions(report)) == (0, {"core": "1"})
+
+
+def test_a_pin_shuts_out_a_local_version_and_a_rebuilt_file_is_seen(publish):
+    publish("core", "1", "sse2"), publish("core", "1+avx2", "avx2")
+    assert find("core", cpu="nehalem").packages[0].pin == "core===1"
+    publish("core", "1", "avx2")
+    assert versions(find("core", cpu="nehalem")) == {"core": None}
+
+
+def test_only_its_own_unedited_file_is_replaced(publish, tmp_path):
+    publish("app", "1")
+    for _ in range(2):
+        assert simdwheel("find", "app", "-o", file := tmp_path / "c.txt").returncode == 0
+    file.write_text(mine := file.read_text() + "mine==1\n")
+    result = simdwheel("find", "app", "-o", file)
+    assert (result.returncode, file.read_text()) == (2, mine)
+
+
+def test_yanked_releases_are_skipped_and_downloads_are_limited_and_kept(
+    publish, tmp_path, monkeypatch
+):
+    files = [publish("core", *it) for it in (("1", "sse2"), ("2", "avx2"), ("3", "sse2"))]
+    links = (
+        f'<a href="/index/{it.name}" {"data-yanked=x" * (it == files[2])}>x</a>' for it in files
+    )
+    write_tree(tmp_path, {"simple/core/index.html": "<!DOCTYPE html>" + "".join(links)})
+    asked = []
+
+    class Handler(SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.path)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.delenv("PIP_NO_INDEX"), monkeypatch.delenv("PIP_FIND_LINKS")
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{server.server_port}/simple")
+        assert find("core", cpu="nehalem", max_megabytes=0).exit_code == 4
+        for _ in range(2):
+            assert versions(find("core", cpu="nehalem")) == {"core": "1"}
+        server.shutdown()
+    assert [it.split("-")[1] for it in asked if it.endswith(".whl")] == ["2", "1"]
+
+
+def test_a_failed_audit_points_to_it(wheels):
+    assert (
+        "simdwheel find sample --cpu nehalem"
+        in simdwheel("audit", wheels["avx2"], "--cpu", "nehalem").stdout
+    )

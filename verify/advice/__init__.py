@@ -1,0 +1,1 @@
+"""What to do about a wheel that a CPU cannot run: `find` and `doctor`."""
