@@ -157,7 +157,8 @@ def _models() -> dict[str, Cpu]:
             models[name] = Cpu(name, model.family.name, _features([*model.features, *more]))
     for name, (like, changes) in _MORE_MODELS.items():
         added = {it for it in changes.split() if it[0] != "-"}
-        features = (models[like].features | added) - {it[1:] for it in changes.split()}
+        removed = {it[1:] for it in changes.split() if it[0] == "-"}
+        features = (models[like].features | added) - removed
         models[name] = replace(models[like], name=name, features=features)
     return {_spelling(name): cpu for name, cpu in models.items()}
 

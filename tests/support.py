@@ -50,8 +50,8 @@ def simdwheel(*args, cwd=None, env=None):
     return result
 
 
-def simdwheel_json(*args, **options):
+def simdwheel_json(command, *args, **options):
     """The exit status and the parsed output."""
-    result = simdwheel(*args, "--format", "json", **options)
+    result = simdwheel(command, "--format", "json", *args, **options)
     assert result.stdout, result.stderr
     return result.returncode, json.loads(result.stdout)

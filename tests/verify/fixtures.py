@@ -1,5 +1,6 @@
 """Compiles small libraries for each format, and packs them as wheels."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -70,6 +71,8 @@ def wheel(folder, files, *, name="sample", version="1.0", tag=TAG, requires=()):
     """`files` maps each member to its text, its bytes or a file."""
     info = f"{name}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    extras = re.findall(r"extra == '(\w+)'", " ".join(requires))
+    metadata += "".join(f"Provides-Extra: {each}\n" for each in extras)
     files = files | {
         f"{info}/METADATA": metadata + "".join(f"Requires-Dist: {each}\n" for each in requires),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n",

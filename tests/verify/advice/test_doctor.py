@@ -15,6 +15,7 @@ LOADER = "import ctypes, os; lib = ctypes.CDLL(os.path.join(os.path.dirname(__fi
 PROBE = """
 #include <setjmp.h>
 #include <signal.h>
+API void trap(void) { __builtin_trap(); }
 static sigjmp_buf back;
 static void caught(int number) { siglongjmp(back, 1); }
 API void probe(void) { signal(SIGILL, caught); if (!sigsetjmp(back, 1)) run(); }
@@ -25,18 +26,15 @@ API void probe(void) { signal(SIGILL, caught); if (!sigsetjmp(back, 1)) run(); }
 def python(env, publish, tmp_path):
     """Its package `wild` calls an instruction that this CPU lacks. Version 1 does not."""
     instruction = next(text for name, text in ABSENT.items() if name not in host_cpu().features)
-    code = f'API void run(void) {{ __asm__("{instruction}"); }} API void trap(void) {{ __builtin_trap(); }}'
+    code = f'API void run(void) {{ __asm__("{instruction}"); }}'
     files = {"wild/__init__.py": LOADER, "wild/lib.so": library(tmp_path / "x.so", code + PROBE)}
     publish("wild", "1", "sse2")
     return env(wheel(tmp_path, files, name="wild", version="2")) / "bin/python"
 
 
 def test_the_advice_moves_the_package_whose_pin_holds_the_culprit(publish, env):
-    (
-        publish("core", "4", "avx2"),
-        publish("core", "6", "sse2"),
-        publish("app", "1", requires=["core"]),
-    )
+    publish("core", "4", "avx2"), publish("core", "6", "sse2")
+    publish("app", "1", requires=["core"])
     publish("app", "3", requires=["core<6"])
     place = env(publish("core", "5", "avx2"), publish("app", "2", requires=["core<6"]))
     status, report = simdwheel_json("doctor", "--env", place, "--cpu", "qemu64")
@@ -76,7 +74,8 @@ def test_a_doubt_is_no_pass_and_another_architecture_is_an_error(publish, env):
             False,
         ),
         (
-            "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import wild; wild.lib.run()'])",
+            "import subprocess, sys; "
+            "subprocess.run([sys.executable, '-c', 'import wild; wild.lib.run()'])",
             True,
         ),
     ],

@@ -62,8 +62,9 @@ def test_a_pin_shuts_out_a_local_version_and_a_rebuilt_file_is_seen(publish):
 
 def test_only_its_own_unedited_file_is_replaced(publish, tmp_path):
     publish("app", "1")
+    file = tmp_path / "c.txt"
     for _ in range(2):
-        assert simdwheel("find", "app", "-o", file := tmp_path / "c.txt").returncode == 0
+        assert simdwheel("find", "app", "-o", file).returncode == 0
     file.write_text(mine := file.read_text() + "mine==1\n")
     result = simdwheel("find", "app", "-o", file)
     assert (result.returncode, file.read_text()) == (2, mine)
@@ -85,7 +86,8 @@ def test_yanked_releases_are_skipped_and_downloads_are_limited_and_kept(
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.delenv("PIP_NO_INDEX"), monkeypatch.delenv("PIP_FIND_LINKS")
+        monkeypatch.delenv("PIP_NO_INDEX")
+        monkeypatch.delenv("PIP_FIND_LINKS")
         monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{server.server_port}/simple")
         assert find("core", cpu="nehalem", max_megabytes=0).exit_code == 4
         for _ in range(2):

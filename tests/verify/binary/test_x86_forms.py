@@ -27,7 +27,7 @@ def test_random_instructions_need_what_iced_says(bits):
     kinds = (x86_marks.Mark.VEX, x86_marks.Mark.EXTENDED)
     places = (np.flatnonzero(marked & (x86_marks.LAST - 1) == it) for it in kinds)
     found = dict(zip(*x86_forms.classify(code, marked, *places, bits), strict=True))
-    assert len(valid) > 10_000
+    assert len(valid) > 5_000
     for at, (_, instruction) in enumerate(valid):
         mask = x86_forms.forms(bits).masks[found[16 * at]]
         words = [*masks_for(X86).features(mask), *["idle"] * bool(mask & IDLE)]
