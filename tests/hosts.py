@@ -22,7 +22,9 @@ def arm(cpu="max"):
 def windows():
     need("wine")
     prefix = f"WINEPREFIX={hosts() / 'wine'}"
-    return ["env", prefix, "WINEDEBUG=-all", "wine", hosts() / "windows/python.exe"]
+    # wine 8's own C runtime lacks functions that NumPy calls, and its debugger waits for ever.
+    libraries = "WINEDLLOVERRIDES=ucrtbase=n,b;winedbg.exe=d"
+    return ["env", prefix, libraries, "WINEDEBUG=-all", "wine", hosts() / "windows/python.exe"]
 
 
 def x86(cpu):

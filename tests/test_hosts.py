@@ -45,7 +45,7 @@ class Host:
         env |= {"SIMDWHEEL_CACHE": self.path(self.folder / "cache"), "PIP_NO_INDEX": "1"}
         env |= {"PIP_FIND_LINKS": self.path(self.folder / "index"), "PIP_CONFIG_FILE": "none"}
         command = [*python, "-m", "simdwheel", *map(str, words)]
-        options = {"input": "", "capture_output": True, "text": True}
+        options = {"input": "", "capture_output": True, "text": True, "timeout": 300}
         result = subprocess.run(command, cwd=self.folder, env=env, **options)
         assert "Traceback" not in result.stderr, result.stderr
         return result

@@ -67,10 +67,11 @@ def library(path, *units, compiler="gcc", link="-s"):
     return path
 
 
-def wheel(folder, files, *, name="sample", version="1.0", tag=TAG, requires=()):
+def wheel(folder, files, *, name="sample", version="1.0", tag=TAG, requires=(), python=""):
     """`files` maps each member to its text, its bytes or a file."""
     info = f"{name}-{version}.dist-info"
     metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+    metadata += f"Requires-Python: {python}\n" if python else ""
     extras = re.findall(r"extra == '(\w+)'", " ".join(requires))
     metadata += "".join(f"Provides-Extra: {each}\n" for each in extras)
     files = files | {

@@ -64,7 +64,7 @@ def _none(search: Search, root: Requirement, *, works_alone: bool) -> Found:
     needed = {name_of(each) for it in usable for each in it.requires}
     barred = {key[0] for key, it in releases.tried.items() if not it.usable} & needed
     barred |= releases.unlisted.keys() & needed
-    is_open = bool(search.cut_short) or any(
+    is_open = bool(releases.cut_short) or any(
         it.judged.verdict == "unverified" and not it.usable for it in releases.tried.values()
     )
     if works_alone:
@@ -75,10 +75,12 @@ def _none(search: Search, root: Requirement, *, works_alone: bool) -> Found:
     elif mine:
         message = f"{plural(len(mine), 'version was', 'versions were')} tried for {root}, in vain."
     else:
-        reason = releases.unlisted.get(name, "none meets it and the constraints, or each is yanked")
+        reason = releases.unlisted.get(
+            name, "none meets it, the constraints and that Python, or each is yanked"
+        )
         message, is_open = f"The index has no release of {root} for this machine: {reason}.", True
-    if search.cut_short:
-        message += f" --max-versions ended the search of {some(sorted(search.cut_short))}."
+    if releases.cut_short:
+        message += f" --max-versions ended the search of {some(sorted(releases.cut_short))}."
     verdict: Verdict = "unverified" if is_open else "failed"
     return Found(name, None, verdict, message, passed_over=_passed_over(releases, name))
 
@@ -89,7 +91,7 @@ def _search(search: Search, roots: Sequence[Requirement]) -> list[Found]:
         # One requirement that cannot be met must not cost the others their answers.
         chosen, kept = {}, list[Requirement]()
         for root in roots:
-            search.cut_short.clear()
+            search.releases.cut_short.clear()
             alone = search.resolve([root])
             if alone and (together := search.resolve([*kept, root])):
                 chosen, kept = together, [*kept, root]

@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -81,6 +81,10 @@ class Releases:
         self.tried: dict[tuple[str, Version], Release] = {}
         self.unlisted: dict[str, str] = {}
         """pip's reason, for each package of which it lists nothing."""
+        self.cut_short: set[str] = set()
+        """The packages that had more versions to try than the limit allows."""
+        self._other_python: dict[tuple[str, Version], Release] = {}
+        """Listed only because the index does not give their Requires-Python."""
         self._options, self._strict, self._fetched = index.options(pip_options), strict, 0
         self._listings: dict[tuple[str, bool], Future[list[Version]]] = {}
         self._pool = ThreadPoolExecutor(_LISTINGS_AT_ONCE)
@@ -116,6 +120,16 @@ class Releases:
         """Those that have a wheel, or an sdist, newest first."""
         listed = self._listing(name, source).result()
         return list(wanted.filter(listed, prereleases="--pre" in self._options or None))
+
+    def within_limit(self, name: str, versions: Iterable[Version]) -> Iterator[Version]:
+        """The first of some versions. One that proves to be for another Python is not counted."""
+        counted = 0
+        for version in versions:
+            if counted == self.limits.versions:
+                self.cut_short.add(name)
+                return
+            yield version
+            counted += (name, version) not in self._other_python
 
     def pin(self, name: str, version: Version) -> str:
         """`==1.0` is met by `1.0+avx2` too, which installers prefer."""
@@ -167,7 +181,10 @@ class Releases:
 
     def release(self, name: str, version: Version, url: str | None = None) -> Release:
         """Audit one version, or the wheel at a URL."""
-        if (name, version) not in self.tried:
-            say(f"Auditing {name} {version}")
-            self.tried[name, version] = self._audited(name, version, url or f"{name}==={version}")
-        return self.tried[name, version]
+        if release := self.tried.get(key := (name, version)) or self._other_python.get(key):
+            return release
+        say(f"Auditing {name} {version}")
+        release = self._audited(name, version, url or f"{name}==={version}")
+        is_for_another = "requires a different Python" in release.judged.message
+        (self._other_python if is_for_another and not url else self.tried)[key] = release
+        return release

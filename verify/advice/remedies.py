@@ -64,7 +64,7 @@ class Plan:
         accepted = all_of(each for _, each in self._requiring(name))
         for within in (True, False):
             group = [it for it in near if accepted.contains(it, True) == within]
-            for version in group[: self.releases.limits.versions]:
+            for version in self.releases.within_limit(name, group):
                 release = self.releases.release(name, version)
                 if release.usable and (release.judged.verdict == "passed" or not only_sure):
                     yield version

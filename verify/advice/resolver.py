@@ -67,8 +67,6 @@ class Search(resolvelib.AbstractProvider[Requirement, Candidate, _Key]):
     constraints: Sequence[Requirement] = ()
     installed: Mapping[str, Installed] = field(default_factory=dict)
     dependencies: bool = True
-    cut_short: set[str] = field(default_factory=set)
-    """The packages that had more versions to try than the limit allows."""
     _order: dict[_Key, int] = field(default_factory=dict)
 
     def identify(self, requirement_or_candidate: Requirement | Candidate) -> _Key:
@@ -93,9 +91,7 @@ class Search(resolvelib.AbstractProvider[Requirement, Candidate, _Key]):
             yield Candidate(*key, present.version)
         versions = self.releases.versions(name, wanted)
         versions = nearest_first(versions, present.version) if present else versions
-        yield from (Candidate(*key, it) for it in versions[: self.releases.limits.versions])
-        if len(versions) > self.releases.limits.versions:
-            self.cut_short.add(name)
+        yield from (Candidate(*key, it) for it in self.releases.within_limit(name, versions))
         if not versions:
             for version in self.releases.versions(name, wanted, source=True)[:1]:
                 yield Candidate(*key, version, source_only=True)
@@ -143,7 +139,7 @@ class Search(resolvelib.AbstractProvider[Requirement, Candidate, _Key]):
         except resolvelib.ResolutionImpossible:
             return None
         except resolvelib.ResolutionTooDeep:
-            self.cut_short.update(map(name_of, roots))
+            self.releases.cut_short.update(map(name_of, roots))
             return None
         parents: dict[str, set[str]] = {}
         for key in result.mapping:

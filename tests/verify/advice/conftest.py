@@ -14,10 +14,10 @@ def publish(libraries, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder := tmp_path / "index"))
     folder.mkdir()
 
-    def add(name, version, kind=None, requires=()):
+    def add(name, version, kind=None, **metadata):
         files = {f"{name}/lib.so": libraries[kind]} if kind else {f"{name}.py": ""}
         tag = f"py3-none-{'manylinux2014_x86_64' if kind else 'any'}"
-        return wheel(folder, files, name=name, version=version, tag=tag, requires=requires)
+        return wheel(folder, files, name=name, version=version, tag=tag, **metadata)
 
     return add
 

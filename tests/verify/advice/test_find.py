@@ -41,6 +41,12 @@ def test_a_version_gives_way_if_its_dependency_cannot_run(publish, tmp_path):
         assert (tmp_path / tool[0] / "core-1.dist-info").exists()
 
 
+def test_a_version_for_another_python_is_neither_counted_nor_reported(publish):
+    publish("app", "1"), publish("app", "2", python=">=4"), publish("app", "3", python=">=4")
+    (found,) = find("app", cpu="nehalem", max_versions=1).packages
+    assert (found.version, found.verdict, found.passed_over) == ("1", "passed", ())
+
+
 def test_a_doubt_is_no_pass(publish, tmp_path):
     publish("core", "1", "sse2"), publish("core", "2", "unresolved")
     (tmp_path / "index/draft-1.tar.gz").write_text("never opened")
