@@ -27,6 +27,7 @@
 # ///
 """Sessions for the shipped matrix, and for working on simdwheel. `nox -l` lists them."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -56,7 +57,8 @@ def _install(session: nox.Session, group: str) -> None:
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments for pytest go after --, as in: -- -m "not slow"."""
     _install(session, "test")
-    session.run("pytest", "-n", "auto", "--dist", "loadfile", *session.posargs)
+    workers = str((os.cpu_count() or 1) + 1)  # Some tests wait for downloads and servers.
+    session.run("pytest", "-n", workers, "--dist", "loadfile", *session.posargs)
 
 
 @nox.session

@@ -126,7 +126,7 @@ def _environment(job: Job, plan: Plan, python: str) -> list[str]:
     env = shlex.quote(str(job.folder.env))
     install = ["python", "-m", "pip", "install", "--quiet", "--no-compile", *plan.requires]
     return [
-        f"[ -e {env}/ready ] || {python} -m venv --clear {env}",
+        f"[ -e {env}/ready ] || [ -e {env}/copied ] || {python} -m venv --clear {env}",
         f'export VIRTUAL_ENV={env} PATH={env}/bin:"$PATH"',
         f"if [ ! -e {env}/ready ]; then",
         "    tools=$(for t in cmake ninja; do $t --version >/dev/null 2>&1 || echo $t; done)",

@@ -105,12 +105,18 @@ def host_arch() -> str:
 
 def _described_cpu() -> Cpu:
     """This machine's CPU, in the system's words."""
-    # py-cpuinfo starts another Python, which takes a second, and knows no feature of Apple's CPUs.
+    # py-cpuinfo starts another Python, which takes a second, and hangs under wine. It knows no
+    # feature of Apple's CPUs.
     if sys.platform == "darwin":
         text = process.check(["/usr/sbin/sysctl", "machdep.cpu", "hw"], "sysctl failed")
         return cpu_from_text(text, THIS_CPU)
     if sys.platform == "linux" and host_arch() in LADDERS:
         return cpu_from_text(Path("/proc/cpuinfo").read_text(errors="replace"), THIS_CPU)
+    if sys.platform == "win32" and host_arch() == X86:
+        from archspec.cpu import detect
+
+        name, flags = detect.brand_string(), detect.detected_info().features
+        return Cpu((name or THIS_CPU).strip(), X86, _features(flags))
     import cpuinfo
 
     info = cpuinfo.get_cpu_info()

@@ -16,6 +16,7 @@ from simdwheel.errors import InstallError, UnverifiableError
 from simdwheel.progress import say
 
 _BUILT = re.compile(r"(^|/)(build|dist|\.\w+|__pycache__|[^/]+\.egg-info)/")
+_PIP_SCRIPT = '#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n'
 _PRINT_VERSION = "import sys; print('%d.%d' % sys.version_info[:2])"
 _PRINT_PATH = "import sys; print('\\n'.join(filter(None, sys.path)))"
 
@@ -82,22 +83,31 @@ def content_of(requirement: str | Path) -> str:
     return store.fingerprint(str(requirement), [(it, store.sha256(it)) for it in own])
 
 
-def _make(python: Path, folder: Path) -> None:
-    """Installing pip takes seconds, so that is done once for each interpreter, and then copied."""
+def _venv(python: Path, *args: str | Path) -> None:
+    failure = "Could not make an environment"
+    process.check([python, "-m", "venv", *args], failure, env=isolated_environ())
 
-    def venv(*args: str | Path) -> None:
-        failure = "Could not make an environment"
-        process.check([python, "-m", "venv", *args], failure, env=isolated_environ())
 
+def _seed(python: Path) -> Path:
+    """An environment with pip alone. Installing that takes seconds, so it is done once."""
     real = python.resolve()
     seed = store.cache_dir("envs") / store.fingerprint("seed", real, real.stat().st_mtime_ns)
     with store.locked(seed):
         if not ((seed / "ready").exists() and any(seed.glob("lib/*/site-packages/pip"))):
             shutil.rmtree(seed, ignore_errors=True)
-            venv(seed)
+            _venv(python, seed)
             (seed / "ready").touch()
-    venv("--without-pip", folder)
-    shutil.copytree(seed / "lib", folder / "lib", dirs_exist_ok=True)
+    return seed
+
+
+def make(python: Path, folder: Path, packages: Sequence[str] = ()) -> None:
+    """A fresh environment, with copies of pip and of some packages, less their scripts."""
+    original = environment(python, [packages]).parents[1] if packages else _seed(python)
+    _venv(python, "--clear", "--without-pip", folder)
+    shutil.copytree(original / "lib", folder / "lib", dirs_exist_ok=True)
+    for name in ("pip", "pip3"):
+        (script := folder / "bin" / name).write_text(_PIP_SCRIPT)
+        script.chmod(0o755)
 
 
 def environment(python: Path, installs: Sequence[Sequence[str | Path]]) -> Path:
@@ -111,9 +121,8 @@ def environment(python: Path, installs: Sequence[Sequence[str | Path]]) -> Path:
     interpreter, ready = folder / "bin" / "python", folder / "ready"
     with store.locked(folder):
         if not (ready.exists() and interpreter.exists()):
-            shutil.rmtree(folder, ignore_errors=True)
             env = isolated_environ()
-            _make(python, folder)
+            make(python, folder)
             for args in installs:
                 names = " ".join(arg.name if isinstance(arg, Path) else arg for arg in args)
                 say(f"Installing {names}")

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+from collections import Counter
 
 import pytest
 
@@ -46,3 +47,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "released" in item.fixturenames:
             item.add_marker(pytest.mark.slow)
+    # The files with the largest share of slow tests go first, so that no worker ends long after.
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    every = Counter(item.path for item in items)
+    items.sort(key=lambda item: -slow[item.path] / every[item.path])

@@ -45,7 +45,7 @@ class Host:
         env |= {"SIMDWHEEL_CACHE": self.path(self.folder / "cache"), "PIP_NO_INDEX": "1"}
         env |= {"PIP_FIND_LINKS": self.path(self.folder / "index"), "PIP_CONFIG_FILE": "none"}
         command = [*python, "-m", "simdwheel", *map(str, words)]
-        options = {"input": "", "capture_output": True, "text": True, "timeout": 300}
+        options = {"input": "", "capture_output": True, "text": True, "timeout": 200}
         result = subprocess.run(command, cwd=self.folder, env=env, **options)
         assert "Traceback" not in result.stderr, result.stderr
         return result
@@ -81,7 +81,7 @@ def test_x86_code_is_audited_and_compared(host):
 
 
 def test_find_and_doctor(host):
-    status, report = host.json("find", "core", "--cpu", "nehalem")
+    status, report = host.json("find", "core<2", "--cpu", "nehalem")
     assert (status, report["packages"][0]["version"]) == (0, "1")
     site = "Lib/site-packages" if host.is_windows else "lib/python3.11/site-packages"
     write_tree(host.folder, {"env/pyvenv.cfg": "version = 3.11.0"})
@@ -106,4 +106,4 @@ def test_windows_plans_a_build_and_declines_to_run_it(host):
     assert (plan.returncode, "-march=" in plan.stdout) == (0, True)
     if host.is_windows:
         refusal = host("build", "avx2")
-        assert (refusal.returncode > 0, "Linux" in refusal.stderr) == (True, True)
+        assert (refusal.returncode > 0, "Linux" in refusal.stdout) == (True, True), refusal

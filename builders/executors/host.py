@@ -18,7 +18,11 @@ def script(job: Job, plan: Plan) -> str:
 
 
 def run(job: Job, plan: Plan, emit: Emit) -> int:
-    """Run the script."""
+    """Run the script. Copying its environment is several times as fast as its own way."""
+    if not (job.folder.env / "ready").exists():
+        packages = [it for it in plan.requires if it == "build"]
+        envs.make(envs.find_python(job.variant.python).resolve(), job.folder.env, packages)
+        (job.folder.env / "copied").touch()
     return stream(["sh", job.folder.script], emit)
 
 

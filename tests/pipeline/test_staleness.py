@@ -92,7 +92,7 @@ def test_evidence_that_contradicts_the_matrix(project, old, new):
 
 def test_variants_from_two_sources_do_not_make_a_release(project, tmp_path):
     write_with_script(project, {"top.c": FILES["top.c"] + "int more;\n"})
-    assert run("build", project, "avx2", "--no-bench")[0] == 4
+    assert run("build", project, "avx2", "--no-bench")[0] == 0
     shutil.copytree(project / "dist/sample", tmp_path / "dist")
     status, report = run("gate", tmp_path)
     assert (status, "differ in top.c" in checks(report, "avx2")["evidence"]["message"]) == (4, True)

@@ -63,7 +63,9 @@ def workspace(folder, target, version):
     files = {
         ".bazelversion": f"{version}\n",
         # As in a hermetic toolchain, the compiler is a wrapper that each action tells what to run.
-        ".bazelrc": f"build --repo_env=CC={folder}/wrapper\n"
+        # The JVM's optimiser would cost more than these builds.
+        ".bazelrc": "startup --host_jvm_args=-XX:TieredStopAtLevel=1\n"
+        f"build --repo_env=CC={folder}/wrapper\n"
         "build --action_env=GCC_PATH=gcc --host_action_env=GCC_PATH=gcc\n",
         "wrapper": '#!/bin/sh\nexec "${GCC_PATH:?}" "$@"\n',
         "WORKSPACE": "".join(

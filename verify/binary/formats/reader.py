@@ -1,6 +1,7 @@
 """Opens a binary of any format."""
 
 import mmap
+import os
 from pathlib import Path
 
 from simdwheel.verify.binary.formats import elf, macho, pe
@@ -15,6 +16,8 @@ def map_file(path: Path) -> Blob:
     with path.open("rb") as file:
         if not file.read(1):
             raise FormatError("it is empty")
+        if os.name == "nt":  # Windows could not delete the file while it is mapped.
+            return Blob(memoryview(path.read_bytes()))
         return Blob(memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)))
 
 
