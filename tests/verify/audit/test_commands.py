@@ -174,7 +174,8 @@ def test_each_listed_wheel_of_a_package_is_audited(index, tmp_path):
 def test_junit_has_a_case_for_each_answer(wheels):
     words = ("audit", wheels["avx2"], wheels["sse2"], "--max-level", "sse2", "--format", "junit")
     cases = ElementTree.fromstring(simdwheel(*words).stdout).findall(".//testcase")
-    assert [case.find("failure") is not None for case in cases] == [True, False]
+    failed = [(it.get("name") == "read", it.find("failure") is not None) for it in cases]
+    assert sorted(failed) == [(False, False), (False, True), (True, False), (True, False)]
 
 
 @pytest.mark.parametrize(

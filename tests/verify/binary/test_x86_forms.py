@@ -46,3 +46,10 @@ def test_random_instructions_need_what_iced_says(bits):
 )
 def test_one_instruction_and_bytes_that_only_look_like_one(code, features):
     assert masks_for(X86).features(x86_forms.needs_of(bytes.fromhex(code))) == features
+
+
+@pytest.mark.parametrize("bits", [32, 64])
+@pytest.mark.parametrize(("code", "feature"), [("c5f877", "avx"), ("0f0e", "3dnow")])
+def test_what_follows_an_instruction_does_not_change_it(code, feature, bits):
+    found = {x86_forms.needs_of(bytes.fromhex(f"{code}{it:02x}"), bits) for it in range(256)}
+    assert found == {masks_for(X86).of([feature])}

@@ -62,13 +62,15 @@ def _table(bits: int, needs: list[str]) -> dict[int, int]:
         tried = ((head + tail).ljust(_ROOM, b"\0") for tail in tails)
         if not (valid := [(it, one) for it in tried if (one := x86.decode(it, bits))]):
             continue
-        padded = (it[: one.len].ljust(_ROOM, b"\x90") for it, one in valid)
+        # Where there is no ModRM, as in vzeroupper, the next instruction takes its place in a key.
+        padded = (it[: max(one.len, len(head) + 2)].ljust(_ROOM, b"\x90") for it, one in valid)
         code = Blob(memoryview(b"".join(padded) + bytes(x86_forms.PADDING)))
         marked = marks.mark(code.bytes, np.arange(len(valid)) * _ROOM, bits)
         kinds = marked & (marks.LAST - 1)
         vex, escaped = (np.flatnonzero(kinds == it) for it in (marks.Mark.VEX, marks.Mark.EXTENDED))
         starts, keys, _ = x86_forms.keys_of(code, marked, vex, escaped)
-        for start, key in zip(starts.tolist(), keys.tolist(), strict=True):
+        whole = starts % _ROOM == 0
+        for start, key in zip(starts[whole].tolist(), keys[whole].tolist(), strict=True):
             if (line := needs_of(valid[start // _ROOM][1])) not in needs[1:]:
                 needs.append(line)
             found.setdefault(key, needs.index(line, 1))
