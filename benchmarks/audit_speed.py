@@ -1,12 +1,10 @@
-"""Times `simdwheel audit` beside unzip with objdump and grep, and shows how it grows with size.
+"""Times a first `simdwheel audit` beside unzip with objdump and grep, both on every core.
 
-    audit_speed.py BIG.whl [OTHER.whl ...]
-
-Only the first wheel is also given to objdump. Memory is the peak of all processes together.
+Memory is the peak of all processes together.
 """
 
+import argparse
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -14,9 +12,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import corpus
 from tabulate import tabulate
 
-from simdwheel import host
+from simdwheel import host, store
 from simdwheel.verify.audit.inputs.archive import unpack
 from simdwheel.verify.binary.formats.reader import map_file, parts, read_image
 
@@ -24,7 +23,14 @@ OBJDUMP = """
 unzip -q "$0" -d "$1" && cd "$1" && find . -type f ! -name '*.py*' ! -name '*.h' -print0 |
 xargs -0 -n 1 -P "$(nproc)" sh -c 'objdump -d "$0" 2>/dev/null | grep -c ymm || true'
 """
-LEAST_RATIO, MOST_MEMORY = 6, 1.5e9
+LEAST_RATIOS = {
+    "torch-2.13.0": 7,
+    "numpy-1.26.4": 2,
+    "pyarrow-11.0.0": 2,
+    "tensorflow-1.6.0": 2,
+    "MarkupSafe-2.1.5": 0,
+}
+MOST_MEMORY = 1.5e9
 
 
 def resident(pid: int) -> int:
@@ -56,23 +62,26 @@ def code_size(wheel: Path) -> int:
         return sum(it.stored for image in images for it in image.sections if it.code)
 
 
-def main(wheels: list[Path]) -> int:
+def main() -> int:
     """Exit 1 if a target is missed."""
-    audit, rows = [sys.executable, "-m", "simdwheel", "audit"], []
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ["SIMDWHEEL_CACHE"] = f"{scratch}/cache"
-        for wheel in wheels:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=LEAST_RATIOS, help="how file names begin")
+    parser.add_argument("--wheels", type=Path, default=store.cache_dir("corpus"))
+    args = parser.parse_args()
+    audit, rows, missed = [sys.executable, "-m", "simdwheel", "audit"], [], False
+    entries = {it: next(e for e in corpus.read() if e.filename.startswith(it)) for it in args.names}
+    for name, wheel in [(name, it.fetch(args.wheels)) for name, it in entries.items()]:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["SIMDWHEEL_CACHE"] = f"{scratch}/cache"
             (first, memory), (again, _) = measure(*audit, wheel), measure(*audit, wheel)
-            name = re.split(r"-(?:cp|py)\d", wheel.name)[0]
-            rows.append((name, code_size(wheel) / 1e6, first, memory / 1e6, again))
-        plain, _ = measure("sh", "-c", OBJDUMP, wheels[0].absolute(), f"{scratch}/unpacked")
+            plain, _ = measure("sh", "-c", OBJDUMP, wheel.absolute(), f"{scratch}/unpacked")
+        rows.append((name, code_size(wheel) / 1e6, first, plain / first, memory / 1e6, again))
+        missed |= plain / first < LEAST_RATIOS.get(name, 0) or memory > MOST_MEMORY
     print(f"{host.machine().cpu}, {len(host.usable_cpus())} CPUs")
-    titles = ("Wheel", "Code, MB", "First audit, s", "Memory, MB", "Repeat, s")
-    print(tabulate(rows, titles, "github", floatfmt=("", ".1f", ".2f", ".0f", ".2f")))
-    name, _, first, megabytes, _ = rows[0]
-    print(f"objdump took {plain:.1f} s on {name}, which is {plain / first:.1f} times as long.")
-    return int(plain / first < LEAST_RATIO or megabytes * 1e6 > MOST_MEMORY)
+    titles = ("Wheel", "Code, MB", "First audit, s", "Against objdump", "Memory, MB", "Repeat, s")
+    print(tabulate(rows, titles, "github", floatfmt=("", ".1f", ".1f", ".1f", ".0f", ".1f")))
+    return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main([Path(word) for word in sys.argv[1:]]) if sys.argv[1:] else __doc__)
+    sys.exit(main())

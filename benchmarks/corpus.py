@@ -1,24 +1,28 @@
-"""Reads a list of public wheels with labels, and fetches them.
+"""Reads the list of public wheels with model-made labels, and fetches them.
 
-The list is JSON. Each entry has `filename`, `sha256`, `download` (arguments for `pip download`),
-and `level`, which is null for a wheel that only stands for a format.
+In each entry, `level` is the lowest level at which `workload` ran under qemu, or null for a wheel
+that only stands for a format. A crash is proof, but a pass covers that one workload, so the label
+is a lower bound. Where `truth` is `report`, it rests on a public report and a scan.
 """
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from simdwheel import store, wheels
 
+LIST = Path(__file__).with_name("corpus.json")
+
 
 @dataclass(frozen=True)
 class Entry:
-    """One wheel."""
+    """One wheel. `download` holds the arguments for `pip download`."""
 
     filename: str
     sha256: str
     download: list[str]
     level: str | None
+    workload: str | None = None
+    extra_deps: list[str] | None = None
 
     def fetch(self, folder: Path) -> Path:
         """The wheel, downloaded into `folder` unless it is there."""
@@ -31,7 +35,6 @@ class Entry:
         return path
 
 
-def read(path: Path) -> list[Entry]:
+def read(path: Path = LIST) -> list[Entry]:
     """The entries of a list."""
-    fields = ("filename", "sha256", "download", "level")
-    return [Entry(*(each[name] for name in fields)) for each in json.loads(path.read_text())]
+    return store.adapter(list[Entry]).validate_json(path.read_bytes())
