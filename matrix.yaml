@@ -58,12 +58,17 @@ projects:
     recipe: torch
     source: {git: "https://github.com/pytorch/pytorch.git", ref: v2.13.0}
     options: {profile: minimal}
+    repair: true  # It bundles OpenBLAS.
     workload: torch-resnet18
 
   # The same recipe on Debian's source. A port is a folder of builders/ports/ with its settings.
   torch-debian:
     port: torch-debian
     workload: {name: torch-resnet18 --size 64, requires: [numpy<2]}  # The reference BLAS is slow.
+
+  torch-trixie:
+    port: torch-trixie
+    workload: torch-resnet18
 
   tensorflow:
     recipe: tensorflow
@@ -82,4 +87,8 @@ projects:
 
   tflite-debian:
     port: tflite-debian
+    workload: {name: tflite-cnn, requires: [numpy<2]}
+
+  tflite-xnnpack:
+    port: tflite-xnnpack
     workload: {name: tflite-cnn, requires: [numpy<2]}

@@ -21,13 +21,32 @@ from tabulate import tabulate
 
 from simdwheel import audit, store, wheels
 
-WHEELS = (
-    "MarkupSafe-2.1.5 numpy-1.26.4 chroma_hnswlib-0.7.6 pillow-10.4.0 pydantic_core-2.23.4 "
-    "simsimd-6.2.1 usearch-2.12.0 zstandard-0.23.0 blis-0.7.11 soxr-0.5.0 sqlite_vec-0.1.9 "
-    "rapidfuzz-3.9.7 pybase64-1.4.0 isal-1.7.1 stringzilla-3.10.5 pycryptodome-3.20.0 "
-    "fasttext_wheel-0.9.2 cachebox-6.2.1 orjson-3.9.1 blake3-0.4.1 pysimdjson-6.0.2 "
-    "cryptography-43.0.1 kornia_rs-0.1.10 autobahn-25.10.2"
-).split()
+WHEELS = [
+    "MarkupSafe-2.1.5",
+    "numpy-1.26.4",
+    "chroma_hnswlib-0.7.6",
+    "pillow-10.4.0",
+    "pydantic_core-2.23.4",
+    "simsimd-6.2.1",
+    "usearch-2.12.0",
+    "zstandard-0.23.0",
+    "blis-0.7.11",
+    "soxr-0.5.0",
+    "sqlite_vec-0.1.9",
+    "rapidfuzz-3.9.7",
+    "pybase64-1.4.0",
+    "isal-1.7.1",
+    "stringzilla-3.10.5",
+    "pycryptodome-3.20.0",
+    "fasttext_wheel-0.9.2",
+    "cachebox-6.2.1",
+    "orjson-3.9.1",
+    "blake3-0.4.1",
+    "pysimdjson-6.0.2",
+    "cryptography-43.0.1",
+    "kornia_rs-0.1.10",
+    "autobahn-25.10.2",
+]
 FEWEST_MUTANTS, FEWEST_WHEELS = 300, 15
 VERDICTS = ("failed", "unverified", "passed")
 VEX = {"66": b"\xc5\xf9", "f3": b"\xc5\xfa", "f2": b"\xc5\xfb"}

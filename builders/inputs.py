@@ -75,7 +75,7 @@ def key(
     texts = [*job.variant.flags, *(text for it in settings for text in it.values())]
     return store.fingerprint(
         listings,
-        tree.patch_digests(project.patches),
+        tree.patch_digests(project.patches) + [tree.file_digest(it) for it in project.dockerfiles],
         project.model_dump(include={"recipe", "prepare", "options", "env", "keep"}),
         project.execution.model_dump(exclude={"jobs", "cache", "distcc"}, exclude_defaults=True),
         job.variant.model_dump(),

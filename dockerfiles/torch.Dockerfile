@@ -6,7 +6,7 @@ FROM ${BASE}
 RUN set -e; \
     apt-get update; \
     apt-get install -y --no-install-recommends ca-certificates ccache clang cmake g++ git \
-        libblas-dev liblapack-dev make ninja-build patch python3-dev python3-venv; \
+        libblas-dev libopenblas-dev make ninja-build patch python3-dev python3-venv; \
     apt-get install -y --no-install-recommends flatbuffers-compiler libcpuinfo-dev libeigen3-dev \
         libflatbuffers-dev libfmt-dev libfp16-dev libfxdiv-dev libonnx-dev libprotobuf-dev \
         libprotoc-dev libpsimd-dev libpthreadpool-dev libsleef-dev libxnnpack-dev \

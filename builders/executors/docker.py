@@ -16,7 +16,7 @@ def script(job: Job, plan: Plan) -> str:
     else:
         python = f'"$(command -v {ours} || echo python3)"'
     base = engine.base_image(job) or engine.DEFAULT_BASE
-    image = job.project.execution.image or f"{engine.dockerfile(plan.image).name} on {base}"
+    image = job.project.execution.image or f"{engine.dockerfile_of(job, plan.image).name} on {base}"
     return build_script(job, plan, python, f"Runs in a container of {image}")
 
 

@@ -14,7 +14,7 @@ from requests import RequestException
 from simdwheel import store
 from simdwheel.builders.executors import Emit
 from simdwheel.builders.plan import Job
-from simdwheel.errors import BuildError, UnverifiableError
+from simdwheel.errors import BuildError, UnverifiableError, UsageError
 from simdwheel.progress import say
 
 LABEL = "simdwheel.build"
@@ -34,6 +34,14 @@ def dockerfile(name: str) -> Path:
     package = Path(store.__file__).parent
     folder = package if (package / "dockerfiles").is_dir() else package.parent
     return folder / "dockerfiles" / f"{name}.Dockerfile"
+
+
+def dockerfile_of(job: Job, name: str) -> Path:
+    """The project's own, or else the builder image of that name."""
+    file = job.project.execution.dockerfile or dockerfile(name)
+    if not file.is_file():
+        raise UsageError(f"The Dockerfile {file} does not exist.")
+    return file
 
 
 def mounts(job: Job) -> list[Path]:
@@ -90,7 +98,7 @@ class Engine:
         if self._image_id(base) is None:
             say(f"Pulling {base}")
             self.client.images.pull(base)
-        text = dockerfile(name).read_bytes()
+        text = dockerfile_of(self.job, name).read_bytes()
         tag = f"simdwheel-{name}:{store.fingerprint(text, self._image_id(base))}"
         if self._image_id(tag):
             return tag

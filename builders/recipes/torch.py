@@ -24,15 +24,42 @@ _DISPATCHED = (
     *(f"third_party/{name}" for name in ("fbgemm", "ideep", "sleef", "XNNPACK", "NNPACK")),
     *("qnnpack", "QNNPACK", "third_party/kleidiai"),
 )
+# The build runs protoc and SLEEF's generators, so they must suit the builder's CPU. NNPACK's
+# kernels come from PeachPy, which is no compiler.
+_KEPT = ("third_party/protobuf", "third_party/sleef/src/*/mk*.c", "addSuffix.c", "*.py.o")
 _FIRST_WITH_PEP_517 = (2, 9)
+_DISPATCHING_BLAS = ("OpenBLAS", "MKL", "BLIS")
 
 
-def _version(source: Path) -> tuple[int, int]:
+def _version(source: Path) -> str:
+    """The release that a tree leads to. Its own version, such as 2.6.0a0, sorts below that."""
     file = source / "version.txt"
-    match = re.match(r"(\d+)\.(\d+)", file.read_text()) if file.is_file() else None
+    match = re.match(r"\d+(\.\d+)+", file.read_text()) if file.is_file() else None
     if not (match and (source / "aten").is_dir()):
         raise UsageError(f"{source} is not a PyTorch tree: it lacks version.txt or aten/.")
-    return int(match[1]), int(match[2])
+    return match[0]
+
+
+def _eigen_blas(job: Job) -> tuple[str, ...]:
+    """Commands that compile Eigen's BLAS into the package. PyTorch does so only for phones."""
+    folder, library = job.folder.build / "eigen", job.folder.tree / "torch/lib"
+    settings = ("CMAKE_BUILD_TYPE=Release", "BUILD_TESTING=OFF", "CMAKE_Fortran_COMPILER=NOTFOUND")
+    configure = ["cmake", "-S", "third_party/eigen", "-B", str(folder), "-G", "Ninja", "-Wno-dev"]
+    return (
+        shlex.join([*configure, *(f"-D{it}" for it in settings)]),
+        shlex.join(["cmake", "--build", str(folder), "--target", "eigen_blas"]),
+        shlex.join(["cp", "-p", str(folder / "blas/libeigen_blas.so"), str(library)]),
+        "export BLAS=Generic GENERIC_BLAS_LIBRARIES=eigen_blas",
+        f'export CMAKE_LIBRARY_PATH={shlex.quote(str(library))}:"${{CMAKE_LIBRARY_PATH-}}"',
+    )
+
+
+def _about_the_blas(name: str) -> str:
+    if name == "Eigen":
+        return "The BLAS is Eigen's, compiled at the variant's level."
+    if name in _DISPATCHING_BLAS:
+        return f"The BLAS is {name}, which chooses its own kernels. The flags do not change it."
+    return f"The BLAS is the system's ({name}). The flags do not change it, and it may be slow."
 
 
 def plan(job: Job, source: Path | None) -> Plan:
@@ -43,19 +70,28 @@ def plan(job: Job, source: Path | None) -> Plan:
         raise UsageError(f"'{profile}' is not a torch profile. {suggest(profile, _PROFILES)}")
 
     version = _version(source) if source else None
-    if version and version < _FIRST_WITH_PEP_517:
+    series = tuple(map(int, version.split(".")[:2])) if version else _FIRST_WITH_PEP_517
+    if series < _FIRST_WITH_PEP_517:
         # These trees ask for the newest setuptools and CMake, and build with neither.
         command = f"python setup.py bdist_wheel --dist-dir {shlex.quote(str(job.folder.wheels))}"
-        numpy = "numpy<2" if version < (2, 3) else "numpy"
+        numpy = "numpy<2" if series < (2, 3) else "numpy"
         requires: tuple[str, ...] = ("setuptools<70", "wheel", numpy, "pyyaml", "typing_extensions")
     else:
         command, requires = pep517.frontend(job, source, {}), ("build",)
+    env = dict.fromkeys(_PROFILES[profile].split(), "0") | {"BLAS": "OpenBLAS"}
+    # A patch release may leave version.txt as it was.
+    tag = re.fullmatch(r"v([\d.]+)", job.project.source.ref or "")
+    if release := tag[1] if tag else version:
+        env |= {"PYTORCH_BUILD_VERSION": release, "PYTORCH_BUILD_NUMBER": "1"}
+    blas = (env | options | job.project.env | job.variant.env)["BLAS"]
     return Plan(
-        commands=(command,),
-        env=dict.fromkeys(_PROFILES[profile].split(), "0") | options,
+        commands=(*(_eigen_blas(job) if blas == "Eigen" else ()), command),
+        env=env | options,
         requires=requires,
         needs=("c++ (g++ or clang)",),
         dispatched=_DISPATCHED,
+        keep=_KEPT,
         image="torch",
         gigabytes_per_job=2.0,  # The largest generated files take about this much.
+        notes=(_about_the_blas(blas),),
     )

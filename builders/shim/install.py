@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from simdwheel.builders import flags
@@ -17,6 +17,11 @@ def _pattern(glob: str) -> str:
     text = glob.removeprefix("./").rstrip("/")
     escaped = "".join(c if c in "*?" or c.isalnum() else f"\\{c}" for c in text)
     return f"*/{escaped} | */{escaped}/*"
+
+
+def _matcher(name: str, globs: Iterable[str]) -> str:
+    cases = "".join(f"{_pattern(glob)}) return 0 ;; " for glob in globs)
+    return f"{name}() {{ case $1 in {cases}*) return 1 ;; esac; }}"
 
 
 def _config(job: Job, plan: Plan, records: Path) -> str:
@@ -40,8 +45,9 @@ def _config(job: Job, plan: Plan, records: Path) -> str:
         "user_compiler_path": os.environ.get("COMPILER_PATH", ""),
     }
     lines = [f"_{name}={shlex.quote(value)}" for name, value in settings.items()]
-    kept = "".join(f"{_pattern(glob)}) return 0 ;; " for glob in job.project.keep + plan.keep)
-    return "\n".join([*lines, f"is_kept() {{ case $1 in {kept}*) return 1 ;; esac; }}", ""])
+    kept = _matcher("is_kept", job.project.keep + plan.keep)
+    dispatched = _matcher("is_dispatched", job.project.dispatched + plan.dispatched)
+    return "\n".join([*lines, kept, dispatched, ""])
 
 
 def write_shims(job: Job, plan: Plan, calls: Path | None = None) -> None:

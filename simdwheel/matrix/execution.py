@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from simdwheel.matrix.base import Names, Section, lower_case
+from simdwheel.matrix.base import LocalPath, Names, Section, lower_case
 
 
 class Execution(Section):
@@ -15,6 +15,8 @@ class Execution(Section):
     """A container image to build in, used as it is."""
     base_image: str | None = None
     """Without `image`, simdwheel builds one of its own on this base."""
+    dockerfile: LocalPath | None = None
+    """Builds that image in place of the recipe's. It gets the base as `BASE`, and no context."""
     network: str | None = None
     """The container's network, such as `host` or `none`."""
     jobs: int | None = Field(default=None, ge=1)

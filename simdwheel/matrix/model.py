@@ -132,6 +132,8 @@ class Project(Section):
     """Files that keep their own lower flags, such as a CPU check. Patterns may hold `*`."""
     dispatched: Names = ()
     """Files with higher flags of their own, whose code runs only behind a CPU check."""
+    repair: bool | None = None
+    """In place of the policy's."""
     unbundled: Names = ()
     """Libraries that repair leaves out of the wheel, as another package provides them."""
     requires: Names = ()
@@ -144,6 +146,12 @@ class Project(Section):
     baseline: Baseline | None = None
     workload: WorkloadSpec | None = None
     bench: BenchSettings = BenchSettings()
+
+    @property
+    def dockerfiles(self) -> list[Path]:
+        """Its own Dockerfile, if the build uses one."""
+        file = self.execution.dockerfile
+        return [file] if file and self.execution.executor != "host" else []
 
     @model_validator(mode="before")
     @classmethod
@@ -160,6 +168,16 @@ class Project(Section):
         for key in ("options", "env"):
             if isinstance(given.get(key), dict):
                 merged[key] = getattr(port, key) | given[key]
+        if isinstance(given.get("execution"), dict):
+            merged["execution"] = port.execution.model_dump(exclude_unset=True) | given["execution"]
+        source = given.get("source")
+        if (
+            isinstance(source, dict)
+            and list(source) == ["extra"]
+            and isinstance(source["extra"], dict)
+        ):
+            extra = port.source.extra | source["extra"]
+            merged["source"] = port.source.model_dump(exclude_unset=True) | {"extra": extra}
         return merged
 
 

@@ -1,17 +1,19 @@
 """A profile, and a comparison of two, as blocks."""
 
+import math
 from itertools import accumulate
 
 from simdwheel.report.bench import calls, change_blocks, duration
 from simdwheel.report.document import Block, Bullets, Heading, Shares, Table, Text
 from simdwheel.text import plural
 from simdwheel.verify.profile.regressions import LEAST_RATIO, LEAST_SHARE, ProfileComparison
-from simdwheel.verify.profile.results import Profile
+from simdwheel.verify.profile.results import Headroom, Profile
 from simdwheel.verify.sampling.mix import level_run
 
 _ROWS = 12
 _SMALLEST_SHARE = 0.005
 _LONGEST_NAME = 70
+_LARGEST_USEFUL_CEILING = 10
 
 
 def _short(name: str) -> str:
@@ -65,6 +67,32 @@ def _ops(profile: Profile) -> Table:
     return Table(("Op", "Share", "Cumulative", time, "Calls", "GFLOPS", "Kernel"), rows)
 
 
+def _ceiling(room: Headroom) -> str:
+    is_useful = room.most_speedup and room.most_speedup < _LARGEST_USEFUL_CEILING
+    return f"{room.most_speedup:.2f}x" if is_useful else "no useful limit"
+
+
+def _headroom(profile: Profile) -> list[Block]:
+    """The answer for the level that people most often rebuild for, and the others as a table."""
+    if not profile.headroom:
+        return []
+    room = next((it for it in profile.headroom if it.level == "avx2"), profile.headroom[-1])
+    most = room.most_speedup or math.inf
+    answer = f"{room.share:.0%} of the time is in code that a rebuild for {room.level} could change"
+    if most < _LARGEST_USEFUL_CEILING:
+        answer += f", so it could gain {most:.2f}x at the very most."
+    else:
+        answer += ". Only a build can tell how much that gains."
+    if room.share < 1 / 2:
+        answer += " The rest is outside the wheel, generated at run time, or at that level already."
+    rows = tuple((it.level, f"{it.share:.0%}", _ceiling(it)) for it in profile.headroom)
+    return [
+        Heading("Would a rebuild help?", 2),
+        Text(answer),
+        Table(("Rebuilt for", "Time it could change", "Most it could gain"), rows),
+    ]
+
+
 def _warnings(warnings: tuple[str, ...]) -> list[Block]:
     return [Heading("Warnings", 2), Bullets(warnings)] if warnings else []
 
@@ -94,7 +122,7 @@ def profile_blocks(profile: Profile) -> list[Block]:
         blocks.append(_ops(profile))
     if profile.cap_breach:
         blocks.append(Text(profile.cap_breach, "doubt"))
-    return blocks + _warnings(profile.warnings)
+    return blocks + _headroom(profile) + _warnings(profile.warnings)
 
 
 def comparison_blocks(comparison: ProfileComparison) -> list[Block]:

@@ -173,7 +173,16 @@ def test_a_cross_build_is_audited_and_its_code_runs_under_qemu(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "project", ["demo", "torch", "torch-debian", "tensorflow", "tflite-debian"]
+    "project",
+    [
+        "demo",
+        "torch",
+        "torch-debian",
+        "torch-trixie",
+        "tensorflow",
+        "tflite-debian",
+        "tflite-xnnpack",
+    ],
 )
 def test_a_dry_run_prints_a_valid_script_and_fetches_nothing(tmp_path, project):
     env = {"SIMDWHEEL_CACHE": str(tmp_path / "cache")}
@@ -183,7 +192,7 @@ def test_a_dry_run_prints_a_valid_script_and_fetches_nothing(tmp_path, project):
     assert (status, plan["flags"]) == (0, ["-march=x86-64-v3"])
     subprocess.run(["sh", "-n"], input=plan["script"], text=True, check=True)
     assert all(Path(patch).is_file() for patch in plan["patches"])
-    assert bool(plan["patches"]) == (project == "torch-debian")
+    assert bool(plan["patches"]) == project.startswith("torch-")
     assert snapshot(tmp_path) == {}
 
 

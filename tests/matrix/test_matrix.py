@@ -157,6 +157,13 @@ def test_a_port_supplies_what_the_project_does_not_say(tmp_path):
         loaded(tmp_path, CLEAN.replace("source: .", "port: torch-debain"))
 
 
+def test_a_port_is_extended_by_more_sources_and_another_base(tmp_path):
+    own = "port: torch-trixie\n    execution: {base_image: mine}\n    source: {extra: {more: .}}"
+    project = loaded(tmp_path, CLEAN.replace("source: .", own)).projects["mine"]
+    assert list(project.source.extra) == ["debian", "third_party/eigen", "more"]
+    assert (project.execution.base_image, project.dockerfiles[0].is_file()) == ("mine", True)
+
+
 def test_the_matrix_that_a_release_shipped_still_finds_its_files():
     released = STORED / "v1/shipped-matrix.yaml"
     matrix = Matrix.model_validate(read_yaml(released)[0], context={"folder": ROOT})

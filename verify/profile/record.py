@@ -14,6 +14,7 @@ from simdwheel.progress import say
 from simdwheel.verify.bench import caps, machine_state, runner, trial, workloads
 from simdwheel.verify.bench import design as plan
 from simdwheel.verify.bench.runner import RunError, Trace
+from simdwheel.verify.profile.headroom import headroom
 from simdwheel.verify.profile.results import Function, Library, Op, Profile
 from simdwheel.verify.sampling.mix import Spot, level_run, shares
 from simdwheel.verify.sampling.samplers import SamplerName
@@ -111,7 +112,7 @@ def profile_arm(
     if not spots:
         raise UnverifiableError(f"{arm.label} gave no sample: it was too short, or only waited.")
     environ = runner.environ(arm.conditions)
-    warnings = caps.remarks(cap, environ, host_cpu().level, spots, seen.dispatch)
+    warnings = caps.remarks(cap, environ, best := host_cpu().level, spots, seen.dispatch)
     if len(spots) < caps.FEWEST_SAMPLES:
         warnings.append(f"There are only {len(spots)} samples, so the shares are rough.")
     breach = caps.breach(cap, spots, seen.dispatch) if cap else None
@@ -132,4 +133,5 @@ def profile_arm(
         cap_breach=breach and f"{arm.label} {breach}",
         warnings=tuple(warnings),
         machine=host.machine(),
+        headroom=headroom(spots, ready.installed.members, best) if best and not cap else (),
     )

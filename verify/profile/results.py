@@ -45,6 +45,17 @@ class Op:
 
 
 @dataclass(frozen=True)
+class Headroom:
+    """What a rebuild of the wheel at one level could change."""
+
+    level: str
+    share: float
+    """The time in the wheel's own code that runs below that level."""
+    most_speedup: float | None
+    """If that code took no time at all, allowing for sampling. None where nothing else ran."""
+
+
+@dataclass(frozen=True)
 class Profile:
     """One side's run. One read from a profiler's table has only ops."""
 
@@ -67,3 +78,5 @@ class Profile:
     warnings: tuple[str, ...] = ()
     machine: Machine | None = None
     schema: int = 1
+    headroom: tuple[Headroom, ...] = ()
+    """For each level that this CPU runs. Empty where the side is no wheel, or is capped."""

@@ -21,6 +21,7 @@ prepare:
 env: {CC: clang, CXX: clang++}
 options:
   profile: minimal
+  PYTORCH_BUILD_VERSION: 1.13.1
   USE_SYSTEM_LIBS: ON
   USE_PRECOMPILED_HEADERS: ON
   USE_OPENMP: OFF

@@ -69,6 +69,16 @@ choose_spelling() {
     return 1
 }
 
+# Whether a file of a library that dispatches turns off a feature of the level, as its kernel for
+# an older CPU does.
+is_lower_kernel() {
+    for _word in $_own; do
+        case $_word in -mno-*) ;; *) continue ;; esac
+        case " $_lowering " in *" $_word "*) is_dispatched "$1" && return ;; esac
+    done
+    return 1
+}
+
 # Sets _lead and _trail, which go around the call's arguments, _removed, and _staying.
 # The level goes first so that a kernel file's own higher flags still win.
 decide() {
@@ -77,7 +87,7 @@ decide() {
     _ordinary=$_features
     _first=${_sources%%"$_newline"*}
     case $_first in /*) ;; *) _first=$PWD/$_first ;; esac
-    if is_kept "$_first"; then _kept=1; fi
+    if is_kept "$_first" || is_lower_kernel "$_first"; then _kept=1; fi
     if [ "$_inject" != shim ] || [ -z "$_lead" ]; then
         _lead='' _extra=''
     else

@@ -10,7 +10,17 @@ from simdwheel.matrix.source import SourceSpec
 
 EFFORT = {"pairs", "min_speedup", "timeout", "memory"}
 """The settings of a benchmark that change how long it looks, and not what it measures."""
-_BUILD_KEYS = {"recipe", "patches", "prepare", "options", "env", "keep", "dispatched", "unbundled"}
+_BUILD_KEYS = {
+    "repair",
+    "recipe",
+    "patches",
+    "prepare",
+    "options",
+    "env",
+    "keep",
+    "dispatched",
+    "unbundled",
+}
 
 
 @dataclass(frozen=True)
@@ -79,7 +89,7 @@ def _settings(matrix: Matrix, project: Project) -> dict[str, str]:
     built = [
         project.source,
         project.model_dump(include=_BUILD_KEYS, exclude_defaults=True),
-        project.execution.model_dump(include={"executor", "image", "base_image"}),
+        project.execution.model_dump(include={"executor", "image", "base_image", "dockerfile"}),
         (policy.import_guard, policy.repairs),
     ]
     bench = project.bench.model_dump(exclude=EFFORT, exclude_defaults=True)

@@ -64,15 +64,17 @@ def _manifest(request: Request, job: Job, policy: ProjectPolicy, old: Manifest |
 def build_stage(request: Request, job: Job) -> BuiltWheel:
     """Build the wheel of a folder that has been withdrawn."""
     folder, policy, workspace = request.folder(job), request.policy, request.workspace
-    guard, repairs = (
-        request.import_guard or request.matrix.policy.import_guard,
-        request.matrix.policy.repairs,
-    )
+    guard = request.import_guard or request.matrix.policy.import_guard
+    repairs = request.matrix.policy.repairs if job.project.repair is None else job.project.repair
     allow_misses = policy.waiver(CheckName.FLAGS, job.variant_name) is not None
     manifest = _manifest(request, job, policy, old := folder.withdrawn())
     archives = (it.path for it in (job.project.source, *job.project.source.extra.values()))
     files = workspace.digests(
-        [*job.project.patches, *(it for it in archives if it and it.is_file())]
+        [
+            *job.project.patches,
+            *job.project.dockerfiles,
+            *(it for it in archives if it and it.is_file()),
+        ]
     )
     with build(job, clean=request.clean, allow_misses=allow_misses) as (raw, ledger):
         added = embedded.source("cpu", "check", "handover") if guard else None

@@ -72,6 +72,21 @@ def test_it_sees_only_the_cache_streams_its_log_and_ends_on_ctrl_c(engine, tmp_p
     assert containers(engine) == []
 
 
+def test_a_projects_own_dockerfile_is_used_and_is_an_input(engine, tmp_path):
+    job = Job("sample", Project(source="."), "sse2", Variant(level="sse2"))
+    with connected(job) as ours:
+        base = ours.builder_image("manylinux", os.environ["SIMDWHEEL_BASE_IMAGE"], print)
+    write_sample(tmp_path, {"Makefile": FILES["Makefile"].replace("$^", "$^ $$MINE")})
+    execution = f"{{executor: docker, dockerfile: own, base_image: '{base}'}}"
+    matrix = f"projects:\n  mine:\n    source: project\n    execution: {execution}"
+    for flag, status in (("-s", 0), ("--no-such-flag", 5)):
+        write_tree(
+            tmp_path, {"matrix.yaml": matrix, "own": f"ARG BASE\nFROM $BASE\nENV MINE={flag}"}
+        )
+        result = simdwheel("build", "sse2", cwd=tmp_path)
+        assert result.returncode == status, result.stdout + result.stderr
+
+
 def test_cibuildwheel_runs_the_projects_hooks_and_keeps_to_its_list(engine, tmp_path):
     settings = """
 [tool.cibuildwheel]

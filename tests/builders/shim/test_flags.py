@@ -66,6 +66,15 @@ def test_a_kept_file_stays_low(shimmed, cc, flags):
     assert not has_avx(result.tree / "a.o")
 
 
+def test_a_dispatched_kernel_for_a_lower_cpu_stays_as_written(shimmed, cc):
+    files = {f"{name}.c": kernel(name[-1]) for name in ("lib/a", "lib/b", "c")}
+    low = f"{cc} -O2 -msse2 -mno-sse3 -c"
+    result = shimmed(files, f"{low} lib/a.c && {cc} -O2 -c lib/b.c && {low} c.c", dispatched="lib")
+    assert [result.unit(f"{it}.c").status for it in "abc"] == ["kept", "reached", "reached"]
+    assert [has_avx(result.tree / f"{it}.o") for it in "abc"] == [False, True, True]
+    assert result.unit("a.c").added == result.unit("a.c").removed == ()
+
+
 @pytest.mark.parametrize(("flags", "level"), [("-msse4", "sse4"), ("-mavx2", "avx2")])
 def test_a_feature_flag_does_not_pass_as_the_baseline(shimmed, cc, flags, level):
     unit = shimmed(FILES, f"{cc} -O2 {flags} -c a.c", level="sse2").unit("a.c")

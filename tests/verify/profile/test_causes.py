@@ -21,7 +21,7 @@ VECTOR = "a[i] = a[i] * b[i] + 1"
 FILES = {
     "src/missed.c": LOOP.format(before="", body=VECTOR),
     "src/plain.c": LOOP.format(before="", body=VECTOR),
-    "src/serial.c": LOOP.format(before="", body="a[0] = a[0] * b[i] + 1"),
+    "src/serial.c": LOOP.format(before="", body="a[0] += b[i]"),
     "src/chosen.c": LOOP.format(before='__attribute__((target("avx2,fma")))', body=VECTOR),
     "src/pyproject.toml": """
         [build-system]
@@ -116,6 +116,17 @@ def test_each_cause_is_named_alone(project, kernel, kind, words):
     )
     (cause,) = report.comparisons[0].causes
     assert (cause.kind, words in cause.text) == (kind, True), cause
+
+
+@pytest.mark.parametrize(
+    ("kernel", "could_gain"),
+    [("missed", True), ("serial", True), ("chosen", False), ("python", False)],
+)
+def test_a_profile_says_whether_a_rebuild_could_help(project, kernel, could_gain):
+    words = ("profile", wheels(project)[0], "--workload", f"work.py {kernel}", "--seconds", "0.3")
+    rooms = {it["level"]: it for it in simdwheel_json(*words, cwd=project)[1]["headroom"]}
+    assert (rooms["avx2"]["share"] > 0.5) == could_gain
+    assert ((rooms["avx2"]["most_speedup"] or 99) > 2) == could_gain
 
 
 def test_published_wheels_stand_in_and_leave_no_evidence(project, tmp_path):
