@@ -101,9 +101,9 @@ def test_the_cpu_is_read(host):
     assert (machine["arch"], machine["level"]) == expected
 
 
+@pytest.mark.parametrize("host", ["windows"], indirect=True)
 def test_windows_plans_a_build_and_declines_to_run_it(host):
-    plan = host("build", "avx2" if host.is_windows else "armv8", "--dry-run")
+    plan = host("build", "avx2", "--dry-run")
     assert (plan.returncode, "-march=" in plan.stdout) == (0, True)
-    if host.is_windows:
-        refusal = host("build", "avx2")
-        assert (refusal.returncode > 0, "Linux" in refusal.stdout) == (True, True), refusal
+    refusal = host("build", "avx2")
+    assert (refusal.returncode > 0, "Linux" in refusal.stdout) == (True, True), refusal

@@ -1,5 +1,6 @@
 """Parses the command line, runs one command, and prints its outcome or its error."""
 
+import gc
 import json
 import os
 import signal
@@ -40,6 +41,8 @@ COMMANDS = {
     "init": "write a matrix.yaml and a noxfile for a project",
 }
 FORMATS = ("table", "json", "markdown", "html")
+# At the default, a short command spends a fifth of its time on garbage that imports do not make.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def _parse(argv: Sequence[str]) -> Namespace:
@@ -113,6 +116,7 @@ def _open_closed_streams() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run simdwheel and return its exit status."""
     _open_closed_streams()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     # A cancelled CI job sends SIGTERM, and a closed terminal SIGHUP, unless under nohup. Both stop
     # children and containers as Ctrl-C does.
     endings = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]

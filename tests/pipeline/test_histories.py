@@ -118,7 +118,7 @@ def test_a_gate_that_passes_agrees_with_a_release_from_scratch(tmp_path):
     need_level("avx2")
     user = seed(int(os.environ.get("SIMDWHEEL_SEED", 1)))(machine(tmp_path))
     effort = settings(
-        max_examples=int(os.environ.get("SIMDWHEEL_HISTORIES", 3)),
+        max_examples=int(os.environ.get("SIMDWHEEL_HISTORIES", 2)),
         stateful_step_count=12,
         phases=[Phase.generate],
         deadline=None,

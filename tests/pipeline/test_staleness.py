@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import simdwheel as api
 from tests.sample import FILES, checks, not_passed, write_sample, write_with_script
 from tests.support import need, need_level, simdwheel, simdwheel_json, write_tree
 
@@ -13,20 +14,23 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
-def place(tmp_path_factory):
-    """One folder for every case, so that each builds only what it changes."""
+def first(tmp_path_factory):
+    """A release that has passed, and a copy to restore it from."""
     need("qemu-x86_64")
     need_level("avx2")
-    return tmp_path_factory.mktemp("project")
+    place = write_with_script(tmp_path_factory.mktemp("project"))
+    result = simdwheel("release", cwd=place)
+    assert result.returncode == 0, result.stdout
+    return place, shutil.copytree(place, tmp_path_factory.mktemp("kept") / "copy", symlinks=True)
 
 
 @pytest.fixture
-def project(place):
-    """A release that has just passed."""
-    for path in (it for it in place.iterdir() if it.name != "dist"):
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
-    result = simdwheel("release", cwd=write_with_script(place))
-    assert result.returncode == 0, result.stdout
+def project(first):
+    """Always in one folder, so that each case builds only what it changes."""
+    place, kept = first
+    shutil.rmtree(place)
+    shutil.copytree(kept, place, symlinks=True)
+    assert api.gate(place / "dist", matrix=place / "matrix.yaml").exit_code == 0
     return place
 
 

@@ -3,48 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
-from typing import Annotated, TypeVar
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING, TypeVar
 
-from pydantic import Field, field_validator
-
-from simdwheel.levels import LADDERS, known_features, level_needed
-from simdwheel.matrix.base import Names, Section
-from simdwheel.matrix.load import load_file
+from simdwheel.levels import level_needed
 from simdwheel.verify.audit.results import Binary, Doubt, Target, ladder_of
+
+if TYPE_CHECKING:
+    from simdwheel.verify.audit.accepted_file import Acceptance
 
 # What a rebuild changes in a file's name: auditwheel's hash, the ABI tag and the version.
 _CHANGING = re.compile(r"(-[0-9a-f]{8,})*(\..*)?$")
-
-
-class Acceptance(Section):
-    """Unresolved code in some functions of one binary. In names, `*` stands for any text."""
-
-    binary: str
-    """Its path in the package, or its file name."""
-    functions: Annotated[Names, Field(min_length=1)]
-    features: Annotated[Names, Field(min_length=1)]
-    """What those functions may use. Another feature is a new finding."""
-    reason: str = Field(pattern=r"\S")
-
-    @field_validator("features")
-    @classmethod
-    def _known(cls, names: Sequence[str]) -> Sequence[str]:
-        known = {name for arch in LADDERS for name in known_features(arch)}
-        if unknown := [it for it in names if it.lower() not in known]:
-            raise ValueError(f"'{unknown[0]}' is not a feature that an audit reports")
-        return names
-
-
-class AcceptedFindings(Section):
-    """A file for `audit --accepted`."""
-
-    accepted: tuple[Acceptance, ...] = ()
-
-
-def read(path: Path) -> tuple[Acceptance, ...]:
-    """The entries of a file."""
-    return load_file(path, AcceptedFindings).accepted
 
 
 def _matches(pattern: str, name: str) -> bool:
@@ -52,7 +21,7 @@ def _matches(pattern: str, name: str) -> bool:
     return re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name) is not None
 
 
-def _covering(entries: Sequence[Acceptance], binary: Binary, doubt: Doubt) -> Acceptance | None:
+def _covering(entries: Sequence["Acceptance"], binary: Binary, doubt: Doubt) -> "Acceptance | None":
     names = binary.path, PurePosixPath(binary.path).name
     for entry in entries:
         named = any(_matches(entry.binary, it) for it in names) and any(
@@ -86,7 +55,7 @@ def _narrowed(whole: _Whole, doubts: Sequence[Doubt], arch: str) -> _Whole:
     return replace(whole, unresolved_features=features, unresolved=unresolved)
 
 
-def apply(target: Target, entries: Sequence[Acceptance]) -> Target:
+def apply(target: Target, entries: Sequence["Acceptance"]) -> Target:
     """The target without the doubts that are accepted. What is required is not a doubt."""
     found = [
         [(it, _covering(entries, binary, it)) for it in binary.doubts] for binary in target.binaries

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from simdwheel import levels
 from simdwheel.cpus import parse_cpu
@@ -13,6 +14,9 @@ from simdwheel.verify.audit.auditor import Auditor
 from simdwheel.verify.audit.inputs.selection import Selection
 from simdwheel.verify.audit.queries import BASELINE, Questions, platform_cpus
 from simdwheel.verify.audit.results import AuditCheck, AuditReport, Target
+
+if TYPE_CHECKING:
+    from simdwheel.verify.audit.accepted_file import Acceptance
 
 _log = logging.getLogger(__name__)
 
@@ -60,7 +64,11 @@ def audit(
         strict,
         BASELINE in map(str.lower, _listed(max_level)),
     )
-    reviewed = acceptance.read(Path(accepted)) if accepted else ()
+    reviewed: tuple[Acceptance, ...] = ()
+    if accepted:  # Its models take as long to load as a small wheel takes to audit.
+        from simdwheel.verify.audit.accepted_file import read
+
+        reviewed = read(Path(accepted))
     selection = Selection(platform, python_version, all_files, dependencies)
     if not (items := selection.of(targets, requirements, environments)):
         raise NothingSelectedError("There is no wheel, package or binary to audit.")

@@ -78,7 +78,9 @@ def test_a_projects_own_dockerfile_is_used_and_is_an_input(engine, tmp_path):
         base = ours.builder_image("manylinux", os.environ["SIMDWHEEL_BASE_IMAGE"], print)
     write_sample(tmp_path, {"Makefile": FILES["Makefile"].replace("$^", "$^ $$MINE")})
     execution = f"{{executor: docker, dockerfile: own, base_image: '{base}'}}"
-    matrix = f"variants: [sse2]\nprojects:\n  mine:\n    source: project\n    execution: {execution}"
+    matrix = (
+        f"variants: [sse2]\nprojects:\n  mine:\n    source: project\n    execution: {execution}"
+    )
     for flag, status in (("-s", 0), ("--no-such-flag", 5)):
         write_tree(
             tmp_path, {"matrix.yaml": matrix, "own": f"ARG BASE\nFROM $BASE\nENV MINE={flag}"}
