@@ -77,7 +77,7 @@ projects:
 
   tensorflow-debian:
     port: tensorflow-debian
-    workload: {name: tf_cnn_benchmarks, requires: [numpy<2]}
+    workload: tf_cnn_benchmarks
 
   tflite:
     recipe: tflite

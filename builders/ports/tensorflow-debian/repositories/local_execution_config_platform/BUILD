@@ -1,1 +1,0 @@
-alias(name = "platform_constraint", actual = "@platforms//os:linux")
