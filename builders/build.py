@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from simdwheel import store
@@ -36,6 +36,7 @@ class _State:
     wheel: str = ""
     """The digest of the wheel that it made."""
     schema: int = 1
+    outside: dict[str, str] = field(default_factory=dict)
 
 
 def dry_run(job: Job) -> str:
@@ -91,7 +92,8 @@ def _saved_state(job: Job, inputs: str) -> _State | None:
     except UnverifiableError as error:
         _log.debug("%s starts afresh: %s", _title(job), error)
         return None
-    if state.inputs != inputs:
+    outside = {name: tree.file_digest(Path(name)) for name in state.outside}
+    if (state.inputs, state.outside) != (inputs, outside):
         _log.debug("%s starts afresh: its source or settings changed", _title(job))
         return None
     made = [store.sha256(wheel) for wheel in job.folder.wheels.glob("*.whl")]
@@ -163,7 +165,8 @@ def _attempt(job: Job, plan: Plan, state: _State) -> _State:
     if (count := len(list(folder.wheels.glob("*.whl")))) != 1:
         raise BuildError(f"{_title(job)} made {count} wheels, not one. The log is {folder.log}")
     (wheel,) = folder.wheels.glob("*.whl")
-    finished = replace(state, finished=True, wheel=store.sha256(wheel))
+    outside = build_inputs.outside_files(job, read_calls(folder.calls))
+    finished = replace(state, finished=True, wheel=store.sha256(wheel), outside=outside)
     store.save(_state_file(job), finished)
     return finished
 
@@ -184,4 +187,5 @@ def _ledger(job: Job, plan: Plan, wheel: Path, state: _State) -> Ledger:
         inputs=state.inputs,
         seconds=round(state.seconds, 1),
         notes=plan.notes,
+        outside=state.outside,
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 from simdwheel import process, store
 from simdwheel.builders import tree
 from simdwheel.builders.flags import sibling_compilers
+from simdwheel.builders.ledger.calls import Call
 from simdwheel.builders.plan import Job, Plan
 
 # What compilers, linkers and build backends read, whether or not the project names it.
@@ -28,6 +29,9 @@ _OF_THE_SESSION = re.compile(
 )
 _ABSOLUTE_PATH = re.compile(r"(?:^|(?<=[\s=:;,@])|(?<=-[IL]))/[^\s:;,'\"]+")
 _FOR_THE_COMPILER = (".h", ".hh", ".hpp", ".inc", ".a", ".cmake", ".pc")
+_INSTALLED = re.compile(
+    r"^/(usr|lib\w*|s?bin|dev|proc)/|/(include/python3|site-packages/|\.rustup/)"
+)
 _MOST_FILES = 20_000
 
 
@@ -42,18 +46,36 @@ def _variables(sources: Iterable[Path], job: Job) -> dict[str, str]:
     }
 
 
-def _named_files(texts: Iterable[str]) -> Iterator[tuple[str, object]]:
+def _named_files(texts: Iterable[str]) -> Iterator[Path]:
     """What the paths in flags and variables lead to: a file, or a folder's headers and archives."""
     for name in sorted({it for text in texts for it in _ABSOLUTE_PATH.findall(text)}):
         if os.path.isfile(name) and os.access(name, os.R_OK):  # noqa: PTH113
-            yield name, store.sha256(Path(name))
+            yield Path(name)
         # The system's own folders change with each package that is installed.
         elif name.count("/") > 1 and not name.startswith(("/usr/", "/proc/", "/sys/")):
             walked = (Path(top, it) for top, _, files in os.walk(name) for it in files)
             files = (it for _, it in zip(range(_MOST_FILES), walked, strict=False))
             chosen = (it for it in files if it.suffix in _FOR_THE_COMPILER and it.is_file())
             if not store.cache_dir().is_relative_to(name):
-                yield from ((str(it), it.stat().st_mtime_ns) for it in sorted(chosen))
+                yield from sorted(chosen)
+
+
+def outside_files(job: Job, calls: Iterable[Call]) -> dict[str, str]:
+    """The digest of each file outside the source that `prepare` or a compiler call names."""
+    if job.project.execution.executor != "host":
+        return {}
+    words = {word for call in calls for word in (call.program, *call.args) if "/" in word}
+    script = re.sub(r"(?<![\w/])~(?=/)", "$HOME", " ".join(job.project.prepare))
+    words.add(os.path.expandvars(re.sub(r">+\s*\S+", "", script)))
+    named = {it for word in words for it in _ABSOLUTE_PATH.findall(word)}
+    ours = tuple(f"{it}/" for it in (store.cache_dir(), sys.prefix, sys.base_prefix))
+    paths = _named_files(it for it in named if not (it.startswith(ours) or _INSTALLED.search(it)))
+    return {str(path): tree.file_digest(path) for path in paths}
+
+
+def _stamp(path: Path) -> tuple[str, object]:
+    is_one_of_many = path.suffix in _FOR_THE_COMPILER
+    return str(path), path.stat().st_mtime_ns if is_one_of_many else store.sha256(path)
 
 
 def _compilers(job: Job) -> Iterator[tuple[str, str]]:
@@ -81,6 +103,6 @@ def key(
         job.variant.model_dump(),
         (plan.commands, plan.env, plan.requires, plan.keep),
         inherited,
-        [*_compilers(job), *_named_files([" ".join(texts)])] if on_host else [],
+        [*_compilers(job), *map(_stamp, _named_files([" ".join(texts)]))] if on_host else [],
         job.variant.python or sys.version,
     )

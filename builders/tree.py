@@ -18,8 +18,8 @@ DIGEST_LENGTH = 16
 
 _CODE = re.compile(r"(?i)\.([ch](c|h|pp|xx)?|in[cl]|cuh?|f\d*|s|asm|rs|go|zig|py[xi]?|pxd|pxi)$")
 _BUILD_FILE = re.compile(
-    r"(^|/)((GNU)?[Mm]akefile[^/]*|CMakeLists\.txt|meson[._]\w+(\.txt)?|configure(\.\w+)?|build\.rs"
-    r"|setup\.(py|cfg)|MANIFEST\.in|SCons\w+|\.bazelrc)$|\.(mk|cmake|sh|toml|bzl)$"
+    r"(^|/)((?i:(GNU)?make)[^/]*|CMakeLists\.txt|meson[._]\w+(\.txt)?|configure(\.\w+)?|build\.rs"
+    r"|setup\.(py|cfg)|MANIFEST\.in|SCons\w+|\.bazelrc)$|\.(ma?k|c?make|am|m4|sh|toml|bzl)$"
     r"|^((_?build\w*|setup\w*|tools|scripts)/.*)?[^/]*\.py$"
 )
 _NEVER_SOURCE = re.compile(r"\.(nox|tox|\w+_cache)|__pycache__|\.DS_Store")
@@ -66,6 +66,21 @@ def file_digest(path: Path) -> str:
     if not path.is_file():
         return ""
     return store.sha256(path)[:DIGEST_LENGTH] + "x" * bool(path.stat().st_mode & 0o100)
+
+
+def names_digest(folder: Path) -> str:
+    """A short digest of the names in a folder, less what builds and editors leave there."""
+    paths = folder.iterdir() if folder.is_dir() else ()
+    kept = (it for it in paths if it.name[0] != "." and it.suffix != ".log")
+    return store.fingerprint(sorted(it.name for it in kept if not _is_leftover(it)))
+
+
+def code_files(source: Path) -> list[str]:
+    """The paths of the files that `is_code` holds for."""
+    source = source.resolve()
+    files = (it for it in _entries(source, source) if it.is_file() and not it.is_symlink())
+    names = (it.relative_to(source).as_posix() for it in files)
+    return [it for it in names if is_code(it) and it not in _SETTINGS]
 
 
 def is_fetched(source: Path) -> bool:

@@ -95,6 +95,8 @@ class Ledger:
     """What the recipe knows that the flags will not change."""
     sources: dict[str, str] = field(default_factory=dict)
     """A digest of each file of the source. A download or a clone has one for the whole."""
+    outside: dict[str, str] = field(default_factory=dict)
+    """A digest of each file of the builder's, outside the source, that the build named."""
 
     def having(self, *statuses: Status) -> list[Unit]:
         """The units with one of these statuses."""

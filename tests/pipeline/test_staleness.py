@@ -163,3 +163,57 @@ def test_each_input_of_the_compiler_starts_a_build_and_nothing_else_does(tmp_pat
     assert builds()
     assert builds(OWN="-O1")  # Only its Makefile names this variable.
     assert builds(OWN="-O1", CPATH="/nowhere")
+
+
+def test_headers_scripts_and_variables_that_only_the_build_names(tmp_path):
+    makefile = "include Make.inc\n" + FILES["Makefile"].replace(" -c", f" -I{tmp_path}/ext $(X) -c")
+    files = {"Makefile": makefile, "Make.inc": "X = $(ARCH)"}
+    write_sample(tmp_path, files, more=f"prepare: sh {tmp_path}/first.sh")
+    write_tree(tmp_path, {"ext/far.h": "", "first.sh": ""})
+
+    def builds(**env):
+        return "is up to date" not in simdwheel("build", "sse2", cwd=tmp_path, env=env).stderr
+
+    assert (builds(), builds()) == (True, False)
+    for name in ("ext/far.h", "first.sh"):
+        (tmp_path / name).write_text("\n")
+        assert f"{name} changed" in simdwheel("gate", cwd=tmp_path).stdout
+        assert builds()
+    assert builds(ARCH="-O1")
+
+
+def test_a_new_source_file_and_the_users_own_samples(project):
+    write_tree(project, {"project/new.c": "", "dist/sample/sse2/samples/mine.log": ""})
+    status, report = run("gate", project)
+    assert (status, "project/new.c changed" in str(report)) == (4, True)
+    assert simdwheel("build", "sse2", cwd=project).returncode == 0
+    assert (project / "dist/sample/sse2/samples/mine.log").exists()
+
+
+READER = """
+    import glob, sqlite3, subprocess
+    from contextlib import suppress
+    def of(sample):
+        sqlite3.connect("cases.db").execute("select 1")
+        open("both.txt", "r+").read(), glob.glob("data/*"), subprocess.run(["cat", "piped.txt"])
+        with open("changing.txt", "r+") as file:
+            file.write(file.read() + "more")
+        with suppress(OSError):
+            open("optional.txt")
+        return sample.ANSWER
+"""
+
+
+def test_each_way_in_which_a_workload_or_a_smoke_test_reads(project):
+    names = ["cases.db", "both.txt", "piped.txt", "checks/mine.py"]
+    smoke_test = f"smoke_test: import sys, sample; sys.path += ['{project}/checks']; import mine"
+    write_with_script(project, more=smoke_test)
+    write_tree(
+        project, dict.fromkeys([*names, "changing.txt", "data/1"], "") | {"helper.py": READER}
+    )
+    assert run("release", project)[0] == 0
+    for name in (*names, "data/2", "optional.txt"):
+        (project / name).write_text("\n")
+        assert api.gate(project / "dist", matrix=project / "matrix.yaml").exit_code == 4, name
+        (project / name).write_text("") if name in names else (project / name).unlink()
+    assert run("gate", project)[0] == 0

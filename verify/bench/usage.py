@@ -3,13 +3,16 @@
 import os
 import re
 import sys
-from collections.abc import Collection, Iterable, Mapping
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from simdwheel import store
 
 WATCHER = Path(__file__).parent / "guest" / "site" / "sitecustomize.py"
+FOLDER = "/"
 _LIBRARY = re.compile(r"\.(so(\.[\w.]+)?|dylib)$")
 # glibc's loader tells of each library, in any language, even for a process that ends at once.
 _LOADER_LINE = re.compile(rb"(?m)^\s*\d+:\s+(?:calling init|initialize program): (.+)$")
@@ -30,6 +33,8 @@ class Usage:
     """The name and the file of each Python module."""
     saw_loader: bool = False
     """Whether `loaded` is complete."""
+    listed: frozenset[str] = frozenset()
+    """Folders."""
 
 
 def variables(folder: Path, environ: Mapping[str, str]) -> dict[str, str]:
@@ -47,17 +52,36 @@ def _source_of(path: str) -> str:
     return re.sub(r"/__pycache__/([^/.]+)\.[^/]+\.pyc$", r"/\1.py", path)
 
 
+def _left_alone(updates: Iterable[str]) -> Iterator[str]:
+    """Of the files that a run might have written, those that it did not."""
+    for time, _, path in (it.partition("=") for it in updates):
+        with suppress(OSError):
+            if Path(path).stat().st_mtime_ns == int(time):
+                yield path
+
+
 def collect(folder: Path) -> Usage:
     """What a run with those variables left."""
     record = folder / "reads"
     entries = os.fsdecode(record.read_bytes()).split("\0") if record.exists() else []
-    by_kind = {kind: {it[1:] for it in entries if it[:1] == kind} for kind in "rwxm"}
+    by_kind = {kind: {it[1:] for it in entries if it[:1] == kind} for kind in "rwxmdu"}
     modules = frozenset(it.partition("=")[::2] for it in by_kind["m"])
     logs = [log.read_bytes() for log in folder.glob("loader.*")]
     loaded = {os.fsdecode(name) for log in logs for name in _LOADER_LINE.findall(log)}
     loaded |= by_kind["x"] | {file for _, file in modules if _LIBRARY.search(file)}
-    read = {*map(_source_of, by_kind["r"]), *(file for _, file in modules)} - by_kind["w"]
-    return Usage(frozenset(read), frozenset(loaded), modules, bool(logs))
+    read = {*map(_source_of, by_kind["r"]), *(file for _, file in modules)}
+    read = read - by_kind["w"] | set(_left_alone(by_kind["u"]))
+    listed = by_kind["d"] - set(map(os.path.dirname, by_kind["w"]))
+    return Usage(frozenset(read), frozenset(loaded), modules, bool(logs), frozenset(listed))
+
+
+def watched(code: str, folder: Path) -> str:
+    """Python code that leaves its usage in a folder, in any interpreter."""
+    return (
+        f"import os, runpy; os.environ['SIMDWHEEL_READS'] = {str(folder / 'reads')!r}\n"
+        f"runpy.run_path({str(WATCHER)!r})\n"
+        f"exec(compile({code!r}, '<code>', 'exec'), {{'__name__': '__main__'}})"
+    )
 
 
 def files_named(words: Iterable[str]) -> list[Path]:
@@ -78,16 +102,22 @@ def files_named(words: Iterable[str]) -> list[Path]:
 def users_files(usage: Usage, members: Collection[str] = ()) -> dict[str, str]:
     """The digest of each file that a run took from outside its environment.
 
-    An empty digest stands for a file whose coming would hide a module of the wheel.
+    An empty digest stands for a file that it tried to read, or whose coming would hide a module
+    of the wheel. A folder that it listed has `FOLDER`.
     """
     ours = (store.cache_dir(), Path(store.__file__).parent, WATCHER.parents[3], Path(sys.prefix))
-    paths = (Path(it) for it in sorted(usage.read | usage.loaded) if not _NOT_THE_USERS.match(it))
-    found = {
-        str(path): store.sha256(path)
-        for path in paths
-        if path.is_absolute() and path.is_file() and os.access(path, os.R_OK)
-        if not any(path.resolve().is_relative_to(it.resolve()) for it in ours)
-    }
+    names = sorted(usage.read | usage.loaded | usage.listed)
+    paths = (Path(it) for it in names if it[:1] == "/" and not _NOT_THE_USERS.match(f"{it}/"))
+    found: dict[str, str] = {}
+    for path in paths:
+        if any(path.resolve().is_relative_to(it.resolve()) for it in ours):
+            continue
+        if not os.path.lexists(path):
+            found |= {str(path): ""} if str(path) in usage.read and path.parent.is_dir() else {}
+        elif path.is_file() and os.access(path, os.R_OK):
+            found[str(path)] = store.sha256(path)
+        elif str(path) in usage.listed and path != Path(tempfile.gettempdir()):
+            found[str(path)] = FOLDER
     scripts = [Path(file).parent for name, file in usage.modules if name == "__main__"]
     for folder in {Path.cwd(), *(it for it in scripts if str(it) in map(os.path.dirname, found))}:
         for top in _top_names(members):

@@ -5,7 +5,7 @@ off that list before it does anything that can fail. So a run that dies never le
 """
 
 import hashlib
-import shutil
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,6 +28,7 @@ T = TypeVar("T")
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"
 """The manifest's name while its wheel is made again. Renaming works even on a full disk."""
+_OUR_SAMPLES = re.compile(r"samples\.jsonl|(\d+|profile)-.*\.log")
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,11 @@ class Folder:
             (self.path / (old.wheel or UNFINISHED)).unlink(missing_ok=True)
         for path in [*(self.path / kind.file for kind in KINDS), *self.path.glob(".*.partial")]:
             path.unlink(missing_ok=True)
-        shutil.rmtree(self.samples, ignore_errors=True)
+        for path in self.samples.glob("*"):
+            if _OUR_SAMPLES.fullmatch(path.name):
+                path.unlink()
+        with suppress(OSError):  # The user's own files keep it.
+            self.samples.rmdir()
 
     def remove(self) -> None:
         """Delete a withdrawn folder that the matrix no longer calls for."""

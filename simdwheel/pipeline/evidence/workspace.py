@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simdwheel import store
-from simdwheel.builders.tree import DIGEST_LENGTH, file_digest
+from simdwheel.builders.tree import DIGEST_LENGTH, file_digest, names_digest
+from simdwheel.verify.bench.usage import FOLDER
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,15 @@ class Workspace:
         """Of some files as they are now, and of others whose sha256 was taken earlier."""
         found = {self.name(path): file_digest(path) for path in paths}
         for name, digest in known.items():
+            if digest == FOLDER:
+                found[self.name(Path(name)) + FOLDER] = names_digest(Path(name))
+                continue
             is_executable = digest and file_digest(Path(name)).endswith("x")
             found[self.name(Path(name))] = digest[:DIGEST_LENGTH] + "x" * bool(is_executable)
         return found
+
+    def _digest(self, name: str) -> str:
+        return (names_digest if name.endswith(FOLDER) else file_digest)(self.root / name)
 
     def changed(self, files: Mapping[str, str], place: str) -> list[str]:
         """The files that are no longer what they were at some place.
@@ -42,7 +49,7 @@ class Workspace:
         There, only the content of a file of the project that is present counts.
         """
         if place == self.place:
-            return [name for name, old in files.items() if file_digest(self.root / name) != old]
+            return [name for name, old in files.items() if self._digest(name) != old]
         own = ((name, old) for name, old in files.items() if not Path(name).is_absolute())
         pairs = ((name, old, file_digest(self.root / name)) for name, old in own)
         return [name for name, old, new in pairs if new and new.rstrip("x") != old.rstrip("x")]

@@ -33,6 +33,20 @@ def _why_stale(
         return "its settings in the matrix have changed"
     files = entry.files | _source_files(piece, evidence)
     changed = workspace.changed(files, entry.place) if workspace else []
+    if (
+        workspace
+        and entry.place == workspace.place
+        and piece.kind is LEDGER
+        and piece.record.sources
+    ):
+        folders = (Path(it) for it in evidence.manifest.source_folders.values())
+        present = (
+            str(it / name)
+            for it in folders
+            if (workspace.root / it).is_dir()
+            for name in tree.code_files(workspace.root / it)
+        )
+        changed += [name for name in present if name not in files]
     return f"{some(changed, 3)} changed" if changed else None
 
 

@@ -77,6 +77,7 @@ def build_stage(request: Request, job: Job) -> BuiltWheel:
         ]
     )
     with build(job, clean=request.clean, allow_misses=allow_misses) as (raw, ledger):
+        files |= {workspace.name(Path(name)): it for name, it in ledger.outside.items()}
         added = embedded.source("cpu", "check", "handover") if guard else None
         settings = added, repairs and [job.project.unbundled], __version__
         inputs = store.fingerprint(ledger.sha256, ledger.inputs, settings)

@@ -66,17 +66,30 @@ def _step(
     return replace(run, code=f"{first.code}\n# Then one step of {title(workload)}"), files
 
 
+def _smoke_test(
+    built: BuiltWheel, level: str, code: str, requires: Sequence[str], then: str
+) -> tuple[Emulation, dict[str, str]]:
+    """Its run, with the digests of the files that it read."""
+    with tempfile.TemporaryDirectory(prefix="simdwheel-") as folder:
+        watched = usage.watched(code, Path(folder))
+        run = emulate(
+            built.wheel, level, code=watched, requires=requires, python=built.python, then=then
+        )
+        read = usage.users_files(usage.collect(Path(folder)))
+    return replace(run, code=code), built.workspace.digests(usage.files_named([code]), read)
+
+
 def _emulated(
     built: BuiltWheel, project: Project | None, level: str, then: str
 ) -> tuple[Emulation, dict[str, str]]:
     code = project.smoke_test if project else None
     requires = [*(project.requires if project else ()), *sides.unstated_requirements(built.wheel)]
     try:
-        first = emulate(
-            built.wheel, level, code=code, requires=requires, python=built.python, then=then
-        )
-        if code or not (project and project.workload) or first.outcome in ("crashed", "refused"):
-            return first, built.workspace.digests(usage.files_named([code or ""]))
+        if code:
+            return _smoke_test(built, level, code, requires, then)
+        first = emulate(built.wheel, level, requires=requires, python=built.python, then=then)
+        if not (project and project.workload) or first.outcome in ("crashed", "refused"):
+            return first, {}
         try:
             return _step(built, first, project.workload, requires, then)
         except InstallError:

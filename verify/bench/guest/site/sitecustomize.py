@@ -1,17 +1,22 @@
 """Notes the files that a Python process reads and runs, in the file that SIMDWHEEL_READS names.
 
 Its folder is put on PYTHONPATH, so that a command and its children do so too. Each entry is a
-letter and a path, and ends with a NUL: r is read, w written, x run, and m `name=file` of a module.
+letter and a path, and ends with a NUL: r is read, w written, d listed, x run, m `name=file` of
+a module, and u `time=file` of one that may be read or written.
 """
 
 import atexit
 import importlib
 import os
+import re
 import sys
 from contextlib import suppress
 from typing import Any, Set
 
 _RUNS = {"subprocess.Popen", "os.exec", "os.posix_spawn"}
+_LISTS = {"os.listdir", "os.scandir"}
+# These list every folder on sys.path, whatever the workload is after.
+_FINDERS = re.compile(r"importlib|pkg_resources|pkgutil|site>?(\.py)?$")
 
 
 def _watch(record: int) -> None:
@@ -24,11 +29,23 @@ def _watch(record: int) -> None:
                 seen.add(entry)
                 os.write(record, entry)
 
+    def note_update(path: Any) -> None:
+        with suppress(OSError, TypeError, ValueError):
+            note(f"u{os.stat(path).st_mtime_ns}=", path)
+
     def hook(event: str, args: Any) -> None:
         if event == "open":
             note("w" if args[2] & (os.O_WRONLY | os.O_RDWR) else "r", args[0])
+            if args[2] & os.O_RDWR:
+                note_update(args[0])
+        elif event == "sqlite3.connect":
+            note_update(re.sub(r"^file:(//)?|\?.*", "", str(args[0])))
+        elif event in _LISTS and not _FINDERS.search(sys._getframe(1).f_code.co_filename):
+            note("d", args[0] or ".")
         elif event in _RUNS:
             note("x", args[0])
+            for word in re.findall(r"[^\s=;&|<>'\",()\[\]]+", str(args[1])):
+                note_update(word)
 
     def note_modules() -> None:
         for name, module in list(sys.modules.items()):
