@@ -2,11 +2,14 @@
 
 import numpy as np
 
+from simdwheel.levels import X86
 from simdwheel.verify.binary.arrays import Bools
 from simdwheel.verify.binary.cfg.graph import Graph, Needs
+from simdwheel.verify.binary.features import masks_for
 
 _BYTES_FOR_EACH = 24
 _WIDEST_GAP = 4
+_STRETCHES = 32
 
 
 def kernel_needs(graph: Graph) -> Needs:
@@ -32,3 +35,22 @@ def is_sparse(graph: Graph) -> Bools:
     held = np.diff(graph.extended.searchsorted(graph.bounds))
     found: Bools = (held > 0) & ((4 * held + graph.vector_counts) * _BYTES_FOR_EACH < graph.sizes)
     return found
+
+
+def spread_throughout(graph: Graph, needs: Needs) -> int:
+    """The features of `needs` that lie in over half of the code, if the marks of a flag do too.
+
+    Kernels keep to a few files, and so to a few stretches of the code. A flag reaches them all.
+    """
+    functions = np.flatnonzero(graph.is_code)
+    if len(functions) < _STRETCHES or graph.image.arch == "aarch64":
+        return 0
+    firsts = np.arange(_STRETCHES) * len(functions) // _STRETCHES
+
+    def common(each: Needs) -> int:
+        stretches = np.bitwise_or.reduceat(each[functions], firsts).tolist()
+        bits = (1 << at for at in range(64))
+        return sum(bit for bit in bits if 2 * sum(it & bit != 0 for it in stretches) > _STRETCHES)
+
+    marks = np.where(is_sparse(graph) | (graph.work == 0), needs, np.uint64(0))
+    return common(needs) if common(marks) & masks_for(X86).bits["avx"] else 0

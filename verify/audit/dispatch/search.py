@@ -12,7 +12,7 @@ from simdwheel.verify.binary.features import RUNGS, union
 
 _MOST_ROUNDS = 24
 _MOST_CALLS_UP, _MOST_CALLERS, _FOR_CALLERS = 4, 120, 40_000
-_SMALL = 256
+_SMALL, _READERS_BYTES = 256, 100_000
 _SOME, _MANY, _SHARE = 4, 100, 0.03
 
 
@@ -111,6 +111,12 @@ class Search:
             marks, least = marks & (graph.work != 0), max(_MANY, plain * _SHARE)
         if np.count_nonzero(marks) >= least:
             self.settled |= self._met(marks, np.where(marks, NONE, kernels), least)
+        sure = np.zeros(len(graph), np.uint64)
+        met = self.faults() >> np.uint64(SURE) & np.uint64(self.lanes.ladder) != 0
+        np.bitwise_or.at(sure, ways.sites.homes[met], ways.sites.needs[met])
+        masks = self.lanes.masks
+        for name in masks.features(flags.spread_throughout(graph, sure & ~np.uint64(RUNGS))):
+            self.settled |= masks.of(masks.level(masks.of([name])).features)
 
     def settle(self, *, writers: bool = True) -> None:
         """Go on until each aware function on a way to a fault has been evaluated."""
@@ -130,6 +136,15 @@ class Search:
             if not len(nodes):
                 return
             self._evaluate(nodes)
+
+    def follow_readers(self) -> None:
+        """Evaluate the functions that may use an answer, where that could settle a sure fault."""
+        checks = self.checks
+        left = ints(it for it in checks.consults if it not in checks.visits)
+        sure = self.kernels(-1) << np.uint64(SURE) & self.faults()
+        if len(left) and sure.any() and self.graph.sizes[left].sum() <= _READERS_BYTES:
+            self._evaluate(left)
+            self.settle()
 
     def lost(self) -> int:
         """What the answers are about that went where they cannot be traced."""
@@ -166,11 +181,14 @@ class Search:
         """For each site, the CPUs at fault there that answers about something could keep from it.
 
         Only kernels count: functions that do real work with a feature that is not settled.
+        Code that the CPUs with its features never reach is a fallback, and no kernel.
         """
-        work = (self.ways.own if anything else self.ways.work)[self.ways.sites.homes] & ~np.uint64(
-            self.settled
-        )
-        return for_each(work, lambda it: self.lanes.kept_from(it, about)) & self.faults()
+        sites, lanes = self.ways.sites, self.lanes
+        work = (self.ways.own if anything else self.ways.work)[sites.homes]
+        able = for_each(sites.needs, lambda it: lanes.all & ~lanes.lacking(it))
+        is_fallback = (able != 0) & (self.reach[sites.nodes] & sites.masks & able == 0)
+        work = np.where(is_fallback, NONE, work & ~np.uint64(self.settled))
+        return for_each(work, lambda it: lanes.kept_from(it, about)) & self.faults()
 
     def evaluate_above(self, about: int, *, always: bool) -> Needs:
         """Evaluate the callers of kernels, and theirs. Returns the CPUs that each leads to one.

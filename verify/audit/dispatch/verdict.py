@@ -307,6 +307,7 @@ class _Judge:
         graph, search, masks = self.graph, self.search, self.lanes.masks
         if self.own.any() or self.job.imported or len(self.entries.modules):
             search.settle()
+            search.follow_readers()
         lost = search.lost() | self.job.lost
         sure = self._require(lost)
         imported = self.job.imported or frozenset()

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from iced_x86 import Instruction
 
-from simdwheel.levels import X86
+from simdwheel.levels import LADDERS, X86
 from simdwheel.verify.binary.arrays import ints
 from simdwheel.verify.binary.decode import x86, x86_forms
 from simdwheel.verify.binary.decode import x86_marks as marks
@@ -29,7 +29,8 @@ def needs_of(instruction: Instruction) -> str:
     """Its features, and `idle` if it is only what `-mavx` makes of ordinary code."""
     features, text = masks_for(X86).features(x86.mask_of(instruction)), format(instruction, "i")
     is_idle = features and _IDLE.fullmatch(text.split()[0]) and not re.search("[yz]mm", text)
-    return " ".join([*features, *["idle"] * bool(is_idle)])
+    is_of_a_level = set(features) <= LADDERS[X86][-1].features
+    return " ".join([*features, *["idle"] * bool(is_idle and is_of_a_level)])
 
 
 def _operands() -> Iterator[bytes]:

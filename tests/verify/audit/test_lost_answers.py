@@ -1,0 +1,44 @@
+"""An answer that cannot be followed puts in doubt only what it could guard."""
+
+from tests.verify.fixtures import KERNELS, ON_LOADING, RUN, V3, kernel, library, target_of
+
+LOSES = "void keep(int); API void make(void) { keep(HAS_AVX2); }"
+
+
+def level(folder, *units):
+    return target_of(library(folder / "x.so", *units)).requires.level
+
+
+def test_a_fallback_that_newer_cpus_never_take_is_no_kernel(tmp_path):
+    choice = "return HAS_AVX2 ? fast(a, n) : flag ? slow(a, n) : plain(a, n);"
+    run = f"kernel slow; API int run(int *a, int n, int flag) {{ {choice} }}"
+    assert level(tmp_path, LOSES + run, *KERNELS, (kernel("slow"), f"-O3 {V3}")) == "avx2"
+
+
+def test_a_feature_that_is_spread_throughout_came_from_a_flag(tmp_path):
+    def units(with_kernels):
+        for at in range(40):
+            call = f"n > 9 ? k{at}(a, n) :" * (at in with_kernels)
+            yield kernel(f"k{at}") * (at in with_kernels)
+            yield f"API int f{at}(int *a, int n) {{ return {call} *(double *)a * {at + 2}; }}"
+
+    flags = f"-O3 {V3} -fno-toplevel-reorder -fno-ipa-icf"
+    assert level(tmp_path, LOSES, ("".join(units(range(40))), flags)) == "avx2"
+    assert level(tmp_path, LOSES, ("".join(units(range(8))), flags)) == "avx"
+
+
+def test_a_crowd_of_readers_is_followed_before_an_answer_counts_as_lost(tmp_path):
+    steps = " ".join(f"plain(a, {at});" for at in range(16))
+    readers = "".join(
+        f"API int f{at}(int *a) {{ {steps} return flag ? fast(a, {at}) : 0; }}" for at in range(60)
+    )
+    first = f"static int flag; kernel long_one; {ON_LOADING} {{ flag = HAS_AVX2; }}"
+    run = RUN + "{ return n > 9 ? long_one(a, n) : 0; }"
+    unguarded = kernel("long_one"), f"-O3 {V3}"
+    assert level(tmp_path, first + readers + run, *KERNELS, unguarded) == "avx2"
+
+
+def test_scalar_code_that_no_levels_flag_gives_is_a_kernel(tmp_path):
+    half = 'APART void half(void) { __asm__ volatile("vcvtsh2ss %xmm0, %xmm0, %xmm0"); }'
+    loses = LOSES.replace("HAS_AVX2", "cpuid(7, 1)")
+    assert level(tmp_path, loses + half + "API void run(int flag) { if (flag) half(); }") == "sse2"
