@@ -30,12 +30,12 @@ def test_a_feature_that_is_spread_throughout_came_from_a_flag(tmp_path):
 def test_a_crowd_of_readers_is_followed_before_an_answer_counts_as_lost(tmp_path):
     steps = " ".join(f"plain(a, {at});" for at in range(16))
     readers = "".join(
-        f"API int f{at}(int *a) {{ {steps} return flag ? fast(a, {at}) : 0; }}" for at in range(60)
+        f"API int f{at}(int *a) {{ {steps} return flag ? plain(a, {at}) : 0; }}" for at in range(60)
     )
     first = f"static int flag; kernel long_one; {ON_LOADING} {{ flag = HAS_AVX2; }}"
     run = RUN + "{ return n > 9 ? long_one(a, n) : 0; }"
     unguarded = kernel("long_one"), f"-O3 {V3}"
-    assert level(tmp_path, first + readers + run, *KERNELS, unguarded) == "avx2"
+    assert level(tmp_path, first + readers + run, KERNELS[0], unguarded) == "avx2"
 
 
 def test_scalar_code_that_no_levels_flag_gives_is_a_kernel(tmp_path):
