@@ -165,3 +165,18 @@ def test_explain_shows_the_check_its_value_and_what_each_cpu_gets(tmp_path):
         "haswell: fast",
     ):
         assert text in said
+
+
+def test_an_offset_back_from_a_table_among_the_code_leads_to_no_function(tmp_path):
+    assembly = r"""__asm__(".text; .type wide, @function; wide: vpaddd %ymm0, %ymm1, %ymm2; ret;"
+        ".balign 32; masks: .fill 16, 4, 0; .type narrow, @function; narrow: ret");"""
+    source = """void wide(void) __attribute__((visibility("hidden")));
+    API int run(long n) {
+        int word;
+        if (HAS_AVX2) wide();
+        __asm__("lea masks(%%rip), %%rax; mov -4(%%rax, %1, 4), %0" : "=r"(word) : "r"(n) : "rax");
+        return word;
+    }"""
+    target = target_of(library(tmp_path / "x.so", assembly + source))
+    assert verdict(target) == ("sse2", "avx2", None)
+    assert not target.rules

@@ -8,7 +8,7 @@ from simdwheel.verify.audit.dispatch.entries import Entries
 from simdwheel.verify.audit.evaluation import library
 from simdwheel.verify.audit.evaluation.evaluator import Evaluator
 from simdwheel.verify.audit.evaluation.memory import Cell
-from simdwheel.verify.audit.evaluation.state import NOWHERE, Effects, State
+from simdwheel.verify.audit.evaluation.state import NOWHERE, UNSET, Effects, State
 from simdwheel.verify.audit.evaluation.values import (
     ALL,
     OPAQUE,
@@ -21,7 +21,7 @@ from simdwheel.verify.audit.evaluation.values import (
     outcomes,
 )
 from simdwheel.verify.audit.messages import Answer
-from simdwheel.verify.binary.arrays import Bools, Ints, distinct, joined
+from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints, joined
 from simdwheel.verify.binary.cfg.accesses import Touch
 from simdwheel.verify.binary.cfg.graph import Graph
 from simdwheel.verify.binary.features import union
@@ -135,7 +135,10 @@ class Checks:
         changed, limit = bool(self._queue), self.evaluator.steps + _FOR_A_RULE
         self.evaluate(())
         # What was found with fewer assumptions still holds, so a retry that runs out costs nothing.
-        for node in sorted(filter(self.visits.get, again), key=self.graph.sizes.__getitem__):
+        aware, sizes = self.evaluator.aware, self.graph.sizes
+        for node in sorted(
+            filter(self.visits.get, again), key=lambda it: (not aware[it], sizes[it])
+        ):
             if self.evaluator.steps < limit and (
                 effects := self.evaluator.visit(node, _FOR_A_RETRY)
             ):
@@ -231,6 +234,7 @@ class Checks:
         first, *others = (after.registers.get(it) for it in self.evaluator.convention.results)
         # An accessor's result is opaque until a caller says what it is to look up.
         accessor = distance <= _NEAR and size <= _LARGEST_WRAPPER
+        accessor = accessor and not self.graph.work[ints(effects.calls)].any()
         decided = all(
             it[2] != WORD for it in cases(first) if it[0] & ~lanes.early & lanes.of(lanes.ladder)
         )
@@ -247,7 +251,9 @@ class Checks:
             passed.append(of_cases([(after.lanes, 1, 0), (~after.lanes, 0, 0)]))
         # What it stored in some object, it may have stored in its caller's.
         stored = [
-            value for field, value in effects.lost.items() if field != NOWHERE or not distance
+            value
+            for field, value in effects.lost.items()
+            if not distance or (field != NOWHERE and all(it[1] != UNSET for it in cases(value)))
         ]
         return passed + stored * (distance == 0 or (distance < _NEAR and size <= _LARGEST_FAR))
 

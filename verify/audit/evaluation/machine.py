@@ -213,6 +213,9 @@ class Machine:
         if vague := state.lanes & union(lanes for lanes, _, unknown in cases(found) if unknown):
             for known, other in ((base, index), (steps, base), (0, base))[: 3 if scale else 1]:
                 start = calculate(add, known, offset & mask)
+                # An offset may lead back from a table among the code, into the function before it.
+                if offset and self.space.is_code(known) and self.space.is_code(start):
+                    start = known if self.space.nodes(start) != self.space.nodes(known) else start
                 self.release(state, start, vague, offered=self.lanes.varies(other, state.lanes))
                 if isinstance(start, int) and self.space.address(start) is not None:
                     table = start if table is None else table

@@ -62,6 +62,11 @@ class Space:
         )
         return [(lanes, node) for lanes, node in found if node is not None]
 
+    def is_code(self, value: Value) -> bool:
+        """Whether a value is a pointer into a code section."""
+        node = self.node(value) if isinstance(value, int) else None
+        return node is not None and bool(self.graph.is_code[node])
+
     def frame(self, function: object) -> int:
         """Where a function's frame ends. Its own place lets an evaluation serve at any depth."""
         number = self._frames.setdefault(function, len(self._frames) % 8192)
