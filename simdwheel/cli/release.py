@@ -11,7 +11,7 @@ from pathlib import Path
 from simdwheel import store
 from simdwheel.cli import requests, verdicts
 from simdwheel.cli.outcome import Outcome
-from simdwheel.errors import Exit
+from simdwheel.errors import Exit, UsageError
 from simdwheel.pipeline.release import release
 from simdwheel.progress import say
 from simdwheel.report.html import html
@@ -48,6 +48,10 @@ def _withdraw_reports(out: Path) -> None:
 
 def run(args: Namespace) -> Outcome:
     """Run the command."""
+    if args.built and (args.source or args.option or args.import_guard or args.clean):
+        raise UsageError(
+            "--built builds nothing, so it takes no --source, --option, --import-guard or --clean."
+        )
     request = replace(requests.request_from(args, thorough=True), built=args.built)
     if args.dry_run:
         return requests.plans(

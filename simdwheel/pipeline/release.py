@@ -1,6 +1,8 @@
 """A whole release: the variants, then the wheels to publish, the verdict and the indexes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from simdwheel.cpus import host_cpu
@@ -9,12 +11,12 @@ from simdwheel.levels import LEVELS
 from simdwheel.matrix.model import label_of
 from simdwheel.matrix.policy import FUSED, LABELLED, PLAIN
 from simdwheel.pipeline.evidence.folder import Folder
-from simdwheel.pipeline.evidence.merge import EvidenceSet
+from simdwheel.pipeline.evidence.merge import EvidenceSet, Orphan
+from simdwheel.pipeline.evidence.uploads import replace_uploads, why_altered
 from simdwheel.pipeline.gate.judge import judge
 from simdwheel.pipeline.gate.published import forms
 from simdwheel.pipeline.gate.results import GateReport
 from simdwheel.pipeline.publish.index import PUBLISHED, offered, write_index
-from simdwheel.pipeline.publish.uploads import replace_uploads
 from simdwheel.pipeline.request import Request
 from simdwheel.pipeline.run import Built, baseline, evidence_in, holding, run_stages
 from simdwheel.pipeline.stages.audit import audit_stage
@@ -61,6 +63,8 @@ def release(request: Request) -> tuple[GateReport, EvidenceSet]:
     uploads, earlier = request.out / PUBLISHED, _earlier_forms(request)
     jobs = request.jobs(request.matrix.policy.variants or tuple(request.matrix.variants))
     folders = [request.folder(job) for job in jobs]
+    # A build has just been made from the files at hand. One that is taken over may be older.
+    judged = partial(judge, workspace=request.workspace if request.built else None)
     with holding(folders):
         for folder in earlier:
             folder.withdraw()
@@ -68,14 +72,18 @@ def release(request: Request) -> tuple[GateReport, EvidenceSet]:
         built = run_stages(request, jobs)
         if (
             request.policy.publish
-            and judge(evidence_in(folders), complete=False).exit_code == Exit.PASSED
+            and judged(evidence_in(folders), complete=False).exit_code == Exit.PASSED
         ):
             folders += _publish(request, built)
         for folder in earlier:
             folder.remove()
         found = evidence_in(folders)
-        report = judge(found)
-        write_index(report, request.out / "index")
+        report = judged(found)
         ready = [Path(it.wheel) for it in offered(report) if it.wheel and it.parts]
         replace_uploads(uploads, request.name, ready)
+        if ready and (altered := why_altered(uploads, request.name)):
+            replace_uploads(uploads, request.name, [])
+            found = replace(found, orphans=(*found.orphans, Orphan(uploads, altered)))
+            report = judged(found)
+        write_index(report, request.out / "index")
     return report, found

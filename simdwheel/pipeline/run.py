@@ -138,7 +138,9 @@ def verify(
 
 def _with_own_workload(request: Request, jobs: Sequence[Job]) -> EvidenceSet:
     """Compare on another workload than the release's, and leave the release's evidence alone."""
-    built, workload = run_stages(replace(request, bench=False), jobs), request.project.workload
+    workload, listed = request.project.workload, request.matrix.projects[request.name].workload
+    usual = request.project.model_copy(update={"workload": listed})
+    built = run_stages(replace(request, project=usual, bench=False), jobs)
     assert workload
     reports = {
         it.manifest.sha256: compare(base, [it.side], workload, request.project.bench)

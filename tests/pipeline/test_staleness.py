@@ -217,3 +217,32 @@ def test_each_way_in_which_a_workload_or_a_smoke_test_reads(project):
         assert api.gate(project / "dist", matrix=project / "matrix.yaml").exit_code == 4, name
         (project / name).write_text("") if name in names else (project / name).unlink()
     assert run("gate", project)[0] == 0
+
+
+def test_built_wheels_that_are_older_than_the_source_are_not_released(project):
+    (project / "project/top.c").write_text("#error")
+    status, report = run("release", project, "--built")
+    assert (status, not_passed(report, "sse2")) == (4, {"evidence": "unverified"})
+    assert simdwheel("release", "--built", "--import-guard", cwd=project).returncode == 2
+
+
+def test_a_folder_that_holds_another_variant_is_not_taken_as_built(project):
+    shutil.rmtree(project / "dist/sample/sse2")
+    shutil.copytree(project / "dist/sample/avx2", project / "dist/sample/sse2")
+    result = simdwheel("release", "--built", cwd=project)
+    assert (result.returncode, "holds a build of avx2" in result.stderr) == (4, True)
+
+
+def test_a_release_with_another_workload_does_not_answer_for_the_matrix(project):
+    (project / "quick.py").write_text("import sample\ndef run(): return sample.ANSWER")
+    run("release", project, "--workload", "quick.py", "--pairs", "2")
+    status, report = run("gate", project)
+    assert (status, not_passed(report, "sse2")) == (4, {"emulation": "unverified"})
+    assert "an option has changed" in checks(report, "avx2")["results"]["message"]
+
+
+def test_the_gate_names_a_source_that_stood_in_for_the_matrixs(project):
+    assert "source" not in checks(run("gate", project)[1], "sse2")
+    shutil.copytree(project / "project", project / "other")
+    run("build", project, "sse2", "--no-bench", "--project", "sample", "--source", "other")
+    assert "other, in place of" in checks(run("gate", project)[1], "sse2")["source"]["message"]

@@ -146,6 +146,8 @@ def find_built(
     wheel, ledger = folder.path / manifest.wheel, folder.load(LEDGER)
     if manifest.error or ledger is None:
         raise unfinished
+    if manifest.label != folder.path.name:
+        raise UnverifiableError(f"{folder.path} holds a build of {manifest.label}. Run {command}.")
     if not wheel.is_file() or store.sha256(wheel) != manifest.sha256:
         raise UnverifiableError(f"{wheel} is not the wheel that was built. Run {command}.")
     policy = policy_for(matrix, name, listed) if listed else None

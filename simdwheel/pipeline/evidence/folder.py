@@ -6,6 +6,7 @@ off that list before it does anything that can fail. So a run that dies never le
 
 import hashlib
 import re
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,7 +29,7 @@ T = TypeVar("T")
 MANIFEST = "manifest.json"
 UNFINISHED = "unfinished.json"
 """The manifest's name while its wheel is made again. Renaming works even on a full disk."""
-_OUR_SAMPLES = re.compile(r"samples\.jsonl|(\d+|profile)-.*\.log")
+_OUR_SAMPLES = re.compile(r"samples\.jsonl|\.samples\.jsonl\.lock|(\d+|profile)-.*\.log")
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,8 @@ class Manifest:
     """Whether an emulation was begun or withdrawn, so that none is no longer a mere skip."""
     parts: dict[str, str] = field(default_factory=dict)
     """For a wheel to publish: the sha256 of each variant's wheel that went into it."""
+    other_source: str | None = None
+    """The source that an option put in place of the matrix's."""
 
     @property
     def label(self) -> str:
@@ -176,10 +179,10 @@ class Folder:
         """Delete a withdrawn folder that the matrix no longer calls for."""
         if self.withdrawn():
             self.clear()
-            for name in (UNFINISHED, OUTPUT_MARK):
-                (self.path / name).unlink(missing_ok=True)
-            with suppress(OSError):  # The user's own files keep it.
-                self.path.rmdir()
+            (self.path / UNFINISHED).unlink()
+            # The user's own files keep the folder, and its mark lets a later build return to it.
+            if all(it.name == OUTPUT_MARK for it in self.path.iterdir()):
+                shutil.rmtree(self.path)
 
     def begin(self, manifest: Manifest, wheel: Path) -> None:
         """Take in a new wheel, in place of the withdrawn one and all that was known of it."""

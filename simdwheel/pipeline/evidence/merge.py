@@ -12,7 +12,7 @@ from simdwheel import store
 from simdwheel.builders.ledger.results import Ledger
 from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.levels import LEVELS
-from simdwheel.pipeline.evidence import pages
+from simdwheel.pipeline.evidence import pages, uploads
 from simdwheel.pipeline.evidence.folder import (
     AUDIT,
     BASE_PROFILE,
@@ -227,11 +227,17 @@ def collect(roots: Sequence[Path]) -> EvidenceSet:
 
     def is_copy(path: Path) -> bool:
         """Whether it holds only wheels that are judged elsewhere, or were when they were listed."""
-        known, listed = {sha256 for *_, sha256 in copies}, pages.digests_in(path)
+        known = {(it.wheel, it.sha256) for group in copies.values() for _, it in group}
+        known |= {(Path(link).name, digest) for link, digest in pages.links_in(path).items()}
         no_evidence = not any(os.path.lexists(path / mark) for mark in _MARKS)
-        return no_evidence and all(_digest(it) in known | listed for it in path.glob("*.whl"))
+        return no_evidence and all((it.name, _digest(it)) in known for it in path.glob("*.whl"))
 
-    unread |= {path: problem for path, problem in unlisted.items() if not is_copy(path)}
+    for path, problem in unlisted.items():
+        if not is_copy(path):
+            is_uploads = uploads.holds_uploads(path)
+            unread[path] = f"{path} holds a wheel that was not judged." if is_uploads else problem
+        elif uploads.holds_uploads(path) and (altered := uploads.why_altered(path)):
+            unread[path] = altered
     return EvidenceSet(
         tuple(_assemble(copies[key]) for key in sorted(copies)),
         tuple(Orphan(*it) for it in sorted(unread.items())),

@@ -35,11 +35,6 @@ def links_in(folder: Path) -> dict[str, str]:
     return {unquote(path): digest for path, _, digest in parts}
 
 
-def digests_in(folder: Path) -> set[str]:
-    """Those digests alone."""
-    return set(links_in(folder).values())
-
-
 def is_about(folder: Path, project: str) -> bool:
     """Whether our page in a folder lists the wheels of a project of the matrix."""
     found = _own_text(folder)

@@ -111,6 +111,10 @@ def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
         return matrix.variant(variant)[0] if variant else None
 
     variants = tuple(matrix.variant(v)[0] for v in policy.variants or matrix.variants)
+    # The options of one command must not make the gate refuse what it made. But a run of another
+    # workload says nothing about the matrix's.
+    if (written := matrix.projects.get(name)) and written.workload:
+        written = written.model_copy(update={"workload": project.workload})
     return ProjectPolicy(
         variants=variants if name in matrix.projects else (),
         baseline=proper(baseline.variant),
@@ -123,8 +127,7 @@ def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
         pythons=matrix.pythons_of(project),
         publish=policy.publish if name in matrix.projects else (),
         levels={variant: each.level for variant, each in matrix.variants.items()},
-        # As written: an option of one command must not make the gate refuse what it made.
-        settings=_settings(matrix, matrix.projects[name]) if name in matrix.projects else {},
+        settings=_settings(matrix, written) if written else {},
         waivers=tuple(
             Waived(waiver.check, waiver.reason, proper(waiver.variant))
             for waiver in policy.waivers

@@ -30,7 +30,7 @@ def _why_stale(
     # Format 1 kept no key, and its evidence is taken at its word.
     entry, key = piece.entry, policy.key(piece.kind.family, evidence.manifest.variant)
     if entry.settings and key and entry.settings != key:
-        return "its settings in the matrix have changed"
+        return "the matrix or an option has changed its settings"
     files = entry.files | _source_files(piece, evidence)
     changed = workspace.changed(files, entry.place) if workspace else []
     if (

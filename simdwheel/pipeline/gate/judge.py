@@ -47,10 +47,10 @@ def _policy(manifest: Manifest, matrix: Matrix | None) -> ProjectPolicy:
     return replace(given, min_speedup=minimum, **{key: getattr(saved, key) for key in own})
 
 
-def _case(evidence: WheelEvidence, matrix: Matrix | None) -> _Case:
+def _case(evidence: WheelEvidence, matrix: Matrix | None, workspace: Workspace | None) -> _Case:
     manifest, policy = evidence.manifest, _policy(evidence.manifest, matrix)
     is_listed = matrix and manifest.project in matrix.projects
-    workspace = Workspace(matrix.path.parent) if matrix and is_listed else None
+    workspace = Workspace(matrix.path.parent) if matrix and is_listed else workspace
     evidence, stale = binding.bound(evidence, policy, workspace)
     problems = list(evidence.problems)
     if matrix and manifest.terms.settings and not is_listed:
@@ -72,7 +72,8 @@ def _serves(evidence: WheelEvidence, python: str | None) -> bool:
 
 def _findings(
     case: _Case, family: Sequence[WheelEvidence], wanted: Sequence[CheckName]
-) -> Iterator[tuple[CheckName, Finding]]:
+) -> Iterator[tuple[CheckName, Finding, Sequence[str]]]:
+    """Each finding comes with the variants whose waivers cover it."""
     evidence, ledger, target = case.evidence, case.evidence.ledger, case.evidence.target
     siblings = [
         it for it in family if _serves(it, evidence.manifest.python) and not it.manifest.parts
@@ -80,7 +81,7 @@ def _findings(
     assert target
     if ledger:
         subject = Subject(evidence, ledger, target, case.policy, siblings)
-        yield from ((name, CHECKS[name](subject)) for name in wanted)
+        yield from ((name, CHECKS[name](subject), [evidence.manifest.variant]) for name in wanted)
     else:
         yield from published.published_checks(evidence, target, case.policy, siblings)
 
@@ -108,19 +109,22 @@ def _checks(
         advice = f"Run `simdwheel {command}` again, or delete its folder if it is left over."
         yield Check("evidence", "unverified", problem, advice)
         return
+    if manifest.other_source:
+        message = f"It was built from {manifest.other_source}, in place of the matrix's source."
+        yield Check("source", "skipped", message)
     stale = {
         name: reason
         for kind, reason in case.stale.items()
         for name in _REMAKERS.get(kind.partition("-")[0], ())
     }
-    for name, found in _findings(case, family, wanted):
+    for name, found, variants in _findings(case, family, wanted):
         # A check that would not apply anyway has no advice.
         applies = found.advice or name == CheckName.RESULTS
         if name in stale and applies and found.result in ("skipped", "unverified"):
             found = Finding(
                 "unverified", f"Since it was run, {stale[name]}.", "Run `simdwheel release` again."
             )
-        yield _settled(name, found, case.policy, [manifest.variant, *manifest.parts])
+        yield _settled(name, found, case.policy, variants)
 
 
 def _settled(
@@ -200,12 +204,16 @@ def judge(
     checks: Sequence[CheckName] = tuple(CHECKS),
     complete: bool = True,
     projects: Sequence[str] = (),
+    workspace: Workspace | None = None,
 ) -> GateReport:
-    """Judge each wheel. With `complete`, every wheel of the policy and of `projects` is owed."""
+    """Judge each wheel. With `complete`, every wheel of the policy and of `projects` is owed.
+
+    The evidence must still hold for the files beside the matrix, or else for those of `workspace`.
+    """
     verdicts: list[WheelVerdict] = []
     unreadable = [(it.folder.absolute().parent.name, it.folder.name) for it in found.orphans]
     for _, group in groupby(sorted(found.wheels, key=_order), lambda it: it.manifest.project):
-        cases = [_case(evidence, matrix) for evidence in group]
+        cases = [_case(evidence, matrix, workspace) for evidence in group]
         own = _judge_project(cases, checks)
         # Nothing is made for publishing until every variant has passed.
         is_sound = all(it.exit_code == Exit.PASSED for it in own) and not any(

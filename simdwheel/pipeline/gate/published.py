@@ -64,24 +64,44 @@ def _level(
     return Finding(verdict_of(answer.exit_code), answer.message, advice)
 
 
+def _emulations(
+    evidence: WheelEvidence, policy: ProjectPolicy, parts: Sequence[WheelEvidence]
+) -> tuple[Finding, list[str]]:
+    """The worst of its runs as each variant's oldest CPU, and that variant."""
+    found = {
+        it.manifest.variant: emulation_check(evidence, policy, it.manifest.level) for it in parts
+    }
+
+    def severity(variant: str) -> tuple[bool, bool, bool, bool]:
+        result, is_waived = found[variant].result, policy.waiver(CheckName.EMULATION, variant)
+        is_bad = result in ("failed", "unverified")
+        return is_bad and not is_waived, is_bad, result == "failed", result == "skipped"
+
+    worst = found[variant := max(found, key=severity)]
+    if worst.result == "passed":
+        worst = Finding("passed", " ".join(it.message for it in found.values()), worst.advice)
+    return worst, [variant]
+
+
 def published_checks(
     evidence: WheelEvidence,
     target: Target,
     policy: ProjectPolicy,
     siblings: Sequence[WheelEvidence],
-) -> Iterator[tuple[CheckName, Finding]]:
-    """No installer of today takes a lone wheel variant, so that is only audited."""
+) -> Iterator[tuple[CheckName, Finding, Sequence[str]]]:
+    """Each finding, with the variants whose waivers cover it.
+
+    No installer of today takes a lone wheel variant, so that is only audited.
+    """
     manifest, parts = evidence.manifest, parts_of(evidence, siblings)
-    yield CheckName.LEVEL, _level(evidence, target, parts, policy.strict)
+    yield CheckName.LEVEL, _level(evidence, target, parts, policy.strict), list(manifest.parts)
     if manifest.variant in (FUSED, PLAIN):
-        found = [emulation_check(evidence, policy, it.manifest.level) for it in parts]
-        order = ("failed", "unverified", "skipped", "passed")
-        worst = min(found, key=lambda it: order.index(it.result))
-        text = " ".join(it.message for it in found) if worst.result == "passed" else worst.message
-        yield CheckName.EMULATION, Finding(worst.result, text, worst.advice)
+        yield CheckName.EMULATION, *_emulations(evidence, policy, parts)
     if manifest.variant == FUSED:
         baselines = {
             it.manifest.sha256 for it in siblings if it.manifest.variant == policy.baseline
         }
-        yield CheckName.RESULTS, results_check(evidence)
-        yield CheckName.SPEEDUP, speedup_check(evidence, policy, baselines)
+        # It is timed only on a CPU that loads its highest build.
+        timed = list(forms(policy)[FUSED][-1:])
+        yield CheckName.RESULTS, results_check(evidence), timed
+        yield CheckName.SPEEDUP, speedup_check(evidence, policy, baselines), timed

@@ -12,6 +12,7 @@ import pytest
 import simdwheel as api
 from simdwheel.envs import find_python
 from simdwheel.errors import UnverifiableError
+from simdwheel.pipeline.evidence.folder import BENCH, Folder
 from tests import hosts
 from tests.builders.publish.modules import source_of, worker
 from tests.sample import FILES, checks, listed
@@ -181,3 +182,43 @@ def test_separate_jobs_of_an_abi3_project_give_one_wheel_with_its_library(tmp_pa
     assert len(release(tmp_path, "--built")["wheels"]) == 3
     (target,) = api.audit(*uploads(tmp_path)).targets
     assert sum("top.libs/libdep" in it.path for it in target.binaries) == 1
+
+
+def test_the_folder_of_uploads_holds_just_what_was_judged(fused, tmp_path):
+    dist = shutil.copytree(fused[0] / "dist", tmp_path / "dist")
+    upload, fast = uploads(tmp_path)[0], next(dist.glob("top/avx2*/*.whl"))
+    assert simdwheel("gate", cwd=tmp_path).returncode == 0
+    extra = shutil.copy(fast, dist / "publish")
+    assert simdwheel("gate", cwd=tmp_path).returncode == 4
+    shutil.move(extra, upload)
+    assert simdwheel("gate", cwd=tmp_path).returncode == 4
+    upload.unlink()
+    assert simdwheel("gate", cwd=tmp_path).returncode == 4
+
+
+def test_a_waiver_covers_a_fused_wheel_only_for_the_build_that_was_timed(fused, tmp_path):
+    matrix, found = tmp_path / "matrix.yaml", {}
+    shutil.copytree(fused[0], tmp_path, dirs_exist_ok=True)
+    text = matrix.read_text()
+    for folder in tmp_path.glob("dist/top/fused*"):
+        Folder(folder).drop(BENCH)
+    for variant in ("sse2", "avx2"):
+        waiver = f"waivers: [{{check: speedup, variant: {variant}, reason: known}}], min_speedup"
+        matrix.write_text(text.replace("min_speedup", waiver))
+        found[variant] = api.gate(tmp_path / "dist", matrix=matrix).exit_code
+    assert found == {"sse2": 4, "avx2": 0}
+
+
+def test_a_failed_release_or_a_stranger_among_the_uploads_blocks_no_later_one(tmp_path):
+    matrix = write_project(tmp_path, "[fused]") / "matrix.yaml"
+    text = matrix.read_text()
+    release(tmp_path)
+    (tmp_path / "dist/top/fused/notes.txt").write_text("mine")
+    matrix.write_text(text.replace("min_speedup: 1.5", "min_speedup: 99"))
+    assert simdwheel("release", cwd=tmp_path).returncode == 1
+    assert not (tmp_path / "dist/top/fused/samples").exists()
+    matrix.write_text(text)
+    (stranger := tmp_path / "dist/publish/top-0.9-py3-none-any.whl").write_text("")
+    result = simdwheel("release", cwd=tmp_path)
+    assert (result.returncode, uploads(tmp_path)) == (4, [stranger])
+    assert "which no release put there" in result.stdout

@@ -8,6 +8,7 @@ from pathlib import Path
 from simdwheel import store
 from simdwheel.builders.publish import variants
 from simdwheel.errors import UnverifiableError
+from simdwheel.text import some
 
 # Hidden, so that `twine upload publish/*` passes it over.
 _RECORD = ".written.json"
@@ -20,14 +21,40 @@ class _Written:
     schema: int = 1
 
 
+def _written(folder: Path) -> _Written:
+    with suppress(UnverifiableError):
+        return store.load(folder / _RECORD, _Written)
+    return _Written()
+
+
+def why_altered(folder: Path, project: str | None = None) -> str | None:
+    """How a folder of uploads differs from what releases put there. An sdist may lie beside.
+
+    With `project`, the files of other projects are not read.
+    """
+    written = _written(folder).files
+    names = [name for each in written.values() for name in each]
+    if others := sorted(it.name for it in folder.glob("*.whl") if it.name not in names):
+        return f"{folder} holds {some(others)}, which no release put there."
+    names = list(written.get(project, ())) if project else names
+    if missing := [it for it in names if not (folder / it).is_file()]:
+        return f"{folder} has lost {some(missing)}."
+    lists = variants.lists_of(folder / it for it in names if it.endswith(".whl"))
+    changed = [name for name, data in lists.items() if (folder / name).read_bytes() != data]
+    return f"{folder / changed[0]} is not the file that the release wrote." if changed else None
+
+
+def holds_uploads(folder: Path) -> bool:
+    """Whether a release has put files there."""
+    return (folder / _RECORD).exists()
+
+
 def replace_uploads(folder: Path, project: str, files: Sequence[Path]) -> None:
     """Put some wheels in place of those that the folder held for a project."""
     if not (files or folder.is_dir()):
         return
     with store.locked(folder):
-        written = _Written()
-        with suppress(UnverifiableError):
-            written = store.load(folder / _RECORD, _Written)
+        written = _written(folder)
         for name in written.files.get(project, ()):
             (folder / Path(name).name).unlink(missing_ok=True)
         lists, wheels = variants.lists_of(files), {it.name: it for it in reversed(files)}
