@@ -260,7 +260,8 @@ class Checks:
     def _sets_a_variable(self, node: int, effects: Effects) -> bool:
         """Whether a function, or one that it calls itself, names a tracked variable to write it."""
         graph = self.graph
-        if graph.sizes[node] > _LARGEST_SETTER and (self._distances[node] or graph.work[node]):
+        is_near = self._distances[node] <= (graph.sizes[node] <= 2 * _LARGEST_FAR)
+        if graph.sizes[node] > _LARGEST_SETTER and (graph.work[node] or not is_near):
             return False
         near = {node, *graph.targets[graph.outgoing.of(node)].tolist()} & effects.followed.keys()
         users = (
@@ -297,6 +298,11 @@ class Checks:
             works = lanes.cpus_of(self._works(node, after) & ~lanes.early)
             self.refusals[node] = lanes.all & ~works if works >> lanes.newest & 1 else 0
             self.variables.accepted = lanes.of(lanes.all & ~union(self.refusals.values()))
+        asking = self.variables.asking
+        if node in asking or (
+            self.graph.sizes[node] <= _LARGEST_WRAPPER and not asking.isdisjoint(effects.followed)
+        ):
+            self.variables.near_asking.add(node)
         for cell in self.variables.publish(node, after.memory, effects.reads):
             self._changed(cell, distance)
         passed = self._passed_on(node, effects, after)

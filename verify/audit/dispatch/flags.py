@@ -5,6 +5,7 @@ import numpy as np
 from simdwheel.levels import X86
 from simdwheel.verify.binary.arrays import Bools
 from simdwheel.verify.binary.cfg.graph import Graph, Needs
+from simdwheel.verify.binary.decode.sweep import Ref
 from simdwheel.verify.binary.features import masks_for
 
 _BYTES_FOR_EACH = 24
@@ -27,7 +28,13 @@ def kernel_needs(graph: Graph) -> Needs:
         found[holders] |= graph.own[holders] & np.repeat(
             of_files, np.diff(firsts, append=len(holders))
         )
-    return found
+    # A compiler puts the cold parts of a kernel elsewhere. Nothing else leads to them.
+    edges = graph.incoming.of_all(holders)
+    given = np.where(graph.kinds[edges] == Ref.JUMP, found[graph.sources[edges]], np.uint64(0))
+    shared = np.where(np.diff(graph.incoming.first) > 0, graph.own, np.uint64(0))
+    np.bitwise_and.at(shared, graph.targets[edges], given)
+    needs: Needs = np.bitwise_or(found, shared, dtype=np.uint64)
+    return needs
 
 
 def is_sparse(graph: Graph) -> Bools:

@@ -187,6 +187,10 @@ class Search:
         work = (self.ways.own if anything else self.ways.work)[sites.homes]
         able = for_each(sites.needs, lambda it: lanes.all & ~lanes.lacking(it))
         is_fallback = (able != 0) & (self.reach[sites.nodes] & sites.masks & able == 0)
+        # Among the judged CPUs, only those of a higher level may have a feature beside the levels.
+        is_fallback &= (
+            sites.needs & ~np.uint64(lanes.masks.of(lanes.masks.ladder[-1].features) | RUNGS) == 0
+        )
         work = np.where(is_fallback, NONE, work & ~np.uint64(self.settled))
         return for_each(work, lambda it: lanes.kept_from(it, about)) & self.faults()
 

@@ -236,6 +236,9 @@ class _Judge:
             ]
 
         before, counts = measure()
+        if self.checks.variables.trusts_an_aim:
+            held = _all(self.own[self.live]) & ~self.lanes.common
+            self._excuse("no-override", [held & it for it in self.lanes.lacks], before)
         for name, apply in rules.each():
             if (
                 any(
@@ -281,6 +284,11 @@ class _Judge:
             -1 if self.checks.told else _all(graph.own[live])
         )
         above = lanes.masks.of(lanes.masks.ladder[-1].features - level.features) & dead & ~RUNGS
+        above = union(
+            bit
+            for bit in lanes.masks.bits.values()
+            if bit & above and not lanes.kept_from(bit, self.checks.told)
+        )
         self._excuse(
             "unused", [beside & ~above & it for it in lanes.lacks[: len(self.fates)]], nothing
         )

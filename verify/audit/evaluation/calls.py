@@ -9,6 +9,7 @@ from simdwheel.verify.audit.evaluation.paths import join
 from simdwheel.verify.audit.evaluation.state import Effects, State
 from simdwheel.verify.audit.evaluation.values import (
     ALL,
+    OPAQUE,
     Value,
     cases,
     crowded,
@@ -24,9 +25,17 @@ _UNKNOWN_POP = 0x400
 
 
 def _arguments(
-    machine: Machine, state: State, top: int, nodes: list[int | None], tail: bool
+    machine: Machine,
+    state: State,
+    top: int,
+    nodes: list[int | None],
+    tail: bool,
+    inner: bool = False,
 ) -> dict[int, Value]:
-    """The known arguments by their registers, and by negative numbers for those on the stack."""
+    """The known arguments by their registers, and by negative numbers for those on the stack.
+
+    With `inner`, the callee is entered past its start, where it may take any answer.
+    """
     evaluator, convention, word = (
         machine.evaluator,
         machine.evaluator.convention,
@@ -48,7 +57,7 @@ def _arguments(
     answers = frozenset(
         slot for slot, value in given.items() if slot not in pointers and not isinstance(value, int)
     )
-    for slots, cautious in ((pointers, True), (answers, False)):
+    for slots, cautious in ((pointers, True), (answers, False))[: 2 - inner]:
         if slots and None not in nodes:
             for slot in slots.difference(
                 *(
@@ -88,15 +97,19 @@ def _after(machine: Machine, state: State, *, leaf: bool = False) -> None:
 
 def _unfollowed(machine: Machine, state: State, given: dict[int, Value], node: int | None) -> State:
     evaluator, convention = machine.evaluator, machine.evaluator.convention
-    chooses = node is not None and evaluator.aware[node]
-    chooses = chooses or any(
+    is_given_an_answer = any(
         machine.lanes.varies(it, state.lanes) and not machine.points(it) for it in given.values()
     )
+    chooses = is_given_an_answer or (node is not None and evaluator.aware[node])
     if evaluator.is_told(state, node, given):
         machine.lose(state, of_cases([(state.lanes, 1, 0), (~state.lanes, 0, 0)]), lanes=ALL)
     for value in given.values():
         machine.give(state, value, offered=bool(chooses))
     machine.disturb(state)
+    # It may turn the answer into another, such as an index, and hand that back through a pointer.
+    for value in given.values() if is_given_an_answer else ():
+        if isinstance(value, int) and machine.space.on_stack(value):
+            machine.write(state, value, 4, OPAQUE)
     for slot in convention.results:
         state.registers.pop(slot, None)
     machine.effects.clobbers.update((_UNKNOWN_CALL, *convention.results))
@@ -208,15 +221,17 @@ def call(
     found = [it for it in cases(target) if it[0] & state.lanes]
     for lanes, pointer, unknown in found:
         node = None if unknown else machine.space.node(pointer)
-        given = _arguments(machine, state, top, [node], tail)
+        inner = (
+            node is not None
+            and graph.is_code[node]
+            and graph.span(node)[0] < pointer - machine.space.origin < graph.span(node)[1]
+        )
+        given = _arguments(machine, state, top, [node], tail, bool(inner))
         side = state if len(found) == 1 else state.copy(lanes)
         side.always &= ~shared
         side.sure &= ~shared if is_opaque(target) else -1
         if node is not None:
-            first, last = graph.span(node)
-            entry = (
-                address if first <= (address := pointer - machine.space.origin) < last else first
-            )
+            entry = pointer - machine.space.origin if inner else graph.span(node)[0]
             if evaluator.follows(machine, side, node, entry, given):
                 results.append(follow(machine, side, node, entry, given, top))
                 continue

@@ -119,6 +119,30 @@ def prepare(block: Block, arch: str, origin: int) -> Code:
     return code
 
 
+def uses_result(function: Function, origin: int, back: int, slot: int) -> bool:
+    """Whether the code to which a call comes back may read a register, or return it in turn."""
+    pending, seen = [back], set()
+    while pending:
+        if (start := pending.pop()) in seen:
+            continue
+        seen.add(start)
+        if not function.begins_instruction(start) or len(seen) > _MOST_BLOCKS:
+            return True
+        block = function.block(start)
+        code = prepare(block, function.graph.image.arch, origin)
+        if slot in code.reads:
+            return True
+        if slot in code.writes:
+            continue
+        # On Arm, the register of the result is also that of the first argument.
+        if block.flow in CALLS and function.graph.image.arch != "aarch64":
+            continue
+        if block.flow in (*CALLS, Flow.RETURN, Flow.JUMP_INDIRECT):
+            return True
+        pending += block.successors
+    return False
+
+
 def takes(
     function: Function,
     origin: int,

@@ -26,7 +26,7 @@ from simdwheel.verify.binary.decode.sweep import Ref
 
 _DEEPEST, _DEEPEST_ASIDE = 12, 4
 _TINY, _SMALL, _MODEST, _LARGE = 32, 256, 1024, 32768
-_RESULTS_KEPT, _PAGE, _LARGEST_LEVEL = 4, 4096, 16
+_RESULTS_KEPT, _PAGE, _LARGEST_LEVEL, _MOST_CALLERS = 4, 4096, 16, 8
 _HAS_ARGUMENTS = 1 << 62
 
 
@@ -296,6 +296,24 @@ class Evaluator:
         results[:] = (len(self.answering), machine.effects), *results[: _RESULTS_KEPT - 1]
         return machine.effects
 
+    def _is_void(self, node: int) -> bool:
+        """Whether all its callers are known, and none reads the register of the result."""
+        graph, slot = self.graph, self.convention.results[0]
+        edges = graph.incoming.of(node)
+        if not 0 < len(edges) <= _MOST_CALLERS or node in self.variables.exported:
+            return False
+        if (graph.kinds[edges] != Ref.CALL).any() or graph.sizes[
+            graph.sources[edges]
+        ].max() > _LARGE:
+            return False
+        length = 4 if graph.image.arch == "aarch64" else 5
+        return not any(
+            code.uses_result(self.function(caller), self.space.origin, site + length, slot)
+            for caller, site in zip(
+                graph.sources[edges].tolist(), graph.sites[edges].tolist(), strict=True
+            )
+        )
+
     def visit(self, node: int, budget: int) -> Effects | None:
         """What a function does for any caller. None if the budget does not cover it."""
         graph, every, convention = self.graph, self.lanes.every, self.convention
@@ -339,6 +357,8 @@ class Evaluator:
                 join(machine, before, after) if before and after else before or after
             )
         if after := machine.effects.exit:
+            if machine.points(after.registers.get(convention.results[0])) and self._is_void(node):
+                del after.registers[convention.results[0]]
             for value in (
                 after.registers.get(it) for it in (*convention.results, *self.vector_results)
             ):

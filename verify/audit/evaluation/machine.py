@@ -5,6 +5,7 @@ however little of a value it can follow.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from simdwheel.verify.audit.evaluation import memory
@@ -216,7 +217,13 @@ class Machine:
                 # An offset may lead back from a table among the code, into the function before it.
                 if offset and self.space.is_code(known) and self.space.is_code(start):
                     start = known if self.space.nodes(start) != self.space.nodes(known) else start
-                self.release(state, start, vague, offered=self.lanes.varies(other, state.lanes))
+                # Which row an opaque index picks may well depend on the CPU.
+                seen = (
+                    replace(state, sure=0, always=0)
+                    if is_opaque(other) and self.space.nodes(start)
+                    else state
+                )
+                self.release(seen, start, vague, offered=self.lanes.varies(other, state.lanes))
                 if isinstance(start, int) and self.space.address(start) is not None:
                     table = start if table is None else table
         return found, table

@@ -14,6 +14,7 @@ from simdwheel.verify.audit.evaluation.state import Field
 from simdwheel.verify.audit.evaluation.values import (
     ALL,
     OPAQUE,
+    Split,
     Value,
     blurred,
     cases,
@@ -41,10 +42,14 @@ class Variables:
         size: how such a member differs from that address."""
         self.overrides: set[int] | None = None
         """If set, these writers are taken never to run, nor any that stores an unknown."""
+        self.trusts_an_aim = False
+        """Whether a pointer to the answers was taken to stay, though some code may change it."""
         self.first: set[int] = set()
         """The writers that are taken to run before any function that only reads what they set."""
         self.asking: set[int] = set()
         """The functions that ask the CPU or the system themselves."""
+        self.near_asking: set[int] = set()
+        """Those, and the small functions that were seen to call them."""
         self.accepted = lanes.every
         """The lanes of the CPUs on which loading can succeed."""
         self.reach: dict[int, int] = {}
@@ -54,7 +59,7 @@ class Variables:
         self._changes: Counter[int] = Counter()
         self._flags: set[int] = set()
         self._words: list[int] = []
-        self._exported = set(self.graph.nodes_at(self.graph.image.exports.values()).tolist())
+        self.exported = set(self.graph.nodes_at(self.graph.image.exports.values()).tolist())
         self._plain = cache(self._untracked)
 
     def _untracked(self, pointer: int, size: int) -> Value:
@@ -73,7 +78,7 @@ class Variables:
                 else initial
             )
         written = len(graph.users(address - 15, address + size, Touch.WRITE))
-        known = len(graph.incoming.of(node)) or node in self._exported
+        known = len(graph.incoming.of(node)) or node in self.exported
         return None if written or known else initial
 
     def read(self, root: int, pointer: int, size: int) -> Value:
@@ -93,10 +98,20 @@ class Variables:
                 )
             else:
                 part = self._plain(start, length)
+                if isinstance(part, Split) and (aim := self._aim(start, length)):
+                    part, self.trusts_an_aim = aim, True
             if length == size:
                 return part
             whole = insert(whole, start - pointer, length, part)
         return whole
+
+    def _aim(self, pointer: int, size: int) -> int | None:
+        """The answers at which the loader aimed a pointer, if it did."""
+        address = self.space.address(pointer)
+        if address is None or self.graph.pointer_at(address) is None:
+            return None
+        aim = self.space.stored(address, size)
+        return aim if isinstance(aim, int) and any(map(self.lanes.about, self.near(aim))) else None
 
     def _cpus(self, root: int) -> int:
         """Until its callers are known, a function that is called directly counts for no CPU."""
@@ -219,7 +234,7 @@ class Variables:
         """Whether what is written, or the fact that it is, depends on the CPU."""
         lanes, value = self.lanes, cell[2]
         if value is None or value is OPAQUE:
-            return value is OPAQUE and root in self.asking
+            return value is OPAQUE and root in self.near_asking
         wrote = lanes.of(lanes.cpus_of(cell[3] & ~lanes.early) & self._cpus(root))
         return bool(lanes.about(value) or lanes.about_lanes(wrote, self.accepted))
 

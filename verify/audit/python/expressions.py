@@ -30,6 +30,7 @@ from simdwheel.verify.audit.python.values import (
 Scope = dict[str, Any]
 _STEPS, _DEEPEST = 100_000, 5
 _JOINS = ("os.path.join", "pathlib.Path", "os.fspath", "os.path.abspath", "os.path.realpath")
+_PARTS_OF_PATHS = ("os.path.basename", "os.path.dirname", "os.path.split", "os.path.splitext")
 _HARMLESS = ("print", "warnings.", "logging.", "os.path.", "isinstance", "importlib.util.find_spec")
 
 
@@ -242,6 +243,8 @@ class Expressions(ABC):
             return self.facts["/proc/cpuinfo"]
         if name in _JOINS:
             return apply(lambda *parts: "/".join(parts), *map(as_text, given), partial=True)
+        if name in _PARTS_OF_PATHS:
+            return unknown_from(*given)
         if name in ("sys.exit", "exit", "os._exit", "os.abort", "os.getenv"):
             return [*given, None][1] if name == "os.getenv" and given else OneOf(())
         if not isinstance(found := self._resolve(Name(f"{name}()")), Name):

@@ -6,7 +6,6 @@ from typing import Any
 
 from simdwheel.verify.audit.python.expressions import Expressions, Frame, Function, Scope
 from simdwheel.verify.audit.python.values import (
-    GAP,
     Name,
     OneOf,
     Text,
@@ -33,7 +32,7 @@ class Interpreter(Expressions):
 
     def module(self, tree: ast.Module, package: str) -> tuple[Scope, bool]:
         """A module's globals, and whether its import can succeed."""
-        scope: Scope = {"__package__": package, "__name__": package, "__file__": GAP}
+        scope: Scope = {"__package__": package, "__name__": package, "__file__": Unknown.INPUT}
         frame = Frame(scope)
         after = self._block(tree.body, scope, frame)
         scope.update(after or {})

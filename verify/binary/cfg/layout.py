@@ -10,6 +10,7 @@ from simdwheel.verify.binary.formats.image import Image
 _JUNK_REACH = 256
 # Real functions hold the odd rare instruction, but not several.
 _JUNK_IN_A_FUNCTION = 3
+_ENDBR64 = 0xFA1E0FF3
 _GAP_IN_A_TABLE, _HEAD_OF_A_TABLE = 1024, 96
 _LONGEST_STUB_START, _LONGEST_SWITCH = 8, 1 << 16
 
@@ -92,7 +93,10 @@ def code_starts(image: Image, sweep: Sweep) -> Ints:
     sites, targets = sites[outside], targets[outside]
     leaves = np.searchsorted(starts, sites, "right") != np.searchsorted(starts, targets, "right")
     tails = distinct(targets[leaves])
-    return distinct(joined([starts, tails[after_a_stop(image, sweep, tails)]]))
+    starts = distinct(joined([starts, tails[after_a_stop(image, sweep, tails)]]))
+    # Intel's compiler begins a function's unwind entry after its endbr64.
+    inner = starts[among(starts - 4, starts)]
+    return starts.compress(~among(starts, inner[image.words_at(inner - 4, "<u4") == _ENDBR64]))
 
 
 def _listed_stubs(image: Image, loads: Ints) -> Ints:

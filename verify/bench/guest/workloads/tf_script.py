@@ -7,6 +7,7 @@ import re
 import runpy
 import sys
 from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 from typing import Any, Dict, List, Optional
 
 from ..driver import Options
@@ -22,8 +23,12 @@ _FLAGS = (
 _CPU_FLAGS = "--device=cpu --data_format=NHWC --local_parameter_device=cpu"
 
 
-def _flags(options: Options) -> List[str]:
+def _flags(script: str, options: Options) -> List[str]:
+    # At its own rate, AlexNet's loss is NaN after one step. The flag had another name in 1.5.
+    source = Path(script).with_name("benchmark_cnn.py")
+    is_old = source.is_file() and b"'init_learning_rate'" not in source.read_bytes()
     return [
+        "--learning_rate=1e-12" if is_old else "--init_learning_rate=1e-12",
         *_FLAGS.split(),
         *(_CPU_FLAGS.split() if options.device == "cpu" else ["--device=gpu"]),
         f"--num_intra_threads={options.threads}",
@@ -106,7 +111,7 @@ def measure(options: Options, window: Window, request: Dict[str, Any]) -> Dict[s
     # The script would fall back to the CPU without a word.
     if options.device != "cpu" and not sys.modules["tensorflow"].test.is_gpu_available():
         sys.exit("TensorFlow sees no GPU.")
-    sys.argv = [script, *_flags(options), *flags]
+    sys.argv = [script, *_flags(script, options), *flags]
     sys.path.insert(0, os.path.dirname(script))
     sys.dont_write_bytecode = True  # The checkout is the user's.
     _number_random_ops()

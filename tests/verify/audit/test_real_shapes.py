@@ -1,0 +1,121 @@
+"""Shapes of code from published libraries, each of which can mislead the analysis."""
+
+from simdwheel.verify.audit.dispatch.flags import kernel_needs
+from simdwheel.verify.binary.cfg import graph
+from simdwheel.verify.binary.decode.x86_sweep import sweep
+from simdwheel.verify.binary.formats.reader import map_file, parts, read_image
+from tests.verify.fixtures import (
+    GUARDED,
+    KERNELS,
+    ON_LOADING,
+    RUN,
+    V3,
+    V4,
+    kernel,
+    library,
+    target_of,
+    verdict,
+    wheel,
+)
+
+DISPATCHED = ("sse2", "avx2", None)
+HIDDEN = '__attribute__((visibility("hidden")))'
+FLAG = f"{HIDDEN} int flag; {ON_LOADING} {{ flag = HAS_AVX2; }}"
+
+
+def audited(folder, *units):
+    return target_of(library(folder / "x.so", *units))
+
+
+def assembly(*functions):
+    """Each is a name and its body, with an unwind entry of its own."""
+    parts = (
+        f".type {name}, @function; {name}: .cfi_startproc; {body}; .cfi_endproc;"
+        for name, body in functions
+    )
+    return f'__asm__(".text; {" ".join(parts)}");'
+
+
+def test_answers_behind_a_pointer_that_a_setter_can_move(tmp_path):
+    source = f"""static char found[64], none[64], *current = found;
+    {ON_LOADING} {{ found[11] = HAS_AVX2; }}
+    API void optimise(int yes) {{ current = yes ? found : none; }}
+    __attribute__((noipa)) int has(int feature) {{ return current[feature]; }}
+    {RUN} {{ return has(11) ? fast(a, n) : plain(a, n); }}"""
+    target = audited(tmp_path, source, *KERNELS)
+    assert (verdict(target), target.rules) == (DISPATCHED, ("no-override",))
+
+
+def test_an_address_that_is_left_in_a_register_is_no_result(tmp_path):
+    body = "lea fast(%rip), %rax; cmp %rax, (%rdi); jne 1f; movl $1, 8(%rdi); 1: ret"
+    asks = "mov flag(%rip), %ecx;"
+    source = f"{HIDDEN} void compare(void *); API int note(int *p) {{ compare(p); return p[9]; }}"
+    target = audited(
+        tmp_path, assembly(("compare", asks + body)) + FLAG + source + GUARDED, *KERNELS
+    )
+    assert (verdict(target), target.rules) == (DISPATCHED, ())
+
+
+def test_assembly_that_jumps_past_the_start_of_a_function_with_its_answer(tmp_path):
+    load = "mov flag(%rip), %r10d;"
+    code = assembly(
+        ("first", f"{load} jmp .Linner"),
+        ("second", f"{load} .Linner: test %r10d, %r10d; jnz fast; jmp plain"),
+    )
+    source = f"""{FLAG} {HIDDEN} kernel first, second;
+    {RUN} {{ return first(a, n) + second(a, n); }}"""
+    target = audited(tmp_path, code + source, *KERNELS)
+    assert (verdict(target), target.rules) == (DISPATCHED, ())
+
+
+def test_a_function_whose_unwind_entry_begins_after_its_endbr64(tmp_path):
+    late = '__asm__(".text; late: endbr64; .cfi_startproc; jmp fast; .cfi_endproc");'
+    source = f"{HIDDEN} kernel late; {RUN} {{ return late(a, n); }}"
+    assert audited(tmp_path, late + source, KERNELS[1]).requires.level == "avx2"
+
+
+def test_the_cold_part_of_a_kernel_is_no_mark_of_a_flag(tmp_path):
+    code = assembly(
+        ("cold", "vzeroupper; ret"),
+        ("older", "addps %xmm1, %xmm0; ret"),
+        ("hot", "vpaddd %ymm0, %ymm1, %ymm2; test %esi, %esi; js cold; ret"),
+        ("last", "addps %xmm1, %xmm0; ret"),
+    )
+    image = read_image(parts(map_file(library(tmp_path / "x.so", code)))[0])
+    found = graph.build(image, sweep(image))
+    assert (found.own != 0).sum() == (kernel_needs(found) != 0).sum() == 2
+
+
+def test_an_index_that_is_made_from_the_answer_by_a_function_that_is_not_followed(tmp_path):
+    source = f"""void index_for(int, int *); static int row; kernel idle;
+    APART static int wrapper(const int *a, int n) {{ return idle(a, n) + 1; }}
+    static kernel *const table[] = {{plain, wrapper}};
+    {ON_LOADING} {{ int found; index_for(HAS_AVX2, &found); row = found; }}
+    {RUN} {{ return table[row](a, n); }}"""
+    idle = "int idle(const int *a, int n) { return *(double *)a * n; }", V3
+    assert audited(tmp_path, source, KERNELS[0], idle).requires.level == "sse2"
+
+
+def test_the_older_kernel_for_a_feature_beside_the_levels_is_no_fallback(tmp_path):
+    code = assembly(
+        ("older", "aesenc %xmm0, %xmm1; ret"), ("newer", "vaesenc %xmm0, %xmm1, %xmm2; ret")
+    )
+    source = f"""{HIDDEN} kernel older, newer; void keep(int);
+    API void make(void) {{ keep(cpuid(1, 2)); }}
+    APART int either(int *a) {{ return HAS_AVX ? newer(a, 1) : older(a, 2); }}
+    API int run(int *a, int flag) {{ return flag ? either(a) + 1 : 0; }}"""
+    assert "aes" not in audited(tmp_path, code + source).requires.features
+
+
+def test_code_that_nothing_refers_to_is_unused_where_the_cpu_is_asked_about_its_level(tmp_path):
+    widest = kernel("widest"), f"-O3 {V4} -mprefer-vector-width=512"
+    assert audited(tmp_path, GUARDED, *KERNELS, widest).unresolved == ("avx512",)
+    asks = "API int has_avx512(void) { return cpuid(7, 1) >> 16 & 1; }"
+    assert audited(tmp_path, GUARDED + asks, *KERNELS, widest).unresolved == ()
+
+
+def test_where_a_python_file_lies_does_not_depend_on_the_cpu(tmp_path):
+    module = "int a[64], n; API void *PyInit__core(void) { n = fast(a, n); return a; }"
+    python = "import os\nif os.path.splitext(__file__)[0].endswith('a'):\n from . import _core\n"
+    files = {"x/_core.abi3.so": library(tmp_path / "x.so", module, KERNELS[1]), "x/a.py": python}
+    assert target_of(wheel(tmp_path, files)).requires.level == "avx2"
