@@ -64,13 +64,22 @@ def outside_files(job: Job, calls: Iterable[Call]) -> dict[str, str]:
     """The digest of each file outside the source that `prepare` or a compiler call names."""
     if job.project.execution.executor != "host":
         return {}
+    calls = list(calls)
     words = {word for call in calls for word in (call.program, *call.args) if "/" in word}
     script = re.sub(r"(?<![\w/])~(?=/)", "$HOME", " ".join(job.project.prepare))
     words.add(os.path.expandvars(re.sub(r">+\s*\S+", "", script)))
     named = {it for word in words for it in _ABSOLUTE_PATH.findall(word)}
     ours = tuple(f"{it}/" for it in (store.cache_dir(), sys.prefix, sys.base_prefix))
-    paths = _named_files(it for it in named if not (it.startswith(ours) or _INSTALLED.search(it)))
-    return {str(path): tree.file_digest(path) for path in paths}
+    own = {it for it in named if not (it.startswith(ours) or _INSTALLED.search(it))}
+    folders = {it[2:] for it in words if it.startswith("-L/")} & own
+    libraries = {
+        word[2:] for call in calls for word in call.args if re.fullmatch(r"-l[\w.+-]+", word)
+    }
+    # One that is absent counts too, as the linker would take it first.
+    candidates = (
+        Path(top, f"lib{it}.{kind}") for top in folders for it in libraries for kind in ("so", "a")
+    )
+    return {str(path): tree.file_digest(path) for path in (*_named_files(own), *candidates)}
 
 
 def _stamp(path: Path) -> tuple[str, object]:

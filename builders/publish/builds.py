@@ -82,7 +82,11 @@ class Build:
         """Whether Python or native code of the wheel spells a binary's name, other than to link."""
         base = PurePosixPath(name).name
         stem = base if name in self.modules else re.sub(r"(-[0-9a-f]{8,})?\..*", "", base)
-        spelt = re.compile(rb"(?<![\w-])" + re.escape(stem.encode()) + rb"(?![\w-])")
+        patterns = [rf"(?<![\w-]){re.escape(stem)}(?![\w-])"]
+        if name not in self.modules:
+            # It may put the name together, or take what a folder holds.
+            patterns += [f"[\"']{re.escape(stem.removeprefix('lib'))}[\"']", r"\*\.(so|dll)\b"]
+        spelt = re.compile("|".join(patterns).encode())
         sources = (data for it, (_, data) in self.files.items() if it.endswith(".py"))
         if any(_OPENS_FILES.search(data) and spelt.search(data) for data in sources):
             return True

@@ -12,6 +12,7 @@ from simdwheel.builders.publish.wheelfile import File, installed_path
 from simdwheel.errors import BuildError
 
 _EXTENSION = re.compile(r"(\w+)(\.[\w-]+)?\.(so|pyd)")
+_SHARES_ITS_FOLDER = re.compile(rb"\b(extend_path|declare_namespace)\(")
 
 
 def with_first_statement(source: bytes, statement: str) -> bytes:
@@ -61,15 +62,15 @@ def entering(
 ) -> Iterator[File]:
     """The files, with the statement at each way in. `only` limits that to some members."""
     packages = packages_of(name for name, _, _ in files)
+    # Another distribution may overwrite the __init__.py of a namespace that they share.
+    own = packages_of(name for name, _, data in files if not _SHARES_ITS_FOLDER.search(data[:4096]))
     wanted = {
         it for name in only or () for it in (installed_path(name), *installed_path(name).parents)
     }
     for name, mode, data in files:
         path = installed_path(name)
         top = path.parent if path.name == "__init__.py" else path
-        is_way_in = all(map(str.isidentifier, path.parent.parts)) and packages.isdisjoint(
-            top.parents
-        )
+        is_way_in = all(map(str.isidentifier, path.parent.parts)) and own.isdisjoint(top.parents)
         is_way_in &= (only is None or top in wanted) and not name.startswith(embedded.LOADER_PREFIX)
         if is_way_in and path.suffix == ".py":
             try:

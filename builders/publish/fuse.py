@@ -81,9 +81,13 @@ class _Store:
         """Take in some binaries with all that they load, and return where each now lies."""
         new = [it for it in names if build.identity(it) not in self._names]
         for name in new:
-            # This ending keeps a file from Python's own search, and from `*.so`.
-            clashes = name in build.modules or file_name(name) in self._taken
-            self._names[build.identity(name)] = f"{name}.{build.level}" if clashes else name
+            # No search for `_core*`, `lib*` or `*.so*` may find it. A DLL cannot be renamed.
+            path = PurePosixPath(name)
+            apart = path.with_name(f"{build.level}-{path.name.replace('.', '_')}.simd")
+            is_dll = name not in build.modules and build.files[name][1].startswith(b"MZ")
+            self._names[build.identity(name)] = (
+                name if is_dll and file_name(name) not in self._taken else str(apart)
+            )
         stored = {name: self._names[build.identity(name)] for name in names}
         self._taken |= {file_name(stored[name]) for name in new}
         for name in new:

@@ -61,4 +61,7 @@ def repair(job: Job, wheel: Path) -> tuple[Path, list[Path]]:
             f"{advice * ('could not be located' in output)}\n{process.tail(output, 2)}"
         )
     is_here = job.project.execution.executor == "host"
-    return made[0], [Path(it) for it in _GRAFT.findall(output) if is_here]
+    grafts = [Path(it) for it in _GRAFT.findall(output) if is_here]
+    # An upgrade may leave a library in place, and point the link of its soname at another.
+    links = (it for path in grafts for it in path.parent.glob("*.so*") if it.is_symlink())
+    return made[0], [*grafts, *{it for it in links if it.resolve() in grafts}]

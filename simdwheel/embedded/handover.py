@@ -15,11 +15,15 @@ def _load() -> None:
     loader = ExtensionFileLoader(__name__, file)
     spec = ModuleSpec(__name__, loader, origin=file)
     spec.has_location = True
-    del sys.modules[__name__]
+    front = sys.modules.pop(__name__, None)
     sys.modules[__name__] = module = loader.create_module(spec)
     module.__spec__, module.__loader__, module.__file__ = spec, loader, file
     module.__package__ = spec.parent
     loader.exec_module(module)
+    # Only an import statement looks again in sys.modules. Other callers keep this very object.
+    if not getattr(__spec__, "_initializing", False):
+        sys.modules[__name__] = front or module
+        globals().update(vars(module))
 
 
 _load()

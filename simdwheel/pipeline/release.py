@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from simdwheel.cpus import host_cpu
-from simdwheel.errors import Exit
+from simdwheel.errors import Exit, UsageError
 from simdwheel.levels import LEVELS
 from simdwheel.matrix.model import label_of
 from simdwheel.matrix.policy import FUSED, LABELLED, PLAIN
@@ -61,6 +61,13 @@ def _publish(request: Request, built: Built) -> Iterator[Folder]:
 def release(request: Request) -> tuple[GateReport, EvidenceSet]:
     """The caller keeps other releases out of `request.out`."""
     uploads, earlier = request.out / PUBLISHED, _earlier_forms(request)
+    previous = Path(request.policy.previous or "")
+    if previous.is_absolute() and (request.out / request.name).resolve().is_relative_to(
+        previous.resolve()
+    ):
+        raise UsageError(
+            f"This release would overwrite `policy.previous`, {previous}. Name a copy of it."
+        )
     jobs = request.jobs(request.matrix.policy.variants or tuple(request.matrix.variants))
     folders = [request.folder(job) for job in jobs]
     # A build has just been made from the files at hand. One that is taken over may be older.

@@ -227,7 +227,7 @@ def _way_out(report: AuditReport) -> list[Block]:
     cpu, names = "", []
     for check in report.checks:
         kind, _, asked = check.question.partition(" ")
-        package = re.fullmatch(r"([\w.]+)(-[^+]*\.whl| \S+( in .*)?)", check.target)
+        package = re.fullmatch(r"([\w.]+)(-[^+]*\.whl| \d\S*( in .*)?)", check.target)
         if check.verdict == "failed" and kind != "expect" and package:
             cpu = cpu or (
                 asked if find_cpu(asked) else "host" if asked == host_cpu().name else "CPU"

@@ -246,3 +246,9 @@ def test_the_gate_names_a_source_that_stood_in_for_the_matrixs(project):
     shutil.copytree(project / "project", project / "other")
     run("build", project, "sse2", "--no-bench", "--project", "sample", "--source", "other")
     assert "other, in place of" in checks(run("gate", project)[1], "sse2")["source"]["message"]
+
+
+def test_a_release_is_not_its_own_previous_one(project):
+    write_with_script(project, policy="{previous: dist}")
+    assert not_passed(run("gate", project)[1], "sse2") == {"history": "unverified"}
+    assert simdwheel("release", cwd=project).returncode == 2

@@ -1,10 +1,12 @@
 """Writes what `find` found as a constraints file, which pip and uv take with `-c`."""
 
 import os
+import re
 from pathlib import Path
 
 from simdwheel import store
-from simdwheel.text import printable, read_text
+from simdwheel.progress import say
+from simdwheel.text import printable, read_text, some
 from simdwheel.verify.advice.results import FindReport, Found
 
 
@@ -28,10 +30,19 @@ def _line(found: Found) -> str:
     return "  ".join(filter(None, (found.pin, remark)))
 
 
-def write(path: Path, report: FindReport) -> None:
-    """One pin for each version that was audited, and a comment for each doubt."""
+def write(path: Path, report: FindReport) -> bool:
+    """One pin for each version that was audited, and a comment for each doubt.
+
+    A search that could not tell, as when an index is down, leaves the pins of an earlier one.
+    """
     check_free(path)
+    untold = [it.name for it in report.packages if it.verdict == "unverified" and not it.pin]
+    pinned = re.findall(r"(?m)^([\w.-]+)==", read_text(path)) if path.exists() else []
+    if lost := [it for it in untold if it in pinned]:
+        say(f"{path} is left as it was, since no version of {some(lost)} was found this time.")
+        return False
     cpu = printable(report.cpu).encode("ascii", "replace").decode()
     lines = [f"# For {cpu}.", *map(_line, sorted(report.packages, key=lambda it: it.name))]
     body = "".join(f"{line}\n" for line in lines if line)
     store.write_text(path, f"{_heading(body)}\n{body}")
+    return True

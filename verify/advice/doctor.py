@@ -50,7 +50,8 @@ def _environment(
     """The one that was named; else where the command died, or lives; else the active one."""
     files = [it.fault.library for it in run.crashes if it.fault.library] if run else []
     clues = [*map(Path, files), *map(trace.locate, command[:1])]
-    return environment(Path(named) if named else next(filter(None, map(place_of, clues)), None))
+    found = environment(Path(named) if named else next(filter(None, map(place_of, clues)), None))
+    return found if named and not command else found.with_pythonpath()
 
 
 def _holder(library: Path, items: Sequence[Item]) -> tuple[Package, str] | None:

@@ -133,6 +133,6 @@ def find(
             found = _search(Search(releases, held, dependencies=dependencies), roots)
     found += [Found(it, None, "unverified", f"{it}: {SOURCE_CODE}.") for it in wanted.sources]
     report = FindReport(model.name, tuple(found))
-    if output:
-        constraints.write(Path(output), report)
-    return replace(report, constraints=str(output)) if output else report
+    if output and constraints.write(Path(output), report):
+        return replace(report, constraints=str(output))
+    return report

@@ -17,6 +17,7 @@ from simdwheel.cpus import Cpu
 from simdwheel.errors import UnverifiableError
 from simdwheel.progress import activity
 from simdwheel.verify.audit import loading
+from simdwheel.verify.audit.distribution import trust_the_distribution
 from simdwheel.verify.audit.evaluation.lanes import Lanes
 from simdwheel.verify.audit.inputs.contents import Contents, from_files
 from simdwheel.verify.audit.inputs.items import EngineImage, Item, Package, Unavailable
@@ -183,7 +184,9 @@ class Auditor:
             digest.update(f"{member!a} {store.sha256(path)}\n".encode())
         for member, text in contents.sources.items():
             digest.update(f"{member!a} {len(text)}\n".encode() + text)
-        return self._audit(package.name, digest.hexdigest(), lambda *_: contents, "")
+        contents.of_the_system = bool(package.owner and package.owner.is_of_the_system)
+        more = "system" * contents.of_the_system
+        return self._audit(package.name, digest.hexdigest(), lambda *_: contents, more)
 
     def _audit(
         self,
@@ -222,6 +225,8 @@ class Auditor:
                 loading.settle(
                     mine, contents.sources, lanes, lambda job: self._workers.analyse(job, progress)
                 )
+        for unit in units if contents.of_the_system else ():
+            trust_the_distribution(unit)
         blank = replace(blank, errors=tuple(contents.errors))
         targets = tuple(summarise(blank, units, failures, self._cpus))
         # An error may be this machine's, such as a lack of memory.

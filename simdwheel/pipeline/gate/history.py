@@ -15,6 +15,12 @@ from simdwheel.verify.audit.run import audit
 def _last_target(previous: str, evidence: WheelEvidence, is_lowest: bool) -> Target | None:
     """The audit to compare with, or None where the last release had no counterpart."""
     path, now = Path(previous), evidence.manifest
+    if (
+        path.is_absolute()
+        and evidence.wheel
+        and evidence.wheel.resolve().is_relative_to(path.resolve())
+    ):
+        raise UnverifiableError(f"The previous release, {path}, holds this very wheel.")
     if path.is_absolute() and path.suffix != ".whl":
         earlier = [
             d

@@ -20,6 +20,7 @@ from simdwheel.pipeline.gate.results import Check, Finding, GateReport, Result, 
 from simdwheel.pipeline.gate.run_checks import (
     comparisons_of,
 )
+from simdwheel.text import some
 from simdwheel.verify.audit.results import verdict_of
 
 _REMAKERS = {"emulation": (CheckName.EMULATION,), "bench": (*BENCH_CHECKS, CheckName.OPS)}
@@ -112,6 +113,10 @@ def _checks(
     if manifest.other_source:
         message = f"It was built from {manifest.other_source}, in place of the matrix's source."
         yield Check("source", "skipped", message)
+    own = {it.manifest.python for it in family if it.manifest.variant == manifest.variant}
+    if others := [it for it in case.policy.pythons if it not in own and _serves(evidence, it)]:
+        message = f"It serves Python {some(others)} too, and was run only on {manifest.python}."
+        yield Check("pythons", "skipped", message)
     stale = {
         name: reason
         for kind, reason in case.stale.items()

@@ -85,7 +85,7 @@ def test_a_file_that_came_out_the_same_is_stored_once(site):
     assert [it.name for it in site.glob("pkg/_same*")] == ["_same.so"]
 
 
-@pytest.mark.parametrize("lost", ["*.so.*", "libk.so.*", "_simdwheel_*"])
+@pytest.mark.parametrize("lost", ["*.simd", "*libk_so.simd", "_simdwheel_*"])
 def test_a_partial_copy_gets_the_baseline(site, lost):
     assert [it.unlink() for it in site.rglob(lost)]
     code = "import top, pkg.sub._linked as it, pkg; print(*{top.level(), it.level(), pkg.level()})"
@@ -178,3 +178,36 @@ def test_windows(tmp_path):
     for cap, level in (("", "avx2"), ("sse4", "sse2")):
         code = "import top; print(top.level())"
         assert printed(hosts.windows(), code, site, SIMDWHEEL_MAX_LEVEL=cap) == [level]
+
+
+def fused_with(folder, more):
+    builds = [build(folder, level, more) for level in ("sse2", "avx2")]
+    found = api.fuse(*builds, out=folder / "out")
+    return found, unpacked(found.wheel, folder / "site")
+
+
+def test_no_search_for_binaries_finds_another_build(site):
+    found = {it.name for pattern in ("*.so*", "lib*", "_core*") for it in site.rglob(pattern)}
+    assert found == {"libk.so", "_core.abi3.so", "_linked.so", "_same.so", "top.so"}
+
+
+@pytest.mark.parametrize("opens", ["ctypes.CDLL('lib%s.so' % 'k')", "map(CDLL, glob('*.so'))"])
+def test_a_library_whose_path_is_put_together_stays_at_the_baseline(opens, tmp_path):
+    found, _ = fused_with(tmp_path, {"pkg/load.py": f"import ctypes\n{opens}"})
+    assert set(found.kept) == {"pkg.libs/libk.so", "pkg/sub/_linked.so"}
+
+
+def test_a_namespace_whose_file_another_distribution_overwrites(tmp_path):
+    need_level("avx2")
+    shared = "__path__ = __import__('pkgutil').extend_path(__path__, __name__)"
+    _, site = fused_with(tmp_path, {"pkg/__init__.py": shared})
+    (site / "pkg/__init__.py").write_text(shared)
+    assert printed(HERE, "import pkg.sub._linked as it; print(it.level())", site) == ["avx2"]
+
+
+@pytest.mark.parametrize("lazily", ["", "s.loader = u.LazyLoader(s.loader); "])
+def test_the_recipes_of_importlib_load_a_lone_module(lazily, site):
+    need_level("avx2")
+    code = f"import importlib.util as u, sys; s = u.find_spec('top'); {lazily}"
+    code += "m = u.module_from_spec(s); " + "sys.modules['top'] = m; " * bool(lazily)
+    assert printed(HERE, code + "s.loader.exec_module(m); print(m.level())", site) == ["avx2"]

@@ -168,10 +168,15 @@ def test_uv_takes_its_variant_and_pip_the_baseline(tmp_path):
 
 def test_separate_jobs_of_an_abi3_project_give_one_wheel_with_its_library(tmp_path, monkeypatch):
     write_project(tmp_path, "[fused]", [HERE, OTHER], {"ABI3": ""})
-    subprocess.run(
-        "echo 'int dep;' | cc -xc -shared - -olibdep.so", shell=True, cwd=tmp_path, check=True
+    script = (
+        "mkdir first lib; cd lib; ln -s libdep.so.1 libdep.so; ln -s libdep.so.1.0 libdep.so.1; "
     )
-    monkeypatch.setenv("LDFLAGS", f"-L{tmp_path} -Wl,--no-as-needed,-rpath,{tmp_path} -ldep")
+    script += "echo 'int dep;' | cc -xc -shared - -olibdep.so.1.0 -Wl,-soname,libdep.so.1"
+    subprocess.run(script, shell=True, cwd=tmp_path, check=True)
+    lib = tmp_path / "lib"
+    monkeypatch.setenv(
+        "LDFLAGS", f"-L{tmp_path}/first -L{lib} -Wl,--no-as-needed,-rpath,{lib} -ldep"
+    )
     for python in (HERE, OTHER):
         assert (
             simdwheel(
@@ -179,9 +184,16 @@ def test_separate_jobs_of_an_abi3_project_give_one_wheel_with_its_library(tmp_pa
             ).returncode
             == 0
         )
-    assert len(release(tmp_path, "--built")["wheels"]) == 3
+    report = release(tmp_path, "--built")
+    assert (len(report["wheels"]), checks(report, "sse2")["pythons"]["result"]) == (3, "skipped")
     (target,) = api.audit(*uploads(tmp_path)).targets
     assert sum("top.libs/libdep" in it.path for it in target.binaries) == 1
+
+    (earlier := tmp_path / "first/libdep.so").write_text("another")
+    assert "first/libdep.so changed" in simdwheel("gate", cwd=tmp_path).stdout
+    (lib / "libdep.so.1").unlink()
+    (lib / "libdep.so.1").symlink_to(earlier.rename(lib / "libdep.so.1.1"))
+    assert "lib/libdep.so.1" in simdwheel("gate", cwd=tmp_path).stdout
 
 
 def test_the_folder_of_uploads_holds_just_what_was_judged(fused, tmp_path):

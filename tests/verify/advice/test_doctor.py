@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import pytest
@@ -118,3 +119,16 @@ def test_the_bug_report_has_no_path_and_no_argument(python, tmp_path):
 @pytest.mark.parametrize("words", [["--"], ["--", "no-such-program"], ["--env", "gone"]])
 def test_wrong_usage(words):
     assert simdwheel("doctor", *words).returncode == 2
+
+
+def test_packages_that_are_on_the_path_by_other_means(publish, env, tmp_path, monkeypatch):
+    place = env(publish("app", "1"))
+    (site,) = place.glob("lib/*/site-packages")
+    shutil.unpack_archive(publish("core", "1", "avx2"), tmp_path / "shared", "zip")
+    (site / "mine.egg-link").write_text("/src")
+    assert doctor(place, cpu="nehalem").exit_code == 4
+    (site / "shared.pth").write_text(f"# A comment\n{tmp_path / 'shared'}\n")
+    assert doctor(place, cpu="nehalem").exit_code == 1
+    (site / "shared.pth").unlink()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "shared"))
+    assert doctor(cpu="nehalem", command=[str(place / "bin/python"), "-c", ""]).exit_code == 1

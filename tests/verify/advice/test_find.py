@@ -107,3 +107,11 @@ def test_a_failed_audit_points_to_it(wheels):
         "simdwheel find sample --cpu nehalem"
         in simdwheel("audit", wheels["avx2"], "--cpu", "nehalem").stdout
     )
+
+
+def test_a_search_that_cannot_tell_leaves_the_earlier_pins(publish, tmp_path):
+    publish("core", "1", "sse2")
+    find("core", cpu="nehalem", output=(file := tmp_path / "pins.txt"))
+    (tmp_path / "index").rename(tmp_path / "away")
+    report = find("core", cpu="nehalem", output=file)
+    assert (report.exit_code, report.constraints, "core==1" in file.read_text()) == (4, None, True)

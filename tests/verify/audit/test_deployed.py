@@ -7,6 +7,7 @@ import json
 import subprocess
 import tarfile
 import zipfile
+from pathlib import Path
 
 import pytest
 from xopen import xopen
@@ -172,3 +173,16 @@ def test_a_conda_environment_names_each_owner_once(wheels, libraries, tmp_path):
         "blas 2 (conda)",
         "sample 2 (conda)",
     ]
+
+
+def test_the_distributions_own_c_library_passes_by_a_rule(tmp_path):
+    found = subprocess.check_output(["gcc", "-print-file-name=libm.so.6"], text=True).strip()
+    layer = {
+        "var/lib/dpkg/status": "Package: libc6\nArchitecture: amd64\nVersion: 2\n",
+        "var/lib/dpkg/info/libc6:amd64.list": "/lib/libm.so.6\n",
+        "lib/libm.so.6": Path(found),
+    }
+    path = image(tmp_path / "app.tar", layer)
+    report = audit(path, cpu="qemu64")
+    assert (report.exit_code, report.targets[0].rules[-1]) == (0, "system-package")
+    assert audit(path, cpu="qemu64", strict=True).exit_code == 4

@@ -11,6 +11,12 @@ CHECKED = (
 )
 
 
+OPTIONAL = (
+    "fast = {}\ntry:\n import cpuinfo\n fast = 'avx2' in cpuinfo.get_cpu_info()['flags']\n"
+    "except ImportError:\n pass\nif fast:\n from . import _core_avx2\n"
+)
+
+
 @pytest.fixture(scope="module")
 def module(tmp_path_factory):
     return library(tmp_path_factory.mktemp("module") / "module.so", MODULE, KERNELS[1])
@@ -22,6 +28,8 @@ def module(tmp_path_factory):
         ({"x/__init__.py": CHECKED}, ("sse2", "avx2", None)),
         ({"x/__init__.py": CHECKED, "x/setup.py": "copy('_core_avx2.so')"}, ("sse2", "avx2", None)),
         ({"x/__init__.py": CHECKED, "x/more.py": "import x._core_avx2"}, ("avx2", None, None)),
+        ({"x/__init__.py": OPTIONAL.format(False)}, ("sse2", "avx2", None)),
+        ({"x/__init__.py": OPTIONAL.format(True)}, ("avx2", None, None)),
         ({"x/__init__.py": CHECKED.replace("AVX2", "SSE42")}, ("avx2", None, None)),
         ({"x/__init__.py": CHECKED.replace("if ", "if not ")}, ("avx2", None, None)),
         ({"x/__init__.py": CHECKED.replace("features[", "os.environ[")}, ("avx2", None, None)),

@@ -1,5 +1,7 @@
 """Shapes of code from published libraries, each of which can mislead the analysis."""
 
+import pytest
+
 from simdwheel.verify.audit.dispatch.flags import kernel_needs
 from simdwheel.verify.binary.cfg import graph
 from simdwheel.verify.binary.decode.x86_sweep import sweep
@@ -119,3 +121,44 @@ def test_where_a_python_file_lies_does_not_depend_on_the_cpu(tmp_path):
     python = "import os\nif os.path.splitext(__file__)[0].endswith('a'):\n from . import _core\n"
     files = {"x/_core.abi3.so": library(tmp_path / "x.so", module, KERNELS[1]), "x/a.py": python}
     assert target_of(wheel(tmp_path, files)).requires.level == "avx2"
+
+
+def test_a_handler_that_rejoins_the_code_that_the_check_refused(tmp_path):
+    source = """extern "C" { kernel fast; void warn(void); }
+    APART static void need() { if (!HAS_AVX2) throw 1; }
+    extern "C" API int run(const int *a, int n) {
+        try { need(); } catch (int) { HANDLER; }
+        return fast(a, n);
+    }"""
+    for handler, doubt in (("warn()", "avx2"), ("return 0", None)):
+        text = source.replace("HANDLER", handler).replace("fast", "wide")
+        units = (text, "-x c++"), (kernel("wide"), f"-O3 {V3}")
+        target = target_of(library(tmp_path / "x.so", *units, link="-s -lstdc++"))
+        assert verdict(target)[::2] == ("sse2", doubt)
+
+
+@pytest.mark.parametrize("flags", ["-mstringop-strategy=rep_8byte", "-mstringop-strategy=libcall"])
+def test_a_long_fill_wipes_the_answer(flags, tmp_path):
+    source = f"""static struct {{ int more[400], slow; }} state;
+    {ON_LOADING} {{ state.slow = !HAS_AVX2; }}
+    {RUN} {{
+        __builtin_memset(&state, 0, sizeof state);
+        __asm__ volatile("" :: "r"(&state) : "memory");
+        return state.slow ? plain(a, n) : fast(a, n);
+    }}"""
+    assert audited(tmp_path, (source, flags), *KERNELS).requires.level == "avx2"
+
+
+def test_a_probe_that_catches_the_signal_is_a_check(tmp_path):
+    source = f"""#include <setjmp.h>
+    #include <signal.h>
+    static sigjmp_buf back;
+    static void caught(int number) {{ siglongjmp(back, 1); }}
+    APART static int works(void) {{
+        signal(SIGILL, caught);
+        if (sigsetjmp(back, 1)) return 0;
+        __asm__ volatile("vpaddd %ymm0, %ymm0, %ymm0");
+        return 1;
+    }}
+    {RUN} {{ return works() ? fast(a, n) : plain(a, n); }}"""
+    assert audited(tmp_path, source, *KERNELS).requires.level == "sse2"

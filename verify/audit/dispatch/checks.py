@@ -4,6 +4,8 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable
 
+import numpy as np
+
 from simdwheel.verify.audit.dispatch.entries import Entries
 from simdwheel.verify.audit.evaluation import library
 from simdwheel.verify.audit.evaluation.evaluator import Evaluator
@@ -37,6 +39,7 @@ _LARGEST_TABLE, _LARGEST_SETTER, _MOST_VISITS = 512, 512, 40
 # Budgets count instructions evaluated, so that a verdict is the same on every machine.
 _FOR_A_GLANCE, _FOR_GLANCES, _FOR_A_VISIT, _FOR_A_BINARY = 8_000, 600_000, 200_000, 2_500_000
 _FOR_A_RETRY, _FOR_A_RULE = 15_000, 60_000
+_SAVES_A_PLACE, _CATCHES_A_SIGNAL = ("sigsetjmp", "__sigsetjmp"), ("signal", "sigaction")
 _FAILURE = 0xFFFFFFFF
 
 
@@ -68,7 +71,7 @@ class Checks:
         """What any answer is about."""
         self.any = False
         self.unmodelled: list[int] = []
-        """The imports that describe the CPU in a way that is not known."""
+        """The imports and functions that describe the CPU in a way that is not known."""
         self.refusals: dict[int, int] = {}
         """For each function that loading runs, the CPUs that it fails on, if not the newest."""
         self._needed: set[int] = set()
@@ -111,12 +114,21 @@ class Checks:
                         )
                     )
                 self._wake(callers_of(graph, node), value, 1)
+        # Code that tries an instruction and catches the signal gets an answer that is not known.
+        trying = np.intersect1d(self._users(_SAVES_A_PLACE), self._users(_CATCHES_A_SIGNAL))
+        if len(trying) and not any(map(len, asking)):
+            asking.append(trying)
+            self.unmodelled += trying.tolist()
         nodes = distinct(joined(asking))
         evaluator.aware[nodes] = True
         self.variables.asking = set(nodes.tolist())
         self.any = bool(evaluator.aware.any())
         for node in nodes[self.live[nodes]].tolist():
             self._enqueue(node, 0)
+
+    def _users(self, names: tuple[str, ...]) -> Ints:
+        imports = self.graph.imports.items()
+        return joined([callers_of(self.graph, node) for node, name in imports if name in names])
 
     def evaluate(self, nodes: Iterable[int]) -> None:
         """Evaluate some functions, and then all that this changes."""

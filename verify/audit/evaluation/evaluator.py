@@ -60,6 +60,7 @@ class Evaluator:
         self.steps = self._limit = 0
         self.function = lru_cache(2048)(partial(Function, graph))
         self.matters, self.takes = cache(self._matters), cache(self._takes)
+        self.catches = "__cxa_begin_catch" in {*graph.imports.values(), *image.exports}
         self.resolvers = set(graph.nodes_at(image.resolvers).tolist())
         self._results: dict[object, list[tuple[int, Effects]]] = {}
         self._active: list[int] = []

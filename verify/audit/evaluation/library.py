@@ -149,16 +149,24 @@ def model(machine: Machine, state: State, node: int, top: int) -> tuple[Value] |
         value = _asked(machine, 0, lambda cpu, _: answers.sysctl(cpu, key or ""))
         machine.write(state, b, 4, OPAQUE if value is None else value)
         return (0,)
-    c = _LONGEST if name == "strcmp" else c
+    return _on_memory(machine, state, plain, a, b, _LONGEST if name == "strcmp" else c)
+
+
+def _on_memory(
+    machine: Machine, state: State, name: str, a: Value, b: Value, c: Value
+) -> tuple[Value] | None:
+    """The same, for the functions that compare, copy and fill."""
     if not (isinstance(a, int) and isinstance(b, int) and isinstance(c, int) and c <= _LONGEST):
+        if name in ("memcpy", "memmove", "memset"):
+            machine.fill(state, a, c, b if name == "memset" else None)
         return None
     if name in ("strcmp", "strncmp", "memcmp", "bcmp"):
         return (_compare(machine, state, a, b, c, name.startswith("str")),)
-    if plain not in ("memcpy", "memmove", "memset"):
+    if name not in ("memcpy", "memmove", "memset"):
         return None
     word = machine.space.image.word
     parts = [(at, min(word, c - at)) for at in range(0, c, word)]
-    fills = plain == "memset"
+    fills = name == "memset"
     values = [
         (b & 255) * (256**size // 255) if fills else machine.read(state, b + at, size)
         for at, size in parts

@@ -272,6 +272,22 @@ class Machine:
                 self.lose(state, merge(value, state.lanes, UNSET, ~state.lanes), field, ALL)
             self.give(state, value, lanes, field)
 
+    def fill(self, state: State, pointer: Value, size: Value, byte: Value) -> None:
+        """Overwrite the tracked variables in a range that is too long to evaluate word by word."""
+        if not isinstance(pointer, int) or (node := self.space.node(pointer)) is None:
+            return
+        end = (
+            pointer + size
+            if isinstance(size, int)
+            else self.space.pointer(self.space.graph.span(node)[1])
+        )
+        for start, length, *_ in [
+            it for cells in self.evaluator.variables.tracked.values() for it in cells
+        ]:
+            if pointer <= start < end:
+                value = (byte & 255) * (256**length // 255) if isinstance(byte, int) else None
+                self.write(state, start, length, value)
+
     def havoc(self, state: State, inputs: Iterable[Value]) -> Value:
         """The result of some operation on some values."""
         result = None

@@ -22,7 +22,17 @@ from simdwheel.verify.audit.evaluation.values import (
     of_cases,
     outcomes,
 )
-from simdwheel.verify.binary.decode.pcode import CALC, COPY, IF, RESULT, STORE, TEMPORARY, Op
+from simdwheel.verify.binary.decode.pcode import (
+    CALC,
+    COPY,
+    IF,
+    LOAD,
+    RESULT,
+    STORE,
+    TEMPORARY,
+    Op,
+    slots,
+)
 
 _MOST_REPEATS = 400
 _MOST_POINTERS = 8
@@ -118,6 +128,19 @@ def join(machine: Machine, a: State, b: State, *, widen: int = 0) -> State:
     return both
 
 
+def _repeat_a_store(machine: Machine, state: State, ops: list[Op]) -> dict[int, Value]:
+    """Do a long rep stos or rep movs at once. Returns the registers that are then known."""
+    widths, arch = [op[6][0] for op in ops if op[0] == STORE], machine.space.image.arch
+    if not widths or arch == "aarch64":
+        return {}
+    value, count, place = slots(arch, "EAX ECX EDI")
+    start, times = state.registers.get(place), state.registers.get(count)
+    size = times * widths[0] if isinstance(times, int) else None
+    zeroes = state.registers.get(value) == 0 and not any(op[0] == LOAD for op in ops)
+    machine.fill(state, start, size, 0 if zeroes else None)
+    return {place: start + size} if size and isinstance(start, int) else {}
+
+
 def run_branching(machine: Machine, state: State, stretch: Stretch) -> State:
     """One instruction that branches within itself, such as cmov, csel, bsf or rep movs."""
     ops, before = stretch.ops, state.copy(-1)
@@ -147,5 +170,6 @@ def run_branching(machine: Machine, state: State, stretch: Stretch) -> State:
                 state.spent |= {it for it in sources if machine.points(state.registers.get(it))}
             return state
     result = machine.havoc(before, [before.registers.get(it) for it in stretch.reads])
-    before.registers.update(dict.fromkeys(stretch.writes, result))
+    after = _repeat_a_store(machine, before, ops) if loops else {}
+    before.registers.update(dict.fromkeys(stretch.writes, result) | after)
     return before

@@ -240,9 +240,29 @@ class Walk:
                 if flow == Flow.CALL and block.target is not None
                 else result
             )
+            before = state.copy(-1) if self._may_catch(target) else None
             after = calls.call(machine, state, target, block.end + self.origin)
+            if before:
+                self._catch(before, before.lanes & ~(after.lanes if after else 0))
             if block.continues:
                 self._go(block.end, after)
+
+    def _may_catch(self, target: Value) -> bool:
+        """Whether a callee could throw for some CPUs only, into a handler of this function."""
+        node = self.machine.space.node(target) if isinstance(target, int) else None
+        return (
+            self.machine.evaluator.catches
+            and bool(self.function.orphans)
+            and node is not None
+            and (node in self.machine.evaluator.answering or not self.graph.returns[node])
+        )
+
+    def _catch(self, state: State, lanes: int) -> None:
+        """Send the CPUs for which a call did not come back to each handler. One may rejoin."""
+        if self.machine.lanes.about_lanes(lanes, self._entered):
+            state.sure = state.always = 0
+            for start in self.function.landing_pads:
+                self._go(start, state.copy(lanes))
 
     def _branch(self, block: Block, target: int, state: State, condition: Value) -> None:
         machine = self.machine

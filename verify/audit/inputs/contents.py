@@ -21,6 +21,8 @@ class Contents:
     binaries: dict[str, Path] = field(default_factory=dict)
     sources: dict[str, bytes] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
+    of_the_system: bool = False
+    """Whether the distribution's package manager installed them."""
     _source_bytes: int = 0
 
     def add_source(self, name: str, text: bytes) -> None:

@@ -5,8 +5,8 @@ import os
 import re
 import site
 import sys
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from simdwheel.errors import UsageError
@@ -38,12 +38,22 @@ def _tree(root: Path, problems: list[Item], skipped: Collection[str] = ()) -> Tr
 
 
 def _editable(site: Path) -> Iterator[Unavailable]:
-    for file in sorted(site.glob("*.dist-info/direct_url.json")):
-        if re.search(rb'"editable":\s*true', file.read_bytes()):
-            name = " ".join(file.parent.name.removesuffix(".dist-info").split("-")[:2])
-            yield Unavailable(
-                name, "it is an editable install. Audit its project's folder or wheel"
-            )
+    names = [
+        " ".join(file.parent.name.removesuffix(".dist-info").split("-")[:2])
+        for file in sorted(site.glob("*.dist-info/direct_url.json"))
+        if re.search(rb'"editable":\s*true', file.read_bytes())
+    ]
+    for name in (*names, *sorted(it.stem for it in site.glob("*.egg-link"))):
+        yield Unavailable(name, "it is an editable install. Audit its project's folder or wheel")
+
+
+def _holding_packages(folders: Iterable[Path]) -> list[Path]:
+    return [it.resolve() for it in folders if os.path.isdir(it) and any(it.glob("*.dist-info"))]  # noqa: PTH112
+
+
+def _named_in_pth_files(site: Path) -> Iterator[Path]:
+    for file in sorted(filter(Path.is_file, site.glob("*.pth"))):
+        yield from (site / os.fsdecode(it.strip()) for it in file.read_bytes().splitlines())
 
 
 def _contents(root: Path, sites: Sequence[Path], skipped: Collection[str] = ()) -> list[Item]:
@@ -88,9 +98,17 @@ class Environment:
 
     def items(self) -> list[Item]:
         """Its packages. Those of conda hold libraries and programs outside site-packages too."""
+        found, sites = [], self.sites
         if (self.prefix / "conda-meta").is_dir():
-            return _contents(self.prefix, self.sites, skipped=("pkgs", "envs"))
-        return [item for root in self.sites for item in _contents(root, [root])]
+            inside = [it for it in sites if it.is_relative_to(self.prefix.resolve())]
+            found = _contents(self.prefix, inside, skipped=("pkgs", "envs"))
+            sites = tuple(it for it in sites if it not in inside)
+        return [*found, *(item for root in sites for item in _contents(root, [root]))]
+
+    def with_pythonpath(self) -> "Environment":
+        """The same, with the folders of installed packages that this process's PYTHONPATH names."""
+        named = map(Path, filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)))
+        return replace(self, sites=tuple(dict.fromkeys([*self.sites, *_holding_packages(named)])))
 
 
 def place_of(file: Path) -> Path | None:
@@ -125,6 +143,7 @@ def environment(place: Path | None) -> Environment:
         sites = _sites(prefix)
     if not (sites or (prefix / "conda-meta").is_dir()):
         raise UsageError(f"{place or prefix} is not an environment: it has no site-packages.")
+    sites += _holding_packages(it for each in sites for it in _named_in_pth_files(each))
     return Environment(prefix.absolute(), tuple(dict.fromkeys(map(Path.resolve, sites))))
 
 

@@ -1,6 +1,7 @@
 """Evaluates the statements of a package's Python for one CPU, and notes what it imports."""
 
 import ast
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -73,6 +74,10 @@ class Interpreter(Expressions):
             parents = frame.module["__package__"].split(".")
             base = ".".join(filter(None, [*parents[: len(parents) - level + 1], base]))
         for alias in node.names:
+            # Another package may not be installed.
+            top, own = (base or alias.name).partition(".")[0], frame.module["__package__"]
+            if top not in sys.stdlib_module_names and top != own.partition(".")[0]:
+                frame.exits.setdefault(ast.Raise, []).append(dict(scope))
             self.load(dotted := f"{base}.{alias.name}".lstrip("."))
             whole = base or alias.asname
             scope[alias.asname or alias.name.partition(".")[0]] = Name(
@@ -103,7 +108,7 @@ class Interpreter(Expressions):
         return scope
 
     def _try(self, node: ast.Try, scope: Scope, frame: Frame) -> Scope | None:
-        """A handler counts for what it loads. Its variables count only after a `raise`."""
+        """A handler counts for what it loads. Its variables count after a `raise` or an import."""
         outer = frame.exits.pop(ast.Raise, [])
         ends = [self._block([*node.body, *node.orelse], dict(scope), frame)]
         raised, sure = _merged(frame.exits.pop(ast.Raise, [])), self._sure
@@ -112,6 +117,14 @@ class Interpreter(Expressions):
             after = self._block(
                 handler.body, dict(raised or scope), frame if raised else Frame(frame.module)
             )
+            # One that imports or defines the same name in another way means the same by it.
+            for name, usual in (ends[0] or {}).items() if after else ():
+                if (
+                    after
+                    and isinstance(usual, Name)
+                    and isinstance(after.get(name), Name | Function)
+                ):
+                    after[name] = usual
             ends.append(after if raised else None)
         self._sure = sure
         frame.exits[ast.Raise] = outer + frame.exits.get(ast.Raise, [])

@@ -198,6 +198,7 @@ _NUMPY_GROUPS = {
 }
 _NUMPY_GROUPS |= {"X86_V2": "sse4_2", "X86_V3": "avx2", "X86_V4": "avx512vl"}
 _SPELLINGS = {"aesni": "aes", "clmul": "pclmulqdq", "avx512": "avx512f", "fma3": "fma"}
+_SPELLINGS |= {"x8664v2": "sse4_2", "x8664v3": "avx2", "x8664v4": "avx512vl"}
 _SYSTEMS = {
     "elf": ("Linux", "linux", "posix"),
     "macho": ("Darwin", "darwin", "posix"),

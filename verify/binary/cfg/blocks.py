@@ -72,6 +72,11 @@ class Function:
                     found[after] = max(found.get(after, 0), rank)
         return found
 
+    @cached_property
+    def landing_pads(self) -> list[int]:
+        """Where an exception may come down. They cannot be told from the cases of a switch."""
+        return [] if self.switches else list(self._cases())
+
     def begins_instruction(self, address: int) -> bool:
         """Whether an instruction of the function begins at an address."""
         return address in self._decoded
