@@ -18,7 +18,13 @@ prepare:
   - sed -i 's/(CMAKE_INSTALL_RPATH "")/(CMAKE_INSTALL_RPATH "$ORIGIN")/' cmake/Dependencies.cmake
   - sed -i '/option(HAVE_SOVERSION/s/ON)/OFF)/' CMakeLists.txt
   - cd torch/csrc/jit/serialization && flatc --cpp --gen-mutable --scoped-enums mobile_bytecode.fbs
-env: {CC: clang, CXX: clang++, LDFLAGS: -fuse-ld=lld}
+env:
+  CC: clang
+  CXX: clang++
+  LDFLAGS: -fuse-ld=lld
+  # Without these, ccache keeps no unit that uses a precompiled header.
+  CCACHE_SLOPPINESS: pch_defines,time_macros,include_file_mtime,include_file_ctime
+  CXXFLAGS: -Xclang -fno-pch-timestamp
 options:
   profile: minimal
   BLAS: Eigen
