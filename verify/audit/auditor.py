@@ -17,7 +17,7 @@ from simdwheel.cpus import Cpu
 from simdwheel.errors import UnverifiableError
 from simdwheel.progress import activity
 from simdwheel.verify.audit import loading
-from simdwheel.verify.audit.distribution import trust_the_distribution
+from simdwheel.verify.audit.distribution import is_of_the_system, trust_the_distribution
 from simdwheel.verify.audit.evaluation.lanes import Lanes
 from simdwheel.verify.audit.inputs.contents import Contents, from_files
 from simdwheel.verify.audit.inputs.items import EngineImage, Item, Package, Unavailable
@@ -184,7 +184,7 @@ class Auditor:
             digest.update(f"{member!a} {store.sha256(path)}\n".encode())
         for member, text in contents.sources.items():
             digest.update(f"{member!a} {len(text)}\n".encode() + text)
-        contents.of_the_system = bool(package.owner and package.owner.is_of_the_system)
+        contents.of_the_system = is_of_the_system(package.owner, contents.binaries)
         more = "system" * contents.of_the_system
         return self._audit(package.name, digest.hexdigest(), lambda *_: contents, more)
 

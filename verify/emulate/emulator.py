@@ -139,7 +139,9 @@ def emulate(
     outer, extensions = _imports(members)
     if not (code or outer):
         raise UnverifiableError(f"{wheel.name} has nothing to import. Give code to run with -c.")
-    libraries = {PurePosixPath(it).name for it in members if re.search(r"\.so(\.[\w.]+)?$", it)}
+    libraries = {
+        PurePosixPath(it).name for it in members if re.search(r"\.(so(\.[\w.]+)?|simd)$", it)
+    }
 
     def is_idle(result: QemuRun) -> bool:
         home = (guest.packages or guest.python.parents[1]).resolve()

@@ -175,14 +175,19 @@ def test_a_conda_environment_names_each_owner_once(wheels, libraries, tmp_path):
     ]
 
 
-def test_the_distributions_own_c_library_passes_by_a_rule(tmp_path):
+@pytest.mark.parametrize(
+    "records",
+    [
+        {
+            "var/lib/dpkg/status": "Package: libc6\nArchitecture: amd64\nVersion: 2\n",
+            "var/lib/dpkg/info/libc6:amd64.list": "/lib/libm.so.6\n",
+        },
+        {"conda-meta/m-2-0.json": '{"name": "m", "version": "2", "files": ["lib/libm.so.6"]}'},
+    ],
+)
+def test_the_distributions_own_c_library_passes_by_a_rule(records, tmp_path):
     found = subprocess.check_output(["gcc", "-print-file-name=libm.so.6"], text=True).strip()
-    layer = {
-        "var/lib/dpkg/status": "Package: libc6\nArchitecture: amd64\nVersion: 2\n",
-        "var/lib/dpkg/info/libc6:amd64.list": "/lib/libm.so.6\n",
-        "lib/libm.so.6": Path(found),
-    }
-    path = image(tmp_path / "app.tar", layer)
+    path = image(tmp_path / "app.tar", records | {"lib/libm.so.6": Path(found)})
     report = audit(path, cpu="qemu64")
     assert (report.exit_code, report.targets[0].rules[-1]) == (0, "system-package")
     assert audit(path, cpu="qemu64", strict=True).exit_code == 4

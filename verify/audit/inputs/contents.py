@@ -9,7 +9,7 @@ from simdwheel.verify.binary.formats.magic import HEAD, format_of
 
 LARGEST_SOURCE = 8 << 20
 _ALL_SOURCES = 256 << 20
-_LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib)$", re.IGNORECASE)
+_LIBRARY_NAME = re.compile(r"\.(so(\.\d+)*|pyd|dll|dylib|simd)$", re.IGNORECASE)
 # A linker script, or the name of a link's target, which is how a zip file stores a link.
 _STAND_IN = re.compile(rb"(?s).*\b(INPUT|GROUP)\s*\(.*|[\w./+-]+\.(so|dylib)[\d.]*\s*")
 

@@ -18,11 +18,6 @@ class Owner:
         """Whether pip can replace it."""
         return self.installer not in ("conda", "dpkg", "apk")
 
-    @property
-    def is_of_the_system(self) -> bool:
-        """Whether the distribution's package manager installed it."""
-        return self.installer in ("dpkg", "apk")
-
     def __str__(self) -> str:
         return f"{self.name} {self.version}" + f" ({self.installer})" * (not self.is_wheel)
 
