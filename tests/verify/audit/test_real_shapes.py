@@ -162,3 +162,14 @@ def test_a_probe_that_catches_the_signal_is_a_check(tmp_path):
     }}
     {RUN} {{ return works() ? fast(a, n) : plain(a, n); }}"""
     assert audited(tmp_path, source, *KERNELS).requires.level == "sse2"
+
+
+def test_a_getter_that_returns_the_answers_or_null(tmp_path):
+    source = f"""static struct {{ int size, wide; }} config; int started(int);
+    {ON_LOADING} {{ config.wide = HAS_AVX2; }}
+    __attribute__((noipa)) int *get(void) {{
+        return started(1) && started(2) && started(3) ? &config.size : 0;
+    }}
+    {RUN} {{ return get()[1] ? fast(a, n) : plain(a, n); }}"""
+    target = audited(tmp_path, source, *KERNELS)
+    assert (verdict(target), target.rules) == (DISPATCHED, ())

@@ -218,7 +218,8 @@ class Checks:
         """The answers in the variable whose address an evaluated function returns."""
         after = effects.exit if (effects := self.visits.get(node)) else None
         result = after.registers.get(self.evaluator.convention.results[0]) if after else None
-        return self.variables.near(result) if isinstance(result, int) else []
+        pointers = (bits for _, bits, unknown in cases(result) if not unknown)
+        return [answer for it in pointers for answer in self.variables.near(it)]
 
     def _budget(self, node: int) -> int:
         """Nothing but a function that is needed may use up the whole budget."""
