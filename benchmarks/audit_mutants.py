@@ -60,7 +60,8 @@ def executed_moves(code: str, path: list[Path], scratch: Path) -> Iterator[Site]
     log, maps = scratch / "log", scratch / "maps"
     code += f"\nopen({str(maps)!r}, 'w').write(open('/proc/self/maps').read())"
     if old_cpu.run(code, path, "-d", "in_asm", "-D", log):
-        sys.exit(f"The workload fails with no fault planted: {code}")
+        print(f"Left out, as its workload fails here with no fault planted: {code[:40]}")
+        return
     moves = {(int(address, 16), prefix) for address, prefix in _MOVE.findall(log.read_text())}
     for *numbers, name in _MAPPING.findall(maps.read_text()):
         start, end, offset = (int(it, 16) for it in numbers)

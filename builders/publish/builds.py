@@ -93,7 +93,11 @@ class Build:
         return any(
             f"{base}\0".encode() in self.files[other][1] and b"dlopen" in self.files[other][1]
             for other, linking in self.binaries.items()
-            if base not in (linking.soname, PurePosixPath(other).name, *linking.needed)
+            # auditwheel renames a library, and leaves its old name in each binary that had it.
+            if not any(
+                re.sub(r"-[0-9a-f]{8}(?=\.)", "", it).startswith(base) or it == base
+                for it in (linking.soname, PurePosixPath(other).name, *linking.needed)
+            )
             if not linking.is_program
         )
 

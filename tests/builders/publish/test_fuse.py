@@ -9,11 +9,12 @@ import zipfile
 import pytest
 
 import simdwheel as api
+from simdwheel.builders.publish import tools
 from tests import hosts
-from tests.builders.publish.modules import build, module
+from tests.builders.publish.modules import build, module, source_of, worker
 from tests.hosts import printed
 from tests.support import STORED, need, need_level, simdwheel, write_tree
-from tests.verify.fixtures import wheel
+from tests.verify.fixtures import library, wheel
 
 HERE = [sys.executable]
 LEVELS = "import top, pkg.sub._linked as it, _simdwheel_pkg as loader, pkg\n"
@@ -211,3 +212,19 @@ def test_the_recipes_of_importlib_load_a_lone_module(lazily, site):
     code = f"import importlib.util as u, sys; s = u.find_spec('top'); {lazily}"
     code += "m = u.module_from_spec(s); " + "sys.modules['top'] = m; " * bool(lazily)
     assert printed(HERE, code + "s.loader.exec_module(m); print(m.level())", site) == ["avx2"]
+
+
+def test_a_name_that_auditwheel_left_behind_opens_nothing(tmp_path):
+    builds = []
+    for level in ("sse2", "avx2"):
+        here = tmp_path / level
+        old = library(here / "libk.so", worker("bundled", level), link="-Wl,-soname,libk.so")
+        opener = "void *dlopen(const char *, int); API void *load(char *p) { return dlopen(p, 1); }"
+        user = library(here / "m.so", source_of("_m", "bundled"), opener, link=f"-L{here} -lk")
+        subprocess.run(
+            [tools.patchelf(), "--replace-needed", "libk.so", "libk-0123abcd.so", user], check=True
+        )
+        files = {"_m.so": user, "libk.so": old, "p.libs/libk-0123abcd.so": old}
+        builds.append(wheel(here, files))
+    kept = api.fuse(*builds, out=tmp_path / "out").kept
+    assert kept == {"libk.so": "no extension module links to it"}
