@@ -173,3 +173,15 @@ def test_a_getter_that_returns_the_answers_or_null(tmp_path):
     {RUN} {{ return get()[1] ? fast(a, n) : plain(a, n); }}"""
     target = audited(tmp_path, source, *KERNELS)
     assert (verdict(target), target.rules) == (DISPATCHED, ())
+
+
+@pytest.mark.parametrize("listed", ["fast", "wrapper"])
+def test_a_table_of_named_kernels_or_their_wrappers_requires_nothing(listed, tmp_path):
+    source = f"""API int has(void) {{ return HAS_AVX2; }}
+    static int wrapper(const int *a, int n) {{ return n > 3 ? fast(a, n) + fast(a, 3) : 0; }}
+    static const struct {{ const char *name; kernel *run; long needs; }} list[] = {{
+        {{"wide", {listed}, 2}}, {{"plain", plain, 0}}
+    }};
+    API int run(int *a, int n, int row) {{ return list[row].run(a, n); }}"""
+    target = audited(tmp_path, source, *KERNELS)
+    assert target.requires.level == "sse2"

@@ -96,6 +96,11 @@ def lists_methods(graph: Graph, node: int) -> bool:
     name, function, flags = (graph.pointer_at(start + at * word) for at in range(3))
     if graph.is_code[node] or name is None or function is None or flags is not None:
         return False
+    # A library that knows nothing of Python may list its kernels just so.
+    if not any(
+        it.lstrip("_").startswith("Py") for it in (*graph.imports.values(), *graph.image.exports)
+    ):
+        return False
     return (
         not graph.is_code[graph.node_at(name)]
         and graph.image.read(name, 64).partition(b"\0")[0].decode("latin-1").isidentifier()

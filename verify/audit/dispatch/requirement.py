@@ -39,6 +39,11 @@ def certain(search: Search, entries: Entries, lost: int) -> Certain:
         pointed |= ways.by_node(search.kernels(told, anything=True)) & np.uint64(MAY)
         inline = search.kernels(lost) & ~ways.sites.always
     doubted = np.where(ways.kinds == CALL, branched[ways.targets], pointed[ways.targets])
+    # A table may list a wrapper in place of the kernel itself.
+    in_code = np.where(search.graph.is_code[ways.sources], pointed[ways.targets], NONE)
+    wrappers = np.zeros_like(pointed)
+    np.bitwise_or.at(wrappers, ways.sources, in_code & ways.masks)
+    doubted |= np.where(search.graph.is_code[ways.sources], NONE, wrappers[ways.targets])
     named = [
         it
         for it in np.unique(ways.sources[doubted != 0]).tolist()
