@@ -32,10 +32,12 @@ def main(path: Path) -> None:
     rows = []
     for requirement, code in tomllib.loads(path.read_text()).items():
         (target,) = audit(wheel := wheels.download(requirement)).targets
-        doubts = ", ".join(target.unresolved)
-        rows.append((requirement, lowest_level(wheel, code), target.requires.level, doubts))
-    print(tabulate(rows, ("Wheel", "qemu", "Audit", "Unresolved"), "github"))
+        found = target.requires.level, ", ".join(target.unresolved), target.basis
+        rows.append((requirement, lowest_level(wheel, code), *found))
+        print(*rows[-1], file=sys.stderr)
+    print(tabulate(rows, ("Wheel", "qemu", "Audit", "Unresolved", "Basis"), "github"))
     print(f"Exact level: {sum(row[1] == row[2] for row in rows)} of {len(rows)}.")
+    print(f"With unresolved code above that level: {sum(bool(row[3]) for row in rows)}.")
 
 
 if __name__ == "__main__":

@@ -185,3 +185,11 @@ def test_a_table_of_named_kernels_or_their_wrappers_requires_nothing(listed, tmp
     API int run(int *a, int n, int row) {{ return list[row].run(a, n); }}"""
     target = audited(tmp_path, source, *KERNELS)
     assert target.requires.level == "sse2"
+
+
+def test_a_pointer_that_is_not_aligned(tmp_path):
+    source = f"""static struct __attribute__((packed, aligned(8))) {{ int size; kernel *run; }} slot;
+    kernel older; {ON_LOADING} {{ slot.run = HAS_AVX2 ? fast : older; }}
+    {RUN} {{ return slot.run(a, n); }}"""
+    older = kernel("older"), "-O3 -mavx"
+    assert verdict(audited(tmp_path, source, KERNELS[1], older)) == ("sse2", "avx2", "avx")

@@ -258,6 +258,10 @@ class Machine:
     ) -> None:
         """Store a value at any pointer."""
         single = isinstance(where, int)
+        # Memory is kept by aligned words, and half a pointer would not be known for one.
+        if self.points(value) and any((it[1] & 7) + size > 8 for it in cases(where)):
+            self.release(state, value)
+            value = None
         for lanes, pointer, unknown in cases(where):
             if not lanes & state.lanes:
                 continue
@@ -326,7 +330,11 @@ class Machine:
                         else self.read(state, known, size)
                     )
                     registers[out] = value
-                elif known is not None and self.same_frame(known, self.frame):
+                elif (
+                    known is not None
+                    and self.same_frame(known, self.frame)
+                    and (known & 7) + size <= 8
+                ):
                     memory.store(state.memory, (known, size, value := get(out), ALL, 0))
                     state.dirty = state.dirty or value is not None
                 elif known is None and (scale or a is not None):

@@ -79,6 +79,8 @@ class Space:
     def stored(self, address: int, size: int) -> Value:
         """What the loader leaves at an address."""
         word = self.image.word
+        if size == word and (target := self.graph.pointer_at(address)) is not None:
+            return self.pointer(target)  # Assembly need not align it.
         if (target := self.graph.pointer_at(address & -word)) is not None:
             return (
                 extract(self.pointer(target), address % word, size)
