@@ -188,8 +188,20 @@ def test_a_table_of_named_kernels_or_their_wrappers_requires_nothing(listed, tmp
 
 
 def test_a_pointer_that_is_not_aligned(tmp_path):
-    source = f"""static struct __attribute__((packed, aligned(8))) {{ int size; kernel *run; }} slot;
-    kernel older; {ON_LOADING} {{ slot.run = HAS_AVX2 ? fast : older; }}
+    source = f"""static kernel first; kernel older;
+    static struct __attribute__((packed, aligned(8))) {{ int size; kernel *run; }} slot = {{1, first}};
+    static int first(const int *a, int n) {{ slot.run = HAS_AVX2 ? fast : older; return 0; }}
     {RUN} {{ return slot.run(a, n); }}"""
     older = kernel("older"), "-O3 -mavx"
     assert verdict(audited(tmp_path, source, KERNELS[1], older)) == ("sse2", "avx2", "avx")
+
+
+def test_a_switch_whose_table_was_loaded_long_before(tmp_path):
+    filler = "call plain;" + "cltd;" * 2400 + "call plain;"
+    body = f"push %rbx; lea .Lrows(%rip), %rbx; {filler} mov flag(%rip), %edx; call plain;"
+    body += "call plain; movslq (%rbx, %rax, 4), %rax; add %rbx, %rax; jmp *%rax;"
+    body += ".Lcase: vpaddd %ymm0, %ymm1, %ymm2; pop %rbx; ret;"
+    body += ".pushsection .rodata; .Lrows: .long .Lcase - .Lrows; .popsection"
+    source = f"{FLAG} {HIDDEN} kernel long_one; {RUN} {{ return long_one(a, n); }}"
+    target = audited(tmp_path, assembly(("long_one", body)) + source, KERNELS[0])
+    assert "avx2" in verdict(target)[::2]

@@ -339,6 +339,8 @@ class Walk:
 
     def _unwound(self, state: State) -> bool:
         """Whether the function has taken down its frame, or has only padding to switch to."""
+        if self._skims:  # The stack pointer was not kept up.
+            return False
         top = self.machine.frame - self.machine.evaluator.convention.pushed
         return state.registers[self._stack] == top and any(
             self.function.block(it).flow == Flow.CALL for it in self.function.order
