@@ -205,3 +205,10 @@ def test_a_switch_whose_table_was_loaded_long_before(tmp_path):
     source = f"{FLAG} {HIDDEN} kernel long_one; {RUN} {{ return long_one(a, n); }}"
     target = audited(tmp_path, assembly(("long_one", body)) + source, KERNELS[0])
     assert "avx2" in verdict(target)[::2]
+
+
+@pytest.mark.parametrize("count", [2000, 2001, 2002])
+def test_an_instruction_after_a_long_unrolled_loop(count, tmp_path):
+    body = "add $1, %ecx;" * count + "vzeroupper; ret"
+    source = f"{HIDDEN} kernel unrolled; {RUN} {{ return unrolled(a, n); }}"
+    assert audited(tmp_path, assembly(("unrolled", body)) + source).requires.level == "avx"

@@ -220,7 +220,7 @@ def transitions(bits: int, fields: bool) -> NDArray[np.uint16]:
 _WIDTH = 328
 # Decoding from a wrong byte falls into step within a few instructions.
 _RUN_UP = 40
-_RETRIES = 6
+_RETRIES, _MOST_RETRIES = 6, 256
 
 
 def _run(
@@ -264,9 +264,12 @@ def mark(code: Bytes, starts: Ints, bits: int, *, fields: bool = False) -> Bytes
     entry = entries(guess)
     marks, exits = _run(table, columns, entry, resets)
     grid[:] = marks.T
-    # Only a long run of padding or data can stay out of step through every retry.
-    for _ in range(_RETRIES):
+    # Code that repeats itself stays out of step, and each retry mends one more row of it. A long
+    # run of padding is not worth that.
+    for retry in range(_MOST_RETRIES):
         wrong = np.flatnonzero(entry != entries(exits))
+        if retry >= _RETRIES:
+            wrong = wrong[(columns[:, wrong] != columns[0, wrong]).any(axis=0)]
         if not len(wrong):
             break
         entry = entries(exits)
