@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from glob import glob
 from pathlib import Path
 
 from simdwheel import process, store
@@ -27,8 +28,10 @@ _OF_THE_SESSION = re.compile(
     r"|(LC|XDG|SSH|TERM|TMUX|GITHUB|RUNNER|PYTHON|PYTEST|PIP|UV|NOX|SIMDWHEEL|S?CCACHE|DOCKER)\w*"
     r"|CI(_\w+)?|MAKEFLAGS|MFLAGS|MAKELEVEL|CMAKE_BUILD_PARALLEL_LEVEL"
 )
-_ABSOLUTE_PATH = re.compile(r"(?:^|(?<=[\s=:;,@])|(?<=-[IL]))/[^\s:;,'\"]+")
-_FOR_THE_COMPILER = (".h", ".hh", ".hpp", ".inc", ".a", ".cmake", ".pc")
+_ABSOLUTE_PATH = re.compile(
+    r"(?:^|(?<=[\s=:;,@])|(?<=-[IL])|(?<=-isystem)|(?<=-iquote)|(?<=-idirafter)|(?<=-include))/[^\s:;,'\"]+"
+)
+_FOR_THE_COMPILER = re.compile(r"\.(h(h|pp|xx)?|in[cl]|[it]pp|tcc|cuh|def|mod|a|cmake|pc)")
 _INSTALLED = re.compile(
     r"^/(usr|lib\w*|s?bin|dev|proc)/|/(include/python3|site-packages/|\.rustup/)"
 )
@@ -53,22 +56,28 @@ def _named_files(texts: Iterable[str]) -> Iterator[Path]:
             yield Path(name)
         # The system's own folders change with each package that is installed.
         elif name.count("/") > 1 and not name.startswith(("/usr/", "/proc/", "/sys/")):
-            walked = (Path(top, it) for top, _, files in os.walk(name) for it in files)
+            walked = (
+                Path(top, it) for top, _, files in os.walk(name, followlinks=True) for it in files
+            )
             files = (it for _, it in zip(range(_MOST_FILES), walked, strict=False))
-            chosen = (it for it in files if it.suffix in _FOR_THE_COMPILER and it.is_file())
+            chosen = (it for it in files if _FOR_THE_COMPILER.fullmatch(it.suffix) and it.is_file())
             if not store.cache_dir().is_relative_to(name):
                 yield from sorted(chosen)
 
 
 def outside_files(job: Job, calls: Iterable[Call]) -> dict[str, str]:
-    """The digest of each file outside the source that `prepare` or a compiler call names."""
+    """The digest of each file outside the source that `prepare`, `env` or a compiler call names."""
     if job.project.execution.executor != "host":
         return {}
     calls = list(calls)
     words = {word for call in calls for word in (call.program, *call.args) if "/" in word}
     script = re.sub(r"(?<![\w/])~(?=/)", "$HOME", " ".join(job.project.prepare))
     words.add(os.path.expandvars(re.sub(r">+\s*\S+", "", script)))
+    words.update(job.project.env.values(), job.variant.env.values())
+    if (responses := job.folder.root / "responses").is_file():
+        words.update(os.fsdecode(responses.read_bytes()).splitlines())
     named = {it for word in words for it in _ABSOLUTE_PATH.findall(word)}
+    named |= {it for pattern in named if "*" in pattern for it in glob(pattern)}  # noqa: PTH207
     ours = tuple(f"{it}/" for it in (store.cache_dir(), sys.prefix, sys.base_prefix))
     own = {it for it in named if not (it.startswith(ours) or _INSTALLED.search(it))}
     folders = {it[2:] for it in words if it.startswith("-L/")} & own
@@ -83,7 +92,7 @@ def outside_files(job: Job, calls: Iterable[Call]) -> dict[str, str]:
 
 
 def _stamp(path: Path) -> tuple[str, object]:
-    is_one_of_many = path.suffix in _FOR_THE_COMPILER
+    is_one_of_many = _FOR_THE_COMPILER.fullmatch(path.suffix)
     return str(path), path.stat().st_mtime_ns if is_one_of_many else store.sha256(path)
 
 

@@ -70,17 +70,24 @@ def isolated_environ() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in leaks}
 
 
-def content_of(requirement: str | Path) -> str:
-    """What stands for an argument of pip: a digest if it is a local path, or else its text."""
+def local_files(requirement: str | Path) -> list[Path]:
+    """The files of an argument of pip, if it is a local path."""
     place = re.sub(r"^(.*@\s*)?file://", "", str(requirement))
     if not (os.sep in place or place.endswith((".whl", ".tar.gz", ".zip"))):
-        return str(requirement)
-    if os.path.isfile(place):  # noqa: PTH113
-        return store.sha256(Path(place))
+        return []
     # Installing a folder leaves its build's files there.
     files = [Path(top, it) for top, _, names in os.walk(place) for it in names]
-    own = (it for it in sorted(files) if it.is_file() and not _BUILT.search(str(it)[len(place) :]))
-    return store.fingerprint(str(requirement), [(it, store.sha256(it)) for it in own])
+    own = [it for it in sorted(files) if it.is_file() and not _BUILT.search(str(it)[len(place) :])]
+    return [Path(place)] if os.path.isfile(place) else own  # noqa: PTH113
+
+
+def content_of(requirement: str | Path) -> str:
+    """What stands for an argument of pip: a digest if it is a local path, or else its text."""
+    files = local_files(requirement)
+    if len(files) == 1 and str(requirement).endswith(files[0].name):
+        return store.sha256(files[0])
+    digests = [(it, store.sha256(it)) for it in files]
+    return store.fingerprint(str(requirement), digests) if files else str(requirement)
 
 
 def _venv(python: Path, *args: str | Path) -> None:

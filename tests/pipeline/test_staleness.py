@@ -9,6 +9,7 @@ import pytest
 import simdwheel as api
 from tests.sample import FILES, checks, not_passed, write_sample, write_with_script
 from tests.support import need, need_level, simdwheel, simdwheel_json, write_tree
+from tests.verify.fixtures import wheel
 
 pytestmark = pytest.mark.slow
 
@@ -28,8 +29,10 @@ def first(tmp_path_factory):
 def project(first):
     """Always in one folder, so that each case builds only what it changes."""
     place, kept = first
-    shutil.rmtree(place)
-    shutil.copytree(kept, place, symlinks=True)
+    # The folder itself stays, as evidence knows it from a copy by its inode.
+    for path in place.iterdir():
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+    shutil.copytree(kept, place, symlinks=True, dirs_exist_ok=True)
     assert api.gate(place / "dist", matrix=place / "matrix.yaml").exit_code == 0
     return place
 
@@ -166,19 +169,26 @@ def test_each_input_of_the_compiler_starts_a_build_and_nothing_else_does(tmp_pat
 
 
 def test_headers_scripts_and_variables_that_only_the_build_names(tmp_path):
-    makefile = "include Make.inc\n" + FILES["Makefile"].replace(" -c", f" -I{tmp_path}/ext $(X) -c")
+    flags = f" -I{tmp_path}/ext -isystem{tmp_path}/sys @{tmp_path}/more.rsp $(X) -c"
+    makefile = "include Make.inc\n" + FILES["Makefile"].replace(" -c", flags)
     files = {"Makefile": makefile, "Make.inc": "X = $(ARCH)"}
-    write_sample(tmp_path, files, more=f"prepare: sh {tmp_path}/first.sh")
-    write_tree(tmp_path, {"ext/far.h": "", "first.sh": ""})
+    more = f"prepare: sh {tmp_path}/first.sh; cp {tmp_path}/some/*.txt .\n"
+    write_sample(tmp_path, files, more=more + f"    env: {{CPATH: {tmp_path}/env}}")
+    names = ["ext/far.h", "first.sh", "sys/a.inl", "more.rsp", "some/a.txt", "env/a.h", "real/a.h"]
+    write_tree(tmp_path, dict.fromkeys(names, ""))
+    (tmp_path / "ext/link").symlink_to(tmp_path / "real")
 
     def builds(**env):
         return "is up to date" not in simdwheel("build", "sse2", cwd=tmp_path, env=env).stderr
 
     assert (builds(), builds()) == (True, False)
-    for name in ("ext/far.h", "first.sh"):
+    for name in names:
         (tmp_path / name).write_text("\n")
-        assert f"{name} changed" in simdwheel("gate", cwd=tmp_path).stdout
-        assert builds()
+        report = api.gate(tmp_path / "dist", matrix=tmp_path / "matrix.yaml")
+        assert f"{Path(name).name} changed" in str(report), name
+        (tmp_path / name).write_text("")
+    (tmp_path / "more.rsp").write_text("\n")
+    assert builds()
     assert builds(ARCH="-O1")
 
 
@@ -191,11 +201,12 @@ def test_a_new_source_file_and_the_users_own_samples(project):
 
 
 READER = """
-    import glob, sqlite3, subprocess
+    import glob, os, sqlite3, subprocess
     from contextlib import suppress
     def of(sample):
         sqlite3.connect("cases.db").execute("select 1")
         open("both.txt", "r+").read(), glob.glob("data/*"), subprocess.run(["cat", "piped.txt"])
+        os.system("cat shell.txt"), subprocess.run(["cat", "near.txt"], cwd="checks")
         with open("changing.txt", "r+") as file:
             file.write(file.read() + "more")
         with suppress(OSError):
@@ -205,7 +216,7 @@ READER = """
 
 
 def test_each_way_in_which_a_workload_or_a_smoke_test_reads(project):
-    names = ["cases.db", "both.txt", "piped.txt", "checks/mine.py"]
+    names = ["cases.db", "both.txt", "piped.txt", "checks/mine.py", "shell.txt", "checks/near.txt"]
     smoke_test = f"smoke_test: import sys, sample; sys.path += ['{project}/checks']; import mine"
     write_with_script(project, more=smoke_test)
     write_tree(
@@ -252,3 +263,11 @@ def test_a_release_is_not_its_own_previous_one(project):
     write_with_script(project, policy="{previous: dist}")
     assert not_passed(run("gate", project)[1], "sse2") == {"history": "unverified"}
     assert simdwheel("release", cwd=project).returncode == 2
+
+
+def test_a_local_package_that_the_emulation_requires(project):
+    dependency = wheel(project, {"far.py": ""}, name="far", tag="py3-none-any")
+    write_with_script(project, more=f"requires: {dependency}")
+    assert run("release", project)[0] == 0
+    wheel(project, {"far.py": "x = 1"}, name="far", tag="py3-none-any")
+    assert not_passed(run("gate", project)[1], "sse2") == {"emulation": "unverified"}

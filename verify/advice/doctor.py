@@ -51,7 +51,7 @@ def _environment(
     files = [it.fault.library for it in run.crashes if it.fault.library] if run else []
     clues = [*map(Path, files), *map(trace.locate, command[:1])]
     found = environment(Path(named) if named else next(filter(None, map(place_of, clues)), None))
-    return found if named and not command else found.with_pythonpath()
+    return found if named else found.with_pythonpath()
 
 
 def _holder(library: Path, items: Sequence[Item]) -> tuple[Package, str] | None:

@@ -38,8 +38,9 @@ def _named_files(built: BuiltWheel, project: Project) -> dict[str, str]:
     workload = project.workload
     assert workload is not None
     extensions = [each.name for each in project.bench.axes.extension if each]
+    local = (path for it in workload.requires for path in envs.local_files(it))
     words = [workload.name, *workload.command, *workload.args, *extensions]
-    return built.workspace.digests([*usage.files_named(words), *outside_libraries(built)])
+    return built.workspace.digests([*usage.files_named(words), *outside_libraries(built), *local])
 
 
 def _is_settled(report: BenchReport, minimum: float | None) -> bool:

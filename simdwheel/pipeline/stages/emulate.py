@@ -117,9 +117,9 @@ def _run_as(built: BuiltWheel, project: Project | None, level: str, then: str) -
     except UnverifiableError as error:
         say(f"{built.manifest.label} was not emulated as {level}: {error}")
     else:
-        built.save(
-            kind, emulation, inputs, files | built.workspace.digests(outside_libraries(built))
-        )
+        local = (path for it in requires for path in envs.local_files(it))
+        files |= built.workspace.digests([*outside_libraries(built), *local])
+        built.save(kind, emulation, inputs, files)
 
 
 def emulation_stage(

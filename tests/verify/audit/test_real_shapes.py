@@ -189,7 +189,7 @@ def test_a_table_of_named_kernels_or_their_wrappers_requires_nothing(listed, tmp
 
 def test_a_pointer_that_is_not_aligned(tmp_path):
     source = f"""static kernel first; kernel older;
-    static struct __attribute__((packed, aligned(8))) {{ int size; kernel *run; }} slot = {{1, first}};
+    static struct __attribute__((packed, aligned(8))) {{ int n; kernel *run; }} slot = {{1, first}};
     static int first(const int *a, int n) {{ slot.run = HAS_AVX2 ? fast : older; return 0; }}
     {RUN} {{ return slot.run(a, n); }}"""
     older = kernel("older"), "-O3 -mavx"

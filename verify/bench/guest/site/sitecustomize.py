@@ -11,12 +11,18 @@ import os
 import re
 import sys
 from contextlib import suppress
-from typing import Any, Set
+from typing import Any, List, Set
 
-_RUNS = {"subprocess.Popen", "os.exec", "os.posix_spawn"}
+_RUNS = {"subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"}
 _LISTS = {"os.listdir", "os.scandir"}
 # These list every folder on sys.path, whatever the workload is after.
 _FINDERS = re.compile(r"importlib|pkg_resources|pkgutil|site>?(\.py)?$")
+
+
+def _paths_in_a_command(event: str, args: Any) -> List[str]:
+    command = os.fsdecode(args[0]) if event == "os.system" else str(args[1])
+    folder = os.fsdecode(args[2] or ".") if event == "subprocess.Popen" else "."
+    return [os.path.join(folder, it) for it in re.findall(r"[^\s=;&|<>'\",()\[\]]+", command)]
 
 
 def _watch(record: int) -> None:
@@ -44,8 +50,8 @@ def _watch(record: int) -> None:
             note("d", args[0] or ".")
         elif event in _RUNS:
             note("x", args[0])
-            for word in re.findall(r"[^\s=;&|<>'\",()\[\]]+", str(args[1])):
-                note_update(word)
+            for path in _paths_in_a_command(event, args):
+                note_update(path)
 
     def note_modules() -> None:
         for name, module in list(sys.modules.items()):
