@@ -218,8 +218,11 @@ class Checks:
         """The answers in the variable whose address an evaluated function returns."""
         after = effects.exit if (effects := self.visits.get(node)) else None
         result = after.registers.get(self.evaluator.convention.results[0]) if after else None
-        pointers = (bits for _, bits, unknown in cases(result) if not unknown)
-        return [answer for it in pointers for answer in self.variables.near(it)]
+        # A getter may return null instead. Any other mixture is what a void function leaves behind.
+        pointers = {(bits, unknown) for _, bits, unknown in cases(result)} - {(0, 0)}
+        if len(pointers) != 1 or (only := pointers.pop())[1]:
+            return []
+        return self.variables.near(only[0])
 
     def _budget(self, node: int) -> int:
         """Nothing but a function that is needed may use up the whole budget."""
