@@ -276,7 +276,8 @@ class Checks:
     def _sets_a_variable(self, node: int, effects: Effects) -> bool:
         """Whether a function, or one that it calls itself, names a tracked variable to write it."""
         graph = self.graph
-        is_near = self._distances[node] <= (graph.sizes[node] <= 2 * _LARGEST_FAR)
+        distance = self._distances[node]
+        is_near = distance == 0 or (distance == 1 and graph.sizes[node] <= 2 * _LARGEST_FAR)
         if graph.sizes[node] > _LARGEST_SETTER and (graph.work[node] or not is_near):
             return False
         near = {node, *graph.targets[graph.outgoing.of(node)].tolist()} & effects.followed.keys()

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -96,12 +97,9 @@ def lists_methods(graph: Graph, node: int) -> bool:
     name, function, flags = (graph.pointer_at(start + at * word) for at in range(3))
     if graph.is_code[node] or name is None or function is None or flags is not None:
         return False
-    # A library that knows nothing of Python may list its kernels just so.
-    if not any(
-        it.lstrip("_").startswith("Py") for it in (*graph.imports.values(), *graph.image.exports)
-    ):
+    text = graph.image.read(name, 64).partition(b"\0")[0].decode("latin-1")
+    if graph.is_code[graph.node_at(name)] or not text.isidentifier():
         return False
-    return (
-        not graph.is_code[graph.node_at(name)]
-        and graph.image.read(name, 64).partition(b"\0")[0].decode("latin-1").isidentifier()
-    )
+    # A library that knows nothing of Python may list its kernels just so.
+    symbols = chain(graph.imports.values(), graph.image.exports)
+    return any(it.lstrip("_").startswith("Py") for it in symbols)

@@ -57,8 +57,8 @@ def _arguments(
     answers = frozenset(
         slot for slot, value in given.items() if slot not in pointers and not isinstance(value, int)
     )
-    for slots, cautious in ((pointers, True), (answers, False))[: 2 - inner]:
-        if slots and None not in nodes:
+    for slots, cautious in ((pointers, True), (answers, False)):
+        if slots and (cautious or not inner) and None not in nodes:
             for slot in slots.difference(
                 *(
                     evaluator.takes(node, slots, cautious or not machine.space.graph.is_code[node])

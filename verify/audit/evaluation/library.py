@@ -19,6 +19,7 @@ from simdwheel.verify.audit.evaluation.values import (
     extract,
     is_opaque,
     of_cases,
+    repeated,
 )
 from simdwheel.verify.binary.decode.pcode import slots
 
@@ -36,6 +37,7 @@ UNMODELLED = frozenset(
 """Other imports that describe the CPU. Their answers are opaque."""
 ENVIRONMENT = frozenset({"getenv", "secure_getenv", "__secure_getenv"})
 _TO_PYTHON = frozenset({"PyLong_FromLong", "PyLong_FromUnsignedLong", "PyBool_FromLong"})
+_WRITING = ("memcpy", "memmove", "memset")
 _LONGEST = 1024
 
 
@@ -157,19 +159,18 @@ def _on_memory(
 ) -> tuple[Value] | None:
     """The same, for the functions that compare, copy and fill."""
     if not (isinstance(a, int) and isinstance(b, int) and isinstance(c, int) and c <= _LONGEST):
-        if name in ("memcpy", "memmove", "memset"):
+        if name in _WRITING:
             machine.fill(state, a, c, b if name == "memset" else None)
         return None
     if name in ("strcmp", "strncmp", "memcmp", "bcmp"):
         return (_compare(machine, state, a, b, c, name.startswith("str")),)
-    if name not in ("memcpy", "memmove", "memset"):
+    if name not in _WRITING:
         return None
     word = machine.space.image.word
     parts = [(at, min(word, c - at)) for at in range(0, c, word)]
     fills = name == "memset"
     values = [
-        (b & 255) * (256**size // 255) if fills else machine.read(state, b + at, size)
-        for at, size in parts
+        repeated(b, size) if fills else machine.read(state, b + at, size) for at, size in parts
     ]
     for (at, size), value in zip(parts, values, strict=True):
         machine.write(state, a + at, size, value)

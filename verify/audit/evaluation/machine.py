@@ -23,6 +23,7 @@ from simdwheel.verify.audit.evaluation.values import (
     is_opaque,
     merge,
     of_cases,
+    repeated,
 )
 from simdwheel.verify.binary.decode.operations import Operation
 from simdwheel.verify.binary.decode.pcode import CALC, COPY, HAVOC, LOAD, STORE, TEMPORARY, Op
@@ -289,7 +290,7 @@ class Machine:
             it for cells in self.evaluator.variables.tracked.values() for it in cells
         ]:
             if pointer <= start < end:
-                value = (byte & 255) * (256**length // 255) if isinstance(byte, int) else None
+                value = repeated(byte, length) if isinstance(byte, int) else None
                 self.write(state, start, length, value)
 
     def havoc(self, state: State, inputs: Iterable[Value]) -> Value:

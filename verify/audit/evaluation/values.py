@@ -154,6 +154,11 @@ def _word_operation(name: str, size: int, shift: int, a: Value, b: Value) -> Val
     return calculate(op, a, b) if op else None
 
 
+def repeated(byte: int, size: int) -> int:
+    """What memset leaves in some bytes."""
+    return int.from_bytes(bytes([byte & 255]) * size)
+
+
 def extract(value: Value, offset: int, size: int) -> Value:
     """Some bytes of a value."""
     return value and _word_operation("EXTRACT", size, offset, value, 0)

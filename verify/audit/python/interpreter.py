@@ -117,14 +117,13 @@ class Interpreter(Expressions):
             after = self._block(
                 handler.body, dict(raised or scope), frame if raised else Frame(frame.module)
             )
-            # One that imports or defines the same name in another way means the same by it.
-            for name, usual in (ends[0] or {}).items() if after else ():
-                if (
-                    after
-                    and isinstance(usual, Name)
-                    and isinstance(after.get(name), Name | Function)
-                ):
-                    after[name] = usual
+            if after and ends[0]:
+                # One that imports or defines the same name in another way means the same by it.
+                after |= {
+                    name: usual
+                    for name, usual in ends[0].items()
+                    if isinstance(usual, Name) and isinstance(after.get(name), Name | Function)
+                }
             ends.append(after if raised else None)
         self._sure = sure
         frame.exits[ast.Raise] = outer + frame.exits.get(ast.Raise, [])
