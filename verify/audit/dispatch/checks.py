@@ -38,7 +38,7 @@ _LARGEST_WRAPPER, _LARGEST_OBJECT, _WIDEST_ACCESS = 256, 4096, 15
 _LARGEST_TABLE, _LARGEST_SETTER, _MOST_VISITS = 512, 512, 40
 # Budgets count instructions evaluated, so that a verdict is the same on every machine.
 _FOR_A_GLANCE, _FOR_GLANCES, _FOR_A_VISIT, _FOR_A_BINARY = 8_000, 600_000, 200_000, 2_500_000
-_FOR_A_RETRY, _FOR_A_RULE = 15_000, 60_000
+_FOR_A_RETRY, _FOR_A_RULE, _FOR_REMOTE = 15_000, 60_000, 60_000
 _SAVES_A_PLACE, _CATCHES_A_SIGNAL = ("sigsetjmp", "__sigsetjmp"), ("signal", "sigaction")
 _FAILURE = 0xFFFFFFFF
 
@@ -56,8 +56,8 @@ def callers_of(graph: Graph, node: int) -> Ints:
 class Checks:
     """The functions that were evaluated, each for any caller, and kept up to date."""
 
-    def __init__(self, evaluator: Evaluator, entries: Entries, live: Bools) -> None:
-        self.evaluator, self.entries, self.live = evaluator, entries, live
+    def __init__(self, evaluator: Evaluator, entries: Entries, live: Bools, near: Bools) -> None:
+        self.evaluator, self.entries, self.live, self._near = evaluator, entries, live, near
         self.graph, self.lanes, self.variables = (
             evaluator.graph,
             evaluator.lanes,
@@ -79,7 +79,8 @@ class Checks:
         self._counts: dict[int, int] = defaultdict(int)
         self._readers: dict[int, set[tuple[int, int, int]]] = defaultdict(set)
         self._announced: dict[object, int] = {}
-        self._queue: list[tuple[int, int, int]] = []
+        self._queue: list[tuple[bool, int, int, int]] = []
+        self._left_for_remote = _FOR_REMOTE
         self._queued: set[int] = set()
 
     def find(self, imported: dict[str, Answer]) -> None:
@@ -163,7 +164,11 @@ class Checks:
         self._distances[node] = distance = min(distance, self._distances.get(node, distance))
         if node not in self._queued:
             self._queued.add(node)
-            heapq.heappush(self._queue, (self._counts.get(node, 0), distance, node))
+            key = self._is_remote(node), self._counts.get(node, 0), distance, node
+            heapq.heappush(self._queue, key)
+
+    def _is_remote(self, node: int) -> bool:
+        return not self._near[node] and node not in self._needed
 
     def _wake(self, nodes: Ints, value: Value, distance: int) -> None:
         graph, about = self.graph, self.lanes.about(value)
@@ -228,6 +233,8 @@ class Checks:
         """Nothing but a function that is needed may use up the whole budget."""
         steps = self.evaluator.steps
         if self._counts[node] > _MOST_VISITS or steps > _FOR_A_BINARY:
+            return 0
+        if self._is_remote(node) and not self.visits.get(node) and self._left_for_remote < 0:
             return 0
         if node in self._needed or not self._distances[node]:
             return _FOR_A_VISIT
@@ -295,7 +302,9 @@ class Checks:
         if self.visits.get(node, True) is None:
             return
         self._counts[node] += 1
+        before = evaluator.steps
         self.visits[node] = effects = evaluator.visit(node, self._budget(node))
+        self._left_for_remote -= (evaluator.steps - before) * self._is_remote(node)
         if effects is None:
             if node not in self._needed:
                 del self.visits[node]

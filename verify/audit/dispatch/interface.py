@@ -23,9 +23,9 @@ def stand_ins(graph: Graph, job: AnalysisRequest) -> Iterator[tuple[int, str]]:
     for name in (it for it in job.needs if it not in imported):
         for section in (it for it in graph.image.sections if not it.code):
             text = graph.image.view(section.address, section.stored)
-            for match in re.finditer(
-                rb"(?<![\w-])" + re.escape(name.encode()) + rb"(?![\w-])", text
-            ):
+            # A pattern that begins with its text is found many times faster.
+            word = re.escape(name.encode())
+            for match in re.finditer(rb"%s(?<![\w-]%s)(?![\w-])" % (word, word), text):
                 yield graph.node_at(section.address + match.start()), name
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from simdwheel.levels import parse_level
 from simdwheel.verify.audit.dispatch import entries, evidence, flags, interface, requirement
 from simdwheel.verify.audit.dispatch.checks import Checks
+from simdwheel.verify.audit.dispatch.nearness import near
 from simdwheel.verify.audit.dispatch.reach import Ways
 from simdwheel.verify.audit.dispatch.rules import Rules
 from simdwheel.verify.audit.dispatch.search import Search
@@ -37,13 +38,10 @@ class _Judge:
             self.own[node] = work[node] = job.needs[name]
         roots, self.internal = self._roots()
         self.live: Bools = graph.reach(np.flatnonzero(roots)) >= 0
-        evaluator = Evaluator(
-            graph,
-            lanes,
-            graph.leads_to(np.flatnonzero(self.own & ~np.uint64(lanes.common | RUNGS))),
-            set(self.entries.loading.tolist()),
-        )
-        self.checks = Checks(evaluator, self.entries, self.live.copy())
+        holders = self.own & ~np.uint64(lanes.common | RUNGS) != 0
+        watched = graph.leads_to(np.flatnonzero(holders))
+        evaluator = Evaluator(graph, lanes, watched, set(self.entries.loading.tolist()))
+        self.checks = Checks(evaluator, self.entries, self.live.copy(), near(graph, holders))
         self.checks.find(job.answers)
         self.search = Search(self.checks, Ways(self.checks, self.own, work), roots)
         self.fates = [Fate()] * lanes.asked.stop

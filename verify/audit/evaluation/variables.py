@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 
 from simdwheel.verify.audit.evaluation.lanes import Lanes
 from simdwheel.verify.audit.evaluation.library import UNMODELLED
@@ -28,6 +29,18 @@ from simdwheel.verify.binary.cfg.graph import IMPORTS
 
 _MOST_CHANGES, _LARGEST_FLAG = 15, 3
 _LARGEST_DESCRIPTION = 512
+
+
+class _Writer(NamedTuple):
+    """All that matters about a function that writes a variable."""
+
+    cpus: int
+    loads: bool
+    asks: bool
+    overrides: bool
+
+
+_Write = tuple[_Writer, tuple[Cell, ...]]
 
 
 class Variables:
@@ -54,8 +67,9 @@ class Variables:
         """The lanes of the CPUs on which loading can succeed."""
         self.reach: dict[int, int] = {}
         """The CPUs that call each writer, where that is not all of them."""
-        self._writes: dict[int, dict[int, tuple[Cell, ...]]] = defaultdict(dict)
-        self._owned: dict[int, set[int]] = defaultdict(set)
+        self._writes: dict[int, dict[_Write, set[int]]] = defaultdict(dict)
+        """For each word, who writes what. Thousands of functions may set one up alike."""
+        self._owned: dict[int, dict[int, _Write]] = defaultdict(dict)
         self._changes: Counter[int] = Counter()
         self._flags: set[int] = set()
         self._words: list[int] = []
@@ -90,8 +104,8 @@ class Variables:
         for start, length, value, tracked, loaded in pieces(cells, pointer, pointer + size):
             if tracked:
                 writers = self._writers(start, length)
-                unset = self.lanes.early if self.first.isdisjoint(writers) else 0
-                unset |= self.lanes.cold if root in writers else 0
+                unset = self.lanes.early if all(map(self.first.isdisjoint, writers)) else 0
+                unset |= self.lanes.cold if any(root in it for it in writers) else 0
                 unset &= ALL if root in self.loaders else ~loaded
                 part = merge(
                     self.space.stored(start - self.space.origin, length), unset, value, ~unset
@@ -113,22 +127,35 @@ class Variables:
         aim = self.space.stored(address, size)
         return aim if isinstance(aim, int) and any(map(self.lanes.about, self.near(aim))) else None
 
-    def _cpus(self, root: int) -> int:
-        """Until its callers are known, a function that is called directly counts for no CPU."""
-        if root in self.reach:
-            return self.reach[root]
-        return (
-            0
-            if root not in self.loaders and len(self.graph.calls(self.graph.incoming.of(root)))
-            else self.lanes.all
-        )
+    def _writer(self, root: int) -> _Writer:
+        loads = root in self.loaders
+        if (cpus := self.reach.get(root)) is None:
+            # Until its callers are known, a function that is called directly counts for no CPU.
+            called = len(self.graph.calls(self.graph.incoming.of(root)))
+            cpus = 0 if called and not loads else self.lanes.all
+        return _Writer(cpus, loads, root in self.near_asking, root in (self.overrides or ()))
 
-    def _writers(self, start: int, size: int) -> list[int]:
+    def _writers(self, start: int, size: int) -> list[set[int]]:
         return [
-            root
-            for root, cells in self._writes[start >> 3].items()
+            roots
+            for (_, cells), roots in self._writes[start >> 3].items()
             if any(it[3] for it in pieces(cells, start, start + size))
         ]
+
+    def _note(self, root: int, word: int, write: _Write) -> bool:
+        """Replace what a function writes to a word. Returns whether that is news."""
+        writes, old = self._writes[word], self._owned[root].get(word)
+        if old == write:
+            return False
+        news = write not in writes
+        writes.setdefault(write, set()).add(root)
+        self._owned[root][word] = write
+        if old:
+            writes[old].remove(root)
+            if not writes[old]:
+                del writes[old]
+                return True
+        return news
 
     def near(self, pointer: int, at_least: int = 0) -> list[Value]:
         """The tracked values that code can get at from a pointer to an object of some size."""
@@ -146,7 +173,7 @@ class Variables:
 
     def writers(self) -> set[int]:
         """The functions that were seen to write tracked variables."""
-        return {root for word in self.tracked for root in self._writes[word]}
+        return set().union(*(it for word in self.tracked for it in self._writes[word].values()))
 
     def sets(self, root: int) -> list[int]:
         """The addresses of the tracked words that a function was seen to write."""
@@ -160,11 +187,10 @@ class Variables:
         """Take what a function leaves behind, and yield the tracked cells that this changes."""
         addresses = ((word, self.space.address(word << 3)) for word in memory)
         words = {word for word, address in addresses if address is not None and address < IMPORTS}
+        writer = self._writer(root)
         for word in sorted(words):
-            if self._writes[word].get(root) != memory[word]:
-                self._writes[word][root] = memory[word]
+            if self._note(root, word, (writer, memory[word])):
                 yield from self._refresh(word)
-        self._owned[root] |= words
         # A flag that is tested and then set to a constant tells whether the others are set.
         for start, size, value, _, _ in (
             (it for word in words for it in memory[word]) if self.sets(root) else ()
@@ -196,6 +222,10 @@ class Variables:
     def refresh(self) -> Iterator[Cell]:
         """The same, after a change to `reach` or `overrides`."""
         self._changes.clear()
+        for root, owned in self._owned.items():
+            writer = self._writer(root)
+            for word, (_, cells) in [it for it in owned.items() if it[1][0] != writer]:
+                self._note(root, word, (writer, cells))
         for word in [it for it in self.tracked if self._writes[it]]:
             yield from self._refresh(word)
 
@@ -204,18 +234,16 @@ class Variables:
         bounds = sorted(
             {
                 at
-                for cells in (old, *writes.values())
+                for cells in (old, *(it for _, it in writes))
                 for it in cells
                 for at in (it[0], it[0] + it[1])
             }
         )
         new = []
         for start, end in pairwise(bounds):
-            parts = {root: next(pieces(cells, start, end)) for root, cells in writes.items()}
-            parts = {root: it for root, it in parts.items() if it[3] & ~lanes.early}
-            telling = start in self._flags or any(
-                self._tells(root, it) for root, it in parts.items()
-            )
+            parts = [(writer, next(pieces(cells, start, end))) for writer, cells in writes]
+            parts = [it for it in parts if it[1][3] & ~lanes.early]
+            telling = start in self._flags or any(self._tells(*it) for it in parts)
             if telling or next(pieces(old, start, end))[3]:
                 new.append(self._combined(start, end - start, parts))
         for at, cell in enumerate(new):
@@ -230,26 +258,25 @@ class Variables:
             self.tracked[word] = tuple(new)
             yield from (it for it in new if it not in old)
 
-    def _tells(self, root: int, cell: Cell) -> bool:
+    def _tells(self, writer: _Writer, cell: Cell) -> bool:
         """Whether what is written, or the fact that it is, depends on the CPU."""
         lanes, value = self.lanes, cell[2]
         if value is None or value is OPAQUE:
-            return value is OPAQUE and root in self.near_asking
-        wrote = lanes.of(lanes.cpus_of(cell[3] & ~lanes.early) & self._cpus(root))
+            return value is OPAQUE and writer.asks
+        wrote = lanes.of(lanes.cpus_of(cell[3] & ~lanes.early) & writer.cpus)
         return bool(lanes.about(value) or lanes.about_lanes(wrote, self.accepted))
 
-    def _combined(self, start: int, size: int, parts: dict[int, Cell]) -> Cell:
+    def _combined(self, start: int, size: int, parts: list[tuple[_Writer, Cell]]) -> Cell:
         lanes, found, written, loaded = self.lanes, [], 0, 0
-        for root, (_, _, value, wrote, kept) in parts.items():
-            if self.overrides is not None and (value is None or root in self.overrides):
+        for (cpus, loads, _, overrides), (_, _, value, wrote, kept) in parts:
+            if self.overrides is not None and (value is None or overrides):
                 continue
-            cpus = self._cpus(root)
             for held, bits, unknown in cases(value):
                 found.append(
                     (lanes.of(lanes.cpus_of(held & wrote & ~lanes.early) & cpus), bits, unknown)
                 )
                 written |= found[-1][0]
-            if root in self.loaders:
+            if loads:
                 loaded |= lanes.of(lanes.cpus_of(wrote & ~kept & lanes.cold))
         initial = self.space.stored(start - self.space.origin, size)
         value = merge(of_cases(found, True), written, initial, lanes.every & ~written)

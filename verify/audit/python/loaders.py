@@ -139,19 +139,16 @@ class Loaders:
         """The files that name a module or a library, or hold the ending of its name."""
         stem = _stem(path).encode(errors="replace")
         endings = [re.escape(stem[it.end() :]) for it in re.finditer(b"(?<=.)_", stem)]
-        made = (
-            rb"|[\"'}]_?(%s)[\"'.]" % b"|".join(endings)
-            if named_feature(self._lanes.masks.arch, [_stem(path)])
-            else b""
-        )
-        pattern, tail = (
-            re.compile(rb"(?<!\w)" + re.escape(stem) + rb"(?!\w)" + made),
-            stem.rpartition(b"_")[2],
-        )
+        # A pattern that begins with its text is found many times faster.
+        pattern = rb"%s(?<!\w%s)(?!\w)" % (re.escape(stem), re.escape(stem))
+        needed = stem
+        if named_feature(self._lanes.masks.arch, [_stem(path)]):
+            pattern += rb"|[\"'}]_?(%s)[\"'.]" % b"|".join(endings)
+            needed = stem.rpartition(b"_")[2]
         return [
             name
             for name, text in self._sources.items()
-            if name != path and tail in text and pattern.search(text)
+            if name != path and needed in text and re.search(pattern, text)
         ]
 
     def _loaded_by(self, name: str, path: str) -> int:

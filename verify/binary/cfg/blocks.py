@@ -83,7 +83,7 @@ class Function:
 
     def holds(self, address: int) -> bool:
         """Whether an address lies in the function."""
-        return any(start <= address < end for start, end in self.spans)
+        return address in self._decoded or any(a <= address < b for a, b in self.spans)
 
     def block(self, start: int) -> Block:
         """The block that begins at an address, which may be a case that was not foreseen."""
