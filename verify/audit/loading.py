@@ -74,12 +74,16 @@ class _Package:
     def find_openers(self, plugins: Sequence[LinkedBinary]) -> None:
         """Have each binary that spells a plugin's name tell which CPUs get to use that name."""
         wanted = {_stem(it): _needs(it) for it in plugins if len(_stem(it)) >= _SHORTEST_NAME}
+        whole = self.lanes.masks.whole
         for unit in [
             it for it in self.units if wanted and it not in plugins and self.units[it].checks_cpu
         ]:
-            text = unit.path.read_bytes()
+            # It can keep no CPU from a level that it requires itself.
+            level = rank(whole(union(it.required for it in self.units[unit].fates)))
+            above = {name: it for name, it in wanted.items() if not 0 < rank(whole(it)) <= level}
+            text = unit.path.read_bytes() if above else b""
             if unit.job and (
-                named := {name: it for name, it in wanted.items() if name.encode() in text}
+                named := {name: it for name, it in above.items() if name.encode() in text}
             ):
                 self.again(unit, replace(unit.job, needs=unit.job.needs | named))
 
@@ -125,6 +129,24 @@ class _Package:
             unit.loaded &= MAY
             unit.chooser = "it has a twin for older CPUs, but the code that picks one was not found"
 
+    def _may_gain(self, unit: LinkedBinary, entered: Mapping[str, int], cpu: int) -> bool:
+        """Whether a CPU may fare better once it is known which exports it calls."""
+        mine, whole = self.units[unit], self.lanes.masks.whole
+        fate, bit = mine.fates[cpu], 1 << cpu
+
+        def needs(mask: int, held: int) -> int:
+            return union(
+                mine.export_needs[name] for name, it in entered.items() if it & mask == held
+            )
+
+        unsure = needs(bit << SURE & unit.loaded, 0) if unit.loaded & bit << SURE else 0
+        required = fate.required & (needs(bit, 0) | unsure) & ~self.lanes.common
+        sure = (it for it in unit.importers if it in self.units and it.loaded & bit << SURE)
+        if failing := rank(whole(union(self.units[it].fates[cpu].required for it in sure))):
+            return rank(whole(required)) > failing
+        doubts = fate.unresolved | fate.inferred & ~needs(bit, bit)
+        return bool(required | doubts & needs(bit, 0) & ~self.lanes.common)
+
     def enter(self, unit: LinkedBinary) -> None:
         """Pass on to a library what is known of the binaries that link to it."""
         mine = self.units[unit]
@@ -137,13 +159,8 @@ class _Package:
             reached = importer.analysis.reached if importer.analysis else {}
             for name in importer.links.imports & entered.keys():
                 entered[name] |= reached.get(name, self.everyone) & importer.loaded
-        assumed = unit.loaded & both(self.lanes.judged)
-        spared = (
-            self.lanes.lacking(mine.export_needs[name] & ~self.lanes.common) for name in entered
-        )
-        if unit.job and any(
-            both(cpus) & assumed & ~it for cpus, it in zip(spared, entered.values(), strict=True)
-        ):
+        judged = self.lanes.members(unit.loaded & self.lanes.judged)
+        if unit.job and any(self._may_gain(unit, entered, cpu) for cpu in judged):
             self.again(unit, replace(unit.job, entered=entered))
 
 

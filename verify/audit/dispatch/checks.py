@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from simdwheel.verify.audit.dispatch.entries import Entries
+from simdwheel.verify.audit.dispatch.pickers import picked
 from simdwheel.verify.audit.evaluation import library
 from simdwheel.verify.audit.evaluation.evaluator import Evaluator
 from simdwheel.verify.audit.evaluation.memory import Cell
@@ -79,7 +80,7 @@ class Checks:
         self._counts: dict[int, int] = defaultdict(int)
         self._readers: dict[int, set[tuple[int, int, int]]] = defaultdict(set)
         self._announced: dict[object, int] = {}
-        self._queue: list[tuple[bool, int, int, int]] = []
+        self._queue: list[tuple[int, int, int, int]] = []
         self._left_for_remote = _FOR_REMOTE
         self._queued: set[int] = set()
 
@@ -164,8 +165,14 @@ class Checks:
         self._distances[node] = distance = min(distance, self._distances.get(node, distance))
         if node not in self._queued:
             self._queued.add(node)
-            key = self._is_remote(node), self._counts.get(node, 0), distance, node
+            key = self._turn(node), self._counts.get(node, 0), distance, node
             heapq.heappush(self._queue, key)
+
+    def _turn(self, node: int) -> int:
+        """Those that only act on an answer wait until it is settled, as they may be thousands."""
+        if node in self._needed or self._is_remote(node):
+            return 2 + (node in self._needed)
+        return int(self.graph.sizes[node] > _LARGEST_FAR and node not in self.variables.asking)
 
     def _is_remote(self, node: int) -> bool:
         return not self._near[node] and node not in self._needed
@@ -236,9 +243,14 @@ class Checks:
             return 0
         if self._is_remote(node) and not self.visits.get(node) and self._left_for_remote < 0:
             return 0
-        if node in self._needed or not self._distances[node]:
-            return _FOR_A_VISIT
-        return _FOR_A_GLANCE * (8 if node in self.variables.loaders else 1) * (steps < _FOR_GLANCES)
+        if node in self._needed:
+            return _FOR_A_VISIT if self.evaluator.aware[node] else _FOR_A_RETRY
+        if not self._distances[node]:
+            return 8 * _FOR_A_GLANCE
+        if node in self.variables.loaders:
+            return 8 * _FOR_A_GLANCE * (steps < _FOR_GLANCES)
+        limit = _FOR_GLANCES // (4 if self.graph.sizes[node] > _LARGEST_FAR else 1)
+        return _FOR_A_GLANCE * (steps < limit or bool(self.visits.get(node)))
 
     def _works(self, node: int, after: State) -> int:
         """The lanes in which a function that loading runs can succeed."""
@@ -268,7 +280,7 @@ class Checks:
             else []
         )
         passed += [it for it in others if accessor and lanes.about(it)]
-        passed += self.pointed_at_by_result(node)
+        passed += self.pointed_at_by_result(node) + self._picked(node, effects)
         passed += [OPAQUE] * (size <= 2 * _LARGEST_FAR and node in self.variables.asking)
         if lanes.about_lanes(after.lanes, lanes.every):
             passed.append(of_cases([(after.lanes, 1, 0), (~after.lanes, 0, 0)]))
@@ -279,6 +291,15 @@ class Checks:
             if not distance or (field != NOWHERE and all(it[1] != UNSET for it in cases(value)))
         ]
         return passed + stored * (distance == 0 or (distance < _NEAR and size <= _LARGEST_FAR))
+
+    def _picked(self, node: int, effects: Effects) -> list[Value]:
+        relays = not self.evaluator.pickers.isdisjoint((*effects.followed, *effects.calls))
+        alone = effects.checks and not self.evaluator.watched[node]
+        small = self.graph.sizes[node] <= _LARGEST_SETTER and node not in self._needed
+        if small and (relays or alone) and (value := picked(self.evaluator, node)):
+            self.evaluator.pickers.add(node)
+            return [value]
+        return []
 
     def _sets_a_variable(self, node: int, effects: Effects) -> bool:
         """Whether a function, or one that it calls itself, names a tracked variable to write it."""
@@ -310,8 +331,45 @@ class Checks:
                 del self.visits[node]
             for cell in self.variables.give_up(node):
                 self._changed(cell, distance)
+            if not distance and self.graph.sizes[node] <= 2 * _LARGEST_FAR:
+                evaluator.aware[callers_of(self.graph, node)] = True
             return
         self._take(node, effects)
+
+    def _revisit_callers(self, node: int) -> None:
+        for root, found in self.visits.items():
+            if found and node in found.calls:
+                self._enqueue(root, self._distances[node] + 1)
+
+    def _is_inscrutable(self, node: int, passed: list[Value]) -> bool:
+        evaluator, held = self.evaluator, self.lanes.held
+        if node in evaluator.pickers:
+            result = next(filter(is_opaque, passed), None)
+        elif len(self.graph.incoming.of(node)) > _CROWD and not evaluator.takes(
+            node, frozenset(evaluator.convention.arguments), False
+        ):
+            result = self.result_of(node)
+        else:
+            return False
+        oldest, newest = set(held(result, 0)), set(held(result, self.lanes.newest))
+        # Two values in common may be "not yet known" and "no".
+        return is_opaque(result) and ((0, WORD) in oldest or len(oldest & newest) > 2)
+
+    def _weigh_result(self, node: int, passed: list[Value]) -> None:
+        """Keep its callers from each following a function, if that tells them nothing."""
+        if self._is_inscrutable(node, passed):
+            self.evaluator.inscrutable.add(node)
+        elif node in self.evaluator.inscrutable:
+            self.evaluator.inscrutable.remove(node)
+            self._revisit_callers(node)
+
+    def crowd(self, *, picking: bool = False) -> Bools:
+        """The callers of inscrutable functions that have too many for each to be evaluated."""
+        found, evaluator = np.zeros(len(self.graph), bool), self.evaluator
+        for node in evaluator.inscrutable & evaluator.pickers if picking else evaluator.inscrutable:
+            if len(callers := self.graph.callers(ints([node]))) > _CROWD:
+                found[callers] = True
+        return found
 
     def _take(self, node: int, effects: Effects) -> None:
         evaluator, lanes, distance = self.evaluator, self.lanes, self._distances[node]
@@ -338,11 +396,13 @@ class Checks:
             return
         if node not in evaluator.answering and (passed or self._sets_a_variable(node, effects)):
             evaluator.answering.add(node)
-            for root, found in self.visits.items():
-                if found and node in found.calls:
-                    self._enqueue(root, distance + 1)
+            self._revisit_callers(node)
+        self._weigh_result(node, passed)
         for value in passed:
             about = lanes.about(value) | self._announced.get(("result", node), 0)
             if self._announced.get(("result", node)) != about:
                 self._announced["result", node] = about
-                self._wake(callers_of(self.graph, node), value, distance + 1)
+                far = _FARTHEST * (
+                    node in evaluator.inscrutable and len(self.graph.incoming.of(node)) > _CROWD
+                )
+                self._wake(callers_of(self.graph, node), value, distance + 1 + far)

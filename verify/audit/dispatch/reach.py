@@ -111,8 +111,9 @@ class Ways:
         self.sources = joined([graph.sources[plain], rows[0].astype(np.int64)])
         self.targets = joined([graph.targets[plain], rows[1].astype(np.int64)])
         self.masks: Needs = np.concatenate([plainly[graph.sources[plain]], rows[2]])
+        taken = np.where(self.checks.crowd(picking=True)[graph.sources[plain]], OFFER, POINTER)
         self.kinds = np.concatenate(
-            [np.where(graph.kinds[plain] == Ref.ADDRESS, POINTER, CALL), rows[3].astype(np.int64)]
+            [np.where(graph.kinds[plain] == Ref.ADDRESS, taken, CALL), rows[3].astype(np.int64)]
         )
         self._apply_cuts()
         self.outgoing, self.incoming = (

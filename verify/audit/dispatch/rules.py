@@ -53,6 +53,7 @@ class Rules:
         yield "twin-on-a-flag", self._twin_on_a_flag
         for _ in range(2):
             yield "several-levels", self._several_levels
+            yield "versions-offered", self._versions_offered
 
     def _settle(self) -> bool:
         self.search.settle()
@@ -188,12 +189,19 @@ class Rules:
         return found
 
     def _versions_offered(self) -> bool:
-        """Of versions that are handed to something that knows the CPU, it picks one that fits."""
+        """Of versions that are handed to something that knows the CPU, it picks one that fits.
+
+        A lower version may lead to doubts of its own, behind a further check.
+        """
+        deciding = self.checks.evaluator.aware & (self.ways.own == 0)
+        return self._cut_offers(None) | self._cut_offers(np.where(deciding, NONE, EVERYONE))
+
+    def _cut_offers(self, through: Needs | None) -> bool:
         search, ways, graph = self.search, self.ways, self.search.graph
         taken = ways.masks & self.search.reach[ways.sources] & EVERYONE
         faults = search.faults() & EVERYONE
         kernels = ways.by_node(search.kernels(self.checks.told | self.lost) & faults)
-        wide, faulty = ways.backward(kernels, taken), ways.backward(ways.by_node(faults), taken)
+        wide, faulty = (ways.backward(it, taken, through) for it in (kernels, ways.by_node(faults)))
         offers = np.flatnonzero((ways.kinds == OFFER) & (wide[ways.targets] & taken != 0))
 
         def pointed(nodes: Ints) -> Ints:
@@ -208,8 +216,8 @@ class Rules:
         @cache
         def served(source: int) -> int:
             """The CPUs that can run one of the versions that a function offers."""
-            effects = self.checks.visits[source]
-            named = pointed(ints(effects.followed if effects else ()))
+            effects = self.checks.visits.get(source)
+            named = pointed(ints(effects.followed if effects else [source]))
             named = (
                 joined([named, pointed(tables(named))]) if (~graph.is_code[named]).any() else named
             )
@@ -224,12 +232,16 @@ class Rules:
         cut = np.where(in_data, offered[ways.sources], cut) & wide[ways.targets]
         cut = np.where(graph.is_code[ways.targets], cut, NONE)
         cut |= self._ruled_out() & wide[ways.targets]
-        return self._cut(cut)
+        # What is handed to a picker is a version whole, even if it only launches a kernel.
+        handed = np.isin(ways.sources[offers], graph.callers(ints(self.checks.evaluator.pickers)))
+        whole = np.zeros(len(graph), np.uint64)
+        whole[ways.targets[offers[handed]]] = EVERYONE
+        return self._cut(cut, ways.forward(whole, np.where(in_data, EVERYONE, NONE)))
 
-    def _cut(self, cpus: Needs) -> bool:
+    def _cut(self, cpus: Needs, whole: Needs | np.uint64 = NONE) -> bool:
         """Keep some CPUs from the tables and kernels behind some edges, but not from the rest.
 
-        A function that only installs kernels may well run on every CPU.
+        A function that only installs kernels may well run on every CPU, unless it is `whole`.
         """
         if not cpus.any():
             return False
@@ -237,7 +249,7 @@ class Rules:
         behind = search.reach & ~ways.forward(search.roots, ways.masks & ~cpus) & EVERYONE
         faulty = ways.by_node(search.faults())
         calls = np.where(ways.kinds <= ALWAYS, faulty[ways.sources] & ways.masks, NONE)
-        wrapped = ways.backward(ways.by_node(search.kernels(-1)), calls)
+        wrapped = ways.backward(ways.by_node(search.kernels(-1)), calls) | whole
         inner = (cpus | behind[ways.sources]) & wrapped[ways.targets]
         ways.cut(np.where(is_code[ways.targets], inner, cpus) & EVERYONE)
         search.reach = ways.forward(search.roots)
@@ -284,7 +296,9 @@ class Rules:
         wide, ladder = ways.backward(kernels, taken), np.uint64(self.lanes.ladder)
         # Where the choice could be evaluated, the newest CPU has only one of them.
         open_ = (ways.kinds != ALWAYS) & (taken & newest != 0) & (wide[ways.targets] & taken != 0)
-        open_ &= (ways.kinds != CALL) | np.isin(ways.sources, ints(self.checks.visits))
+        deciding = self.checks.crowd()
+        deciding[ints(self.checks.visits)] = True
+        open_ &= (ways.kinds != CALL) | deciding[ways.sources]
         forced = ways.kinds == ALWAYS
         open_ &= ~np.isin(
             ways.sources << 32 | ways.targets, (ways.sources << 32 | ways.targets)[forced]

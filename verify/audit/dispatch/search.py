@@ -1,5 +1,7 @@
 """Evaluates the functions that stand between a CPU and code that it cannot run."""
 
+import math
+
 import numpy as np
 
 from simdwheel.verify.audit.dispatch import flags
@@ -10,7 +12,7 @@ from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints
 from simdwheel.verify.binary.cfg.graph import Needs
 from simdwheel.verify.binary.features import RUNGS, union
 
-_MOST_ROUNDS = 24
+_MOST_ROUNDS, _MOST_KERNELS = 24, 200
 _MOST_CALLS_UP, _MOST_CALLERS, _FOR_CALLERS = 4, 120, 40_000
 _SMALL, _READERS_BYTES = 256, 100_000
 _SOME, _MANY, _SHARE = 4, 100, 0.03
@@ -27,12 +29,17 @@ class Search:
         """The features that need no more search: those of a level that is plainly required."""
 
     def _unvisited(self) -> Bools:
-        found: Bools = self.graph.is_code.copy()
+        found: Bools = self.graph.is_code & ~self.checks.crowd()
         found[ints(self.checks.visits)] = False
         return found
 
-    def _evaluate(self, nodes: Ints) -> None:
-        self.checks.evaluate(nodes[np.argsort(self.graph.sizes[nodes], kind="stable")].tolist())
+    def _evaluate(self, nodes: Ints, limit: float = math.inf) -> None:
+        """Evaluate the smallest first, until the count of all steps passes a limit."""
+        ordered = nodes[np.argsort(self.graph.sizes[nodes], kind="stable")].tolist()
+        size = len(ordered) + 1 if limit == math.inf else _SOME
+        for at in range(0, len(ordered) + 1, size):
+            if self.checks.evaluator.steps < limit:
+                self.checks.evaluate(ordered[at : at + size])
         self.ways.update()
         self.reach = self.ways.forward(self.roots)
 
@@ -130,10 +137,14 @@ class Search:
             # left for last: a check above it may make it needless.
             self._find_settled()
             waiting = aware & self._unvisited()
+            # Answers that tell no CPUs apart, such as the size of a cache, can prove nothing.
+            vague = ints(it for it, about in self.checks.consults.items() if not about)
+            if np.count_nonzero(waiting[vague]) > _MOST_KERNELS:
+                waiting[vague] = False
             gates = waiting & (self.graph.own == 0)
             leading = self.leading(gates)
             nodes = np.flatnonzero(leading & (gates if (leading & gates).any() else waiting))
-            if not len(nodes):
+            if not len(nodes) or (len(nodes) > _MOST_KERNELS and not gates[nodes].any()):
                 return
             self._evaluate(nodes)
 
@@ -226,5 +237,5 @@ class Search:
             ]
             if not len(nodes) or not left:
                 break
-            self._evaluate(nodes)
+            self._evaluate(nodes, limit + _FOR_CALLERS)
         return wide

@@ -103,8 +103,12 @@ def _unfollowed(machine: Machine, state: State, given: dict[int, Value], node: i
     chooses = is_given_an_answer or (node is not None and evaluator.aware[node])
     if evaluator.is_told(state, node, given):
         machine.lose(state, of_cases([(state.lanes, 1, 0), (~state.lanes, 0, 0)]), lanes=ALL)
+    ways = state.sure, state.always
+    if node in evaluator.pickers:
+        state.sure = state.always = 0
     for value in given.values():
         machine.give(state, value, offered=bool(chooses))
+    state.sure, state.always = ways
     machine.disturb(state)
     # It may turn the answer into another, such as an index, and hand that back through a pointer.
     for value in given.values() if is_given_an_answer else ():
@@ -114,6 +118,9 @@ def _unfollowed(machine: Machine, state: State, given: dict[int, Value], node: i
         state.registers.pop(slot, None)
     machine.effects.clobbers.update((_UNKNOWN_CALL, *convention.results))
     _after(machine, state)
+    if node in evaluator.answering and evaluator.is_spent(node):
+        state.registers[convention.results[0]] = OPAQUE
+        state.spent -= {convention.results[0]}
     return state
 
 

@@ -6,7 +6,8 @@ from functools import cache
 from typing import NamedTuple
 
 from simdwheel.verify.binary.cfg.blocks import Block, Function
-from simdwheel.verify.binary.decode.flow import CALLS, Flow
+from simdwheel.verify.binary.cfg.graph import Graph
+from simdwheel.verify.binary.decode.flow import CALLS, Flow, instructions
 from simdwheel.verify.binary.decode.pcode import (
     CONSTANT,
     COPY,
@@ -21,6 +22,7 @@ from simdwheel.verify.binary.decode.pcode import (
 
 STRAIGHT, BRANCHING, LONG, PROBE, UNKNOWN = range(5)
 _LONGEST, _MOST_BLOCKS = 16, 32
+_FLAGS = {arch: frozenset(it.flags) - frozenset(it.scratch) for arch, it in LANGUAGES.items()}
 
 
 class Stretch(NamedTuple):
@@ -90,7 +92,7 @@ def prepare(block: Block, arch: str, origin: int) -> Code:
     """A block's code. Flags are left out where the next instruction that sets them comes first."""
     if block.compiled is not None:
         return block.compiled  # type: ignore[no-any-return]
-    flags = frozenset(LANGUAGES[arch].flags) - frozenset(LANGUAGES[arch].scratch)
+    flags = _FLAGS[arch]
     live = flags if block.flow in (Flow.NEXT, Flow.BRANCH, Flow.JUMP) else frozenset()
     code = Code([], set(), set())
     for _, _, flow, form, target in reversed(block.instructions):
@@ -144,8 +146,8 @@ def uses_result(function: Function, origin: int, back: int, slot: int) -> bool:
 
 
 def takes(
-    function: Function,
-    origin: int,
+    graph: Graph,
+    node: int,
     registers: frozenset[int],
     further: Callable[[int | None, frozenset[int]], frozenset[int]],
 ) -> frozenset[int]:
@@ -154,23 +156,31 @@ def takes(
     `further` tells which are taken by a call to an address, or to one that is not known.
     """
     found: set[int] = set()
-    pending, seen = [(function.entries[0], registers)], set()
+    image, (first, last) = graph.image, graph.span(node)
+    pending, seen = [(first, registers)], set()
     while pending:
         start, unwritten = item = pending.pop()
         if item in seen or not (unwritten := unwritten - found):
             continue
         seen.add(item)
-        if not function.holds(start) or len(seen) > _MOST_BLOCKS:
-            found |= unwritten if function.holds(start) else further(start, unwritten)
+        if not first <= start < last or len(seen) > _MOST_BLOCKS:
+            found |= unwritten if first <= start < last else further(start, unwritten)
             continue
-        block = function.block(start)
-        code = prepare(block, function.graph.image.arch, origin)
-        found |= unwritten & code.reads
-        unwritten -= code.writes
-        if block.flow == Flow.JUMP_INDIRECT and block.target is None:
-            found |= unwritten
-        elif block.flow in (*CALLS, Flow.JUMP_INDIRECT):
-            found |= further(block.target if block.flow == Flow.CALL else None, unwritten - found)
+        for _, end, flow, form, target in instructions(  # noqa: B007
+            image.arch, image.view(start, last - start), start
+        ):
+            if lifted := lift(image.arch, form, flow):
+                found |= unwritten & lifted.reads
+                unwritten -= lifted.writes | lifted.reads
+            if flow or not unwritten:
+                break
         else:
-            pending += [(it, unwritten) for it in block.successors]
+            pending.append((last, unwritten))
+            continue
+        if flow == Flow.JUMP_INDIRECT and target is None:
+            found |= unwritten
+        elif flow in (*CALLS, Flow.JUMP_INDIRECT):
+            found |= further(target if flow == Flow.CALL else None, unwritten)
+        elif flow in (Flow.BRANCH, Flow.JUMP) and target is not None:
+            pending += [(it, unwritten) for it in (target, end)[: 1 + (flow == Flow.BRANCH)]]
     return frozenset(found)

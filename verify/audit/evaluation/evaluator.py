@@ -1,5 +1,6 @@
 """Evaluates the functions of one binary, remembers the results, and keeps to a budget."""
 
+from collections import Counter
 from functools import cache, lru_cache, partial
 
 import numpy as np
@@ -28,6 +29,7 @@ _DEEPEST, _DEEPEST_ASIDE = 12, 4
 _TINY, _SMALL, _MODEST, _LARGE = 32, 256, 1024, 32768
 _RESULTS_KEPT, _PAGE, _LARGEST_LEVEL, _MOST_CALLERS = 4, 4096, 16, 8
 _HAS_ARGUMENTS = 1 << 62
+_LONG, _FOR_A_CALLEE = 2_000, 40_000
 
 
 class Evaluator:
@@ -50,6 +52,12 @@ class Evaluator:
         """The functions that ask the CPU, or may use an answer."""
         self.answering: set[int] = set()
         """The functions that return an answer, or set one. Calls of them are followed."""
+        self.pickers: set[int] = set()
+        """Those that are handed several versions, and give back the one for the CPU."""
+        self.inscrutable: set[int] = set()
+        """Those whose answer could not be worked out, so that it tells no CPU from another."""
+        self.costly: Counter[int] = Counter()
+        """The steps that each function took, in those of its evaluations that were long."""
         add, times = (operation(name, image.word, image.word) for name in ("ADD", "MULT"))
         assert add and times
         self.add, self.times = add, times
@@ -79,6 +87,10 @@ class Evaluator:
         if self.steps > self._limit:
             raise ExhaustedError
 
+    def is_spent(self, node: int) -> bool:
+        """Whether to follow a function would cost more than it tells. Its result is opaque."""
+        return node in self.inscrutable or self.costly[node] > _FOR_A_CALLEE
+
     def _matters(self, value: Value) -> bool:
         stacked = any(
             not unknown and self.space.on_stack(bits) for _, bits, unknown in cases(value)
@@ -106,7 +118,7 @@ class Evaluator:
         def further(address: int | None, left: frozenset[int]) -> frozenset[int]:
             return self.takes(address and graph.node_at(address), left, cautious, depth + 1)
 
-        return code.takes(self.function(node), self.space.origin, registers, further)
+        return code.takes(graph, node, registers, further)
 
     def skims(self, node: int) -> bool:
         """Whether a function is long enough to evaluate only in part.
@@ -166,8 +178,7 @@ class Evaluator:
 
     def is_extended(self, function: Function, block: Block) -> bool:
         """Whether a block holds an instruction above the baseline."""
-        holds = any(self.graph.own[it] for it in function.nodes)
-        return holds and len(self.graph.instructions(block.start, block.end)[0]) > 0
+        return function.is_extended and len(self.graph.instructions(block.start, block.end)[0]) > 0
 
     def take_unseen(
         self, effects: Effects, function: Function, span: tuple[int, int], lanes: int
@@ -221,6 +232,7 @@ class Evaluator:
             or node in self.resolvers
             or self._active.count(node) > (node in self.variables.asking)
             or depth > _DEEPEST
+            or self.is_spent(node)
         ):
             return False
         first, last = graph.span(node)
@@ -290,10 +302,13 @@ class Evaluator:
             lanes,
         )
         self._active.append(node)
+        before = self.steps
         try:
             Walk(machine, self.function(node)).run(entry, state)
         finally:
             self._active.pop()
+            if self._active and self.steps - before > _LONG:
+                self.costly[node] += self.steps - before
         results[:] = (len(self.answering), machine.effects), *results[: _RESULTS_KEPT - 1]
         return machine.effects
 
@@ -315,7 +330,9 @@ class Evaluator:
             )
         )
 
-    def visit(self, node: int, budget: int) -> Effects | None:
+    def visit(
+        self, node: int, budget: int, handed: dict[int, Value] | None = None
+    ) -> Effects | None:
         """What a function does for any caller. None if the budget does not cover it."""
         graph, every, convention = self.graph, self.lanes.every, self.convention
         if graph.sizes[node] > 8 * budget:
@@ -328,7 +345,7 @@ class Evaluator:
         for entry in (first, *sides.intersection(others)):
             state, given, top = (
                 State({}, {}, every, every, every),
-                self.handed.get(node, {}),
+                handed or self.handed.get(node, {}),
                 machine.frame - _PAGE,
             )
             for slot in (it for it in given if it < 0):

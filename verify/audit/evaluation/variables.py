@@ -37,7 +37,8 @@ class _Writer(NamedTuple):
     cpus: int
     loads: bool
     asks: bool
-    overrides: bool
+    overrides: bool | None
+    """None while any writer may run."""
 
 
 _Write = tuple[_Writer, tuple[Cell, ...]]
@@ -133,7 +134,8 @@ class Variables:
             # Until its callers are known, a function that is called directly counts for no CPU.
             called = len(self.graph.calls(self.graph.incoming.of(root)))
             cpus = 0 if called and not loads else self.lanes.all
-        return _Writer(cpus, loads, root in self.near_asking, root in (self.overrides or ()))
+        overrides = None if self.overrides is None else root in self.overrides
+        return _Writer(cpus, loads, root in self.near_asking, overrides)
 
     def _writers(self, start: int, size: int) -> list[set[int]]:
         return [
@@ -213,20 +215,21 @@ class Variables:
     def give_up(self, root: int) -> Iterator[Cell]:
         """Like `publish`, for a function that was not evaluated, and may write what it names."""
         graph, memory = self.graph, Memory()
-        for address in graph.touched[
-            (graph.touchers == root) & (graph.touches == Touch.WRITE)
-        ].tolist():
+        own = graph.touching.of(root)
+        for address in graph.touched[own[graph.touches[own] == Touch.WRITE]].tolist():
             store(memory, (self.space.pointer(address), graph.image.word, None, ALL, ALL))
         return self.publish(root, memory)
 
     def refresh(self) -> Iterator[Cell]:
         """The same, after a change to `reach` or `overrides`."""
-        self._changes.clear()
+        words = set()
         for root, owned in self._owned.items():
             writer = self._writer(root)
-            for word, (_, cells) in [it for it in owned.items() if it[1][0] != writer]:
-                self._note(root, word, (writer, cells))
-        for word in [it for it in self.tracked if self._writes[it]]:
+            changed = [(word, cells) for word, (old, cells) in owned.items() if old != writer]
+            words |= {word for word, cells in changed if self._note(root, word, (writer, cells))}
+        for word in sorted(words & self.tracked.keys()):
+            for cell in self.tracked[word]:
+                self._changes[cell[0]] = 0
             yield from self._refresh(word)
 
     def _refresh(self, word: int) -> Iterator[Cell]:
@@ -269,7 +272,7 @@ class Variables:
     def _combined(self, start: int, size: int, parts: list[tuple[_Writer, Cell]]) -> Cell:
         lanes, found, written, loaded = self.lanes, [], 0, 0
         for (cpus, loads, _, overrides), (_, _, value, wrote, kept) in parts:
-            if self.overrides is not None and (value is None or overrides):
+            if overrides is not None and (value is None or overrides):
                 continue
             for held, bits, unknown in cases(value):
                 found.append(

@@ -47,6 +47,7 @@ class Function:
         self.graph, self.node = graph, node
         self.nodes = [node, *_cold_parts(graph, node)]
         self.spans = [graph.span(it) for it in self.nodes]
+        self.is_extended = any(graph.own[it] for it in self.nodes)
         sides = graph.side_entries.get(node, ())
         self.entries = [self.spans[0][0], *sorted({at for at, by in sides if by not in self.nodes})]
         self.blocks: dict[int, Block] = {}

@@ -97,6 +97,11 @@ class Graph:
         return Index(self.targets, len(self))
 
     @cached_property
+    def touching(self) -> Index:
+        """The uses of writable addresses, by their function."""
+        return Index(self.touchers, len(self))
+
+    @cached_property
     def sizes(self) -> Ints:
         """The size of each node, in bytes."""
         return np.diff(self.bounds)

@@ -5,7 +5,6 @@ A slot is a word of a register, a flag or a temporary. Wider values take several
 
 from collections.abc import Iterable
 from functools import cache
-from itertools import count
 from typing import Any, NamedTuple
 
 import pypcode
@@ -30,6 +29,8 @@ CONSTANT = -1
 TEMPORARY = 1 << 20
 TARGET, RESULT = TEMPORARY, TEMPORARY + 1
 """The instruction's target; and the condition of a branch, or where an indirect one goes."""
+_FRESH = range(2 * TEMPORARY, 3 * TEMPORARY)
+"""Temporaries that are written only once."""
 _ZERO: Operand = (CONSTANT, 0)
 # No immediate is likely to be taken for a target near here. It is the start of a page, for adrp.
 _ORIGIN = 0x5A5A_7A5A_5000
@@ -74,6 +75,7 @@ def _context(arch: str) -> pypcode.Context:
     return pypcode.Context(LANGUAGES[arch].name)
 
 
+@cache
 def slots(arch: str, names: str) -> tuple[int, ...]:
     """The slots of some registers, by SLEIGH's names."""
     registers = _context(arch).registers
@@ -107,12 +109,22 @@ def _live_ops(ops: list[Op], live: set[int], branches: bool) -> tuple[Op, ...]:
     return tuple((*op[:6], labels[op[6]]) if op[0] == IF else op for op in kept)
 
 
+@cache
+def _pieces(size: int, word: int) -> tuple[tuple[int, int], ...]:
+    return tuple((at, min(word, size - at)) for at in range(0, size, word))
+
+
+@cache
+def _name(opcode: Any) -> str:
+    return str(opcode.name).removeprefix("INT_")
+
+
 class _Lifter:
     def __init__(self, arch: str, target: int) -> None:
         self.arch, self.language, self.target = arch, LANGUAGES[arch], target
         self.word = self.language.word
         self.ops: list[Op] = []
-        self.fresh = count(2 * TEMPORARY)
+        self.fresh = iter(_FRESH)
         self.sizes: dict[int, int] = {}
         self.copies: dict[int, Operand] = {}
         self.sums: dict[int, tuple[dict[int, int], int]] = {}
@@ -127,7 +139,7 @@ class _Lifter:
         self.ops.append((kind, out, *a, *b, detail))
         if kind == LABEL:
             self.copies, self.sums, self.parts = {}, {}, {}
-        elif kind not in (STORE, IF):
+        elif kind not in (STORE, IF) and out not in _FRESH:
             self.copies = {k: v for k, v in self.copies.items() if out not in (k, v[0])}
             self.sums = {k: v for k, v in self.sums.items() if out != k and out not in v[0]}
             self.parts = {k: v for k, v in self.parts.items() if out not in (k[0], v[0])}
@@ -180,9 +192,6 @@ class _Lifter:
         detail = size, terms[index] if index is not None else 0, offset + at
         return self.emit(kind, slot, base, _ZERO if index is None else (index, None), detail)
 
-    def pieces(self, size: int) -> list[tuple[int, int]]:
-        return [(at, min(self.word, size - at)) for at in range(0, size, self.word)]
-
     def constant(self, value: int) -> Operand:
         return (TARGET, None) if value == self.target else (CONSTANT, value)
 
@@ -195,7 +204,7 @@ class _Lifter:
 
     def read(self, node: pypcode.Varnode) -> list[Operand]:
         space, offset, found = node.space.name, node.offset, []
-        for at, size in self.pieces(node.size):
+        for at, size in _pieces(node.size, self.word):
             if space == "const":
                 found.append(self.constant(offset >> 8 * at & (1 << 8 * size) - 1))
             elif space == "ram":
@@ -209,7 +218,7 @@ class _Lifter:
         return found
 
     def store(self, address: Operand, values: list[Operand], size: int) -> None:
-        for (at, part), value in zip(self.pieces(size), values, strict=True):
+        for (at, part), value in zip(_pieces(size, self.word), values, strict=True):
             slot = value[0] if value[1] is None else self.emit(COPY, next(self.fresh), value)[0]
             self.access(STORE, slot, address, at, part)
 
@@ -217,7 +226,7 @@ class _Lifter:
         space, offset, vectors = node.space.name, node.offset, self.language.vectors
         if space == "ram":
             return self.store(self.constant(offset), values, node.size)
-        for (at, size), value in zip(self.pieces(node.size), values, strict=True):
+        for (at, size), value in zip(_pieces(node.size, self.word), values, strict=True):
             slot, shift, held = self.place(space, offset + at)
             if vectors.start <= slot < vectors.stop and slot % vectors.step >= vectors.step // 2:
                 continue
@@ -235,7 +244,7 @@ class _Lifter:
     def compute(
         self, name: str, out: pypcode.Varnode, nodes: list[pypcode.Varnode]
     ) -> list[Operand]:
-        size, pieces = nodes[0].size, self.pieces(out.size)
+        size, pieces = nodes[0].size, _pieces(out.size, self.word)
         if name == "LOAD":
             address = self.read(nodes[1])[0]
             return [self.access(LOAD, next(self.fresh), address, *piece) for piece in pieces]
@@ -257,7 +266,7 @@ class _Lifter:
         if self.arch != "aarch64":
             self.copies[slots(self.arch, "DF")[0]] = _ZERO  # Every calling convention clears it.
         jumps: dict[int, int] = {}
-        names = [op.opcode.name for op in ops]  # type: ignore[attr-defined]
+        names = [_name(op.opcode) for op in ops]
         for at, op in enumerate(ops):
             if names[at] in ("BRANCH", "CBRANCH") and flow == Flow.NEXT:
                 to = op.inputs[0]
@@ -267,7 +276,7 @@ class _Lifter:
                     at + distance if to.space.name == "const" else 0 if repeats else len(ops)
                 )
         for at, op in enumerate(ops):
-            name, nodes = names[at].removeprefix("INT_"), op.inputs
+            name, nodes = names[at], op.inputs
             if at in jumps.values():
                 self.emit(LABEL, 0, detail=at)
                 self.copies = dict.fromkeys(
@@ -312,14 +321,13 @@ def lift(arch: str, form: bytes, flow: Flow) -> Lifted | None:
     kept = {op[1] for op in lifter.ops if op[0] not in (STORE, IF, LABEL) and op[1] < TEMPORARY}
     kept = {it for it in kept if it not in language.scratch and flow in (Flow.NEXT, Flow.BRANCH)}
     branches = any(op[0] == IF for op in lifter.ops)
-    ops, quiet = (
-        _live_ops(lifter.ops, {RESULT, *live}, branches)
-        for live in (kept, kept - set(language.flags))
-    )
+    ops = quiet = _live_ops(lifter.ops, {RESULT, *kept}, branches)
+    if (others := {it for it in kept if it not in language.flags}) != kept:
+        quiet = _live_ops(lifter.ops, {RESULT, *others}, branches)
     reads: set[int] = set()
     for op in reversed(ops):
         reads -= set() if branches or op[0] == STORE else {op[1]}
         reads.update(it for it in _inputs(op) if 0 <= it < TEMPORARY)
     if not branches:
-        ops, quiet = _coalesced(ops), _coalesced(quiet)
+        ops, quiet = (_coalesced(ops),) * 2 if quiet is ops else map(_coalesced, (ops, quiet))
     return Lifted(ops, quiet, frozenset(reads), frozenset(kept), branches)
