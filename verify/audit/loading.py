@@ -144,8 +144,7 @@ class _Package:
         sure = (it for it in unit.importers if it in self.units and it.loaded & bit << SURE)
         if failing := rank(whole(union(self.units[it].fates[cpu].required for it in sure))):
             return rank(whole(required)) > failing
-        doubts = fate.unresolved | fate.inferred & ~needs(bit, bit)
-        return bool(required | doubts & needs(bit, 0) & ~self.lanes.common)
+        return bool(required | fate.unresolved & needs(bit, 0) & ~self.lanes.common)
 
     def enter(self, unit: LinkedBinary) -> None:
         """Pass on to a library what is known of the binaries that link to it."""

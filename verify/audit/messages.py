@@ -41,6 +41,8 @@ class AnalysisRequest:
     """What the answers are about that its libraries may hand it untraced."""
     entered: dict[str, int] = field(default_factory=dict)
     """The CPUs that reach each export, where that is not all. See `lanes.SURE`."""
+    doubted: int = 0
+    """The features of `needs` that are only in doubt there, and so make no import a kernel."""
 
 
 @dataclass(frozen=True)

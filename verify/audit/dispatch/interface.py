@@ -54,7 +54,7 @@ def export_needs(search: Search, names: frozenset[str]) -> dict[str, int]:
     return {
         name: search.lanes.masks.whole(int(needs[node]))
         for name, node in nodes.items()
-        if needs[node]
+        if int(needs[node]) & ~(search.lanes.common | RUNGS)
     }
 
 
@@ -87,9 +87,12 @@ def export_answers(checks: Checks, names: frozenset[str]) -> dict[str, Answer]:
         by_home.setdefault(home, {})[
             pointer - checks.evaluator.space.pointer(graph.span(home)[0])
         ] = size, _portable(checks, value)
-    for name, node in named:
-        if (result := checks.result_of(node)) is not None:
-            found[name] = {None: (image.word, _portable(checks, result))}
+    for name, node in (it for it in named if it[0]):
+        result = _portable(checks, checks.result_of(node))
+        # What a kernel happens to leave in the register is no answer.
+        telling = not checks.evaluator.watched[node] or not any(it[2] for it in result)
+        if checks.result_of(node) is not None and telling:
+            found[name] = {None: (image.word, result)}
         elif node in by_home or checks.consults.get(node):
             found[name] = by_home.get(node, {})
     return found

@@ -35,7 +35,7 @@ class _Judge:
         self.stand_ins = list(interface.stand_ins(graph, job))
         self.own, work = graph.own.copy(), flags.kernel_needs(graph)
         for node, name in self.stand_ins:
-            self.own[node] = work[node] = job.needs[name]
+            self.own[node], work[node] = job.needs[name], job.needs[name] & ~job.doubted
         roots, self.internal = self._roots()
         self.live: Bools = graph.reach(np.flatnonzero(roots)) >= 0
         holders = self.own & ~np.uint64(lanes.common | RUNGS) != 0
@@ -318,8 +318,9 @@ class _Judge:
         sure = self._require(lost)
         imported = self.job.imported or frozenset()
         answers, choices = interface.export_answers(self.checks, imported), evidence.choices(search)
-        needs, dispatch = interface.export_needs(search, imported), list(self._cite_dispatch())
+        dispatch = list(self._cite_dispatch())
         reached = self._reached(self._infer(lost), sure)
+        needs = interface.export_needs(search, imported)
         self._beyond_the_entries()
         names = "\n".join(sorted(graph.image.exports)).encode(errors="replace")
         return Analysis(

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from simdwheel.cpus import Cpu
@@ -67,9 +67,13 @@ def _job(unit: LinkedBinary, named: frozenset[str], cpus: Sequence[Cpu]) -> Anal
     wanted = unit.links.imports
     needs = {name: mask for it in done for name, mask in it.export_needs.items() if name in wanted}
     answers = {
-        name: it.export_answers[name] for it in done for name in it.export_answers.keys() & wanted
+        name: found
+        for it in done
+        for name, found in it.export_answers.items()
+        if found and name in wanted
     }
     lost = union(it.lost for it in done if not wanted.isdisjoint(it.export_answers))
+    fates = [fate for it in done for fate in it.fates]
     imported = frozenset().union(*(importer.links.imports for importer in unit.importers))
     return AnalysisRequest(
         unit.path,
@@ -80,6 +84,7 @@ def _job(unit: LinkedBinary, named: frozenset[str], cpus: Sequence[Cpu]) -> Anal
         needs,
         answers,
         lost,
+        doubted=union(it.unresolved & ~it.required for it in fates) if needs else 0,
     )
 
 
@@ -90,6 +95,12 @@ def _is_dwarfed(unit: LinkedBinary, others: Iterable[LinkedBinary]) -> bool:
 def _holds(guessed: AnalysisRequest, result: Analysis | Unanalysed, job: AnalysisRequest) -> bool:
     """Whether a result stands, now that the binary's libraries have been analysed."""
     if guessed == job or isinstance(result, Unanalysed):
+        return True
+    # A lost answer matters only where something is in doubt.
+    doubts = any(
+        it.required or it.unresolved or {*it.rules} - {"unused"} for it in result.fates[1:]
+    )
+    if replace(guessed, lost=job.lost) == job and not (doubts or job.imported):
         return True
     # Checks matter only to code above the baseline, or to the binaries that import them in turn.
     return not (
