@@ -144,7 +144,8 @@ class _Package:
         sure = (it for it in unit.importers if it in self.units and it.loaded & bit << SURE)
         if failing := rank(whole(union(self.units[it].fates[cpu].required for it in sure))):
             return rank(whole(required)) > failing
-        return bool(required | fate.unresolved & needs(bit, 0) & ~self.lanes.common)
+        doubts = fate.unresolved & needs(bit, 0) & ~needs(bit, bit)
+        return bool(required | doubts & ~self.lanes.common)
 
     def enter(self, unit: LinkedBinary) -> None:
         """Pass on to a library what is known of the binaries that link to it."""

@@ -294,7 +294,7 @@ class Checks:
 
     def _picked(self, node: int, effects: Effects) -> list[Value]:
         relays = not self.evaluator.pickers.isdisjoint((*effects.followed, *effects.calls))
-        alone = effects.checks and not self.evaluator.watched[node]
+        alone = not self.evaluator.watched[node] and node not in self.variables.asking
         small = self.graph.sizes[node] <= _LARGEST_SETTER and node not in self._needed
         if small and (relays or alone) and (value := picked(self.evaluator, node)):
             self.evaluator.pickers.add(node)
@@ -344,12 +344,9 @@ class Checks:
     def _is_inscrutable(self, node: int, passed: list[Value]) -> bool:
         evaluator, held = self.evaluator, self.lanes.held
         if node in evaluator.pickers:
-            result = next(filter(is_opaque, passed), None)
-        elif len(self.graph.incoming.of(node)) > _CROWD and not evaluator.takes(
-            node, frozenset(evaluator.convention.arguments), False
-        ):
-            result = self.result_of(node)
-        else:
+            return any(is_opaque(it) and len(held(it, 0)) > 1 for it in passed)
+        result, arguments = self.result_of(node), frozenset(evaluator.convention.arguments)
+        if len(self.graph.incoming.of(node)) <= _CROWD or evaluator.takes(node, arguments, False):
             return False
         oldest, newest = set(held(result, 0)), set(held(result, self.lanes.newest))
         # Two values in common may be "not yet known" and "no".
@@ -391,6 +388,7 @@ class Checks:
             self._changed(cell, distance)
         passed = self._passed_on(node, effects, after)
         self.told |= union(map(lanes.about, (*passed, *effects.lost.values())))
+        self.told |= lanes.about_known(self.result_of(node)) * (node in asking)
         self.told |= union(lanes.about_lanes(yes, yes | no) for yes, no in effects.checks.values())
         if distance and self.graph.sizes[node] > _LARGEST_NEAR:
             return

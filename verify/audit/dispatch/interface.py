@@ -8,7 +8,7 @@ import numpy as np
 from simdwheel.verify.audit.dispatch.checks import Checks
 from simdwheel.verify.audit.dispatch.search import Search
 from simdwheel.verify.audit.evaluation.lanes import MAY
-from simdwheel.verify.audit.evaluation.values import WORD, Value, cases
+from simdwheel.verify.audit.evaluation.values import WORD, Value, cases, of_cases
 from simdwheel.verify.audit.messages import AnalysisRequest, Answer
 from simdwheel.verify.binary.cfg.graph import Graph
 from simdwheel.verify.binary.features import RUNGS
@@ -90,7 +90,7 @@ def export_answers(checks: Checks, names: frozenset[str]) -> dict[str, Answer]:
     for name, node in (it for it in named if it[0]):
         result = _portable(checks, checks.result_of(node))
         # What a kernel happens to leave in the register is no answer.
-        telling = not checks.evaluator.watched[node] or not any(it[2] for it in result)
+        telling = not checks.evaluator.watched[node] or checks.lanes.about_known(of_cases(result))
         if checks.result_of(node) is not None and telling:
             found[name] = {None: (image.word, result)}
         elif node in by_home or checks.consults.get(node):

@@ -273,14 +273,14 @@ class Rules:
                 at: bool(yes & no & newest)
                 for at, (yes, no) in (found.checks if found else {}).items()
             }
-            return Twins(self.checks.evaluator.function(node), checks)
+            return Twins(self.checks.evaluator.function(node), checks, wide)
 
         for edge in np.flatnonzero(cut).tolist():
             root, target = int(ways.sources[edge]), int(ways.targets[edge])
             followed = found.followed.keys() if (found := self.checks.visits.get(root)) else set()
             callers = followed & set(search.graph.callers(ints([target])).tolist())
-            if {twins(root, it).picks(target) for it in callers} != {True}:
-                cut[edge] = 0
+            for served in [twins(root, it).picks(target) for it in callers] or [0]:
+                cut[edge] &= np.uint64(served)
         ways.cut(cut)
         search.reach = ways.forward(search.roots)
         return bool(cut.any())

@@ -166,6 +166,9 @@ class Search:
         found = union(
             about for node, about in checks.consults.items() if not checks.visits.get(node)
         )
+        found |= union(
+            self.lanes.about_known(checks.result_of(it)) for it in checks.evaluator.inscrutable
+        )
         for node, effects in checks.visits.items():
             if effects and (self.reach[node] or not self.ways.wanted[node]):
                 found |= union(map(self.lanes.about, effects.lost.values()))

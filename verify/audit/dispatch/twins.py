@@ -1,8 +1,12 @@
 """Finds the calls at which a flag picks either a kernel or a twin that does the same work."""
 
 from collections import defaultdict
+from functools import reduce
+from operator import and_
 
+from simdwheel.verify.audit.evaluation.lanes import MAY, SURE
 from simdwheel.verify.binary.cfg.blocks import Block, Function
+from simdwheel.verify.binary.cfg.graph import Needs
 from simdwheel.verify.binary.decode.flow import Flow
 from simdwheel.verify.binary.decode.pcode import CALC, LANGUAGES, LOAD, lift, slots
 
@@ -48,10 +52,10 @@ def _tests_a_flag(block: Block, arch: str) -> bool:
 
 class Twins:
     """The branches of one function. `checks` are those that depend on the CPU, and for each,
-    whether the newest CPU may go either way."""
+    whether the newest CPU may go either way. `wide` holds the CPUs that cannot run each node."""
 
-    def __init__(self, function: Function, checks: dict[int, bool]) -> None:
-        self.function, self.checks = function, checks
+    def __init__(self, function: Function, checks: dict[int, bool], wide: Needs) -> None:
+        self.function, self.checks, self.wide = function, checks, wide
         self._before: dict[int, list[Block]] = defaultdict(list)
         for block in map(function.block, function.order):
             for start in block.successors:
@@ -70,8 +74,8 @@ class Twins:
             ]
         return set(found)
 
-    def _work(self, starts: set[int]) -> int:
-        """The size of some blocks, with the functions of this binary that they call."""
+    def _served(self, starts: set[int]) -> int:
+        """The CPUs for which some blocks, with the functions that they call, can be a twin."""
         graph, blocks = (
             self.function.graph,
             [self.function.block(it) for it in starts if self.function.holds(it)],
@@ -80,31 +84,33 @@ class Twins:
             it for it in starts if not self.function.holds(it)
         ]
         nodes = [it for it in map(graph.node_at, called) if graph.is_code[it] and graph.returns[it]]
-        return sum(it.end - it.start for it in blocks) + sum(int(graph.sizes[it]) for it in nodes)
+        own = sum(it.end - it.start for it in blocks)
+        sizes = [(int(graph.sizes[it]), int(self.wide[it])) for it in nodes]
+        return sum(
+            1 << cpu
+            for cpu in range(SURE)
+            if sum(size for size, cpus in sizes if not cpus >> cpu & 1) + own >= _SMALLEST_TWIN
+        )
 
-    def is_picked(self, start: int, depth: int = 0) -> bool:
-        """Whether the last branch on each path to an address tests a flag, and has a twin."""
-        function = self.function
+    def picked(self, start: int, depth: int = 0) -> int:
+        """The CPUs that have a twin, if the last branch on each path to an address tests a flag."""
+        function, found = self.function, MAY
         if not self._before[start]:
-            return function.switches and start not in function.entries
+            return MAY * (function.switches and start not in function.entries)
         for block in self._before[start]:
             if block.flow != Flow.BRANCH:
-                picked = depth < _MOST_BLOCKS_UP and self.is_picked(block.start, depth + 1)
-            else:
+                found &= self.picked(block.start, depth + 1) if depth < _MOST_BLOCKS_UP else 0
+            elif self.checks.get(
+                block.instructions[-1][0], _tests_a_flag(block, function.graph.image.arch)
+            ):
                 other = next((it for it in block.successors if it != start), start)
-                picked = self.checks.get(
-                    block.instructions[-1][0], _tests_a_flag(block, function.graph.image.arch)
-                )
-                picked = (
-                    picked
-                    and self._work(self._onward(other) - self._onward(start)) >= _SMALLEST_TWIN
-                )
-            if not picked:
-                return False
-        return True
+                found &= self._served(self._onward(other) - self._onward(start))
+            else:
+                return 0
+        return found
 
-    def picks(self, target: int) -> bool | None:
-        """Whether that holds for every call of a node. None if the function has no such call."""
+    def picks(self, target: int) -> int:
+        """Those that have one at every call of a node. None have, if there is no such call."""
         function, found = self.function, []
         for block in map(function.block, list(function.order)):
             called = block.target if block.flow in (Flow.CALL, Flow.JUMP, Flow.BRANCH) else None
@@ -118,5 +124,5 @@ class Twins:
                 and not function.holds(called)
                 and function.graph.node_at(called) == target
             ):
-                found.append(self.is_picked(called if block.flow == Flow.BRANCH else block.start))
-        return all(found) if found else None
+                found.append(self.picked(called if block.flow == Flow.BRANCH else block.start))
+        return reduce(and_, found) if found else 0

@@ -174,6 +174,10 @@ class Lanes:
             if [] != self.held(value, a) != self.held(value, b) != []
         )
 
+    def about_known(self, value: Value) -> int:
+        """What an answer is about, if some input may put an unknown in its place."""
+        return self.about(of_cases(it for it in cases(value) if it[2] != WORD))
+
     def about_lanes(self, some: int, among: int) -> int:
         """What it is about, to be in some lanes and not in the others of a larger set."""
         return self.about(of_cases([(some & among, 1, 0), (among & ~some, 0, 0)]))

@@ -267,7 +267,8 @@ class Variables:
         if value is None or value is OPAQUE:
             return value is OPAQUE and writer.asks
         wrote = lanes.of(lanes.cpus_of(cell[3] & ~lanes.early) & writer.cpus)
-        return bool(lanes.about(value) or lanes.about_lanes(wrote, self.accepted))
+        about = lanes.about(value) or (writer.asks and lanes.about_known(value))
+        return bool(about or lanes.about_lanes(wrote, self.accepted))
 
     def _combined(self, start: int, size: int, parts: list[tuple[_Writer, Cell]]) -> Cell:
         lanes, found, written, loaded = self.lanes, [], 0, 0
