@@ -12,7 +12,10 @@ PICKER = """
 int setting(void);
 ALONE int level(void) { static int found = -1; return found < 0 ? found = LEVEL : found; }
 ALONE kernel *choose(kernel *low, kernel *high) { return level() ? high : low; }
-ALONE kernel *get(int device, kernel *low, kernel *high) { if (device) __builtin_trap(); return choose(low, high); }
+ALONE kernel *get(int device, kernel *low, kernel *high) {
+    if (device) __builtin_trap();
+    return choose(low, high);
+}
 """
 # The version for AVX2 has the marks of its flag, and only hands the kernel on.
 LAUNCHER = """

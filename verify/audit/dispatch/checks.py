@@ -150,9 +150,14 @@ class Checks:
         self.evaluate(())
         # What was found with fewer assumptions still holds, so a retry that runs out costs nothing.
         aware, sizes = self.evaluator.aware, self.graph.sizes
-        for node in sorted(
-            filter(self.visits.get, again), key=lambda it: (not aware[it], sizes[it])
-        ):
+        # The further into an object a member lies, the less likely it is mistaken for another.
+        fields = {it for it in self.variables.fields if it[1]}
+        turns = [
+            (-max(fields & found.members, default=(-1,))[0], not aware[node], sizes[node], node)
+            for node in again
+            if (found := self.visits.get(node))
+        ]
+        for *_, node in sorted(turns):
             if self.evaluator.steps < limit and (
                 effects := self.evaluator.visit(node, _FOR_A_RETRY)
             ):

@@ -91,11 +91,10 @@ class Rules:
     def _fields(self) -> dict[Field, Value]:
         stored: dict[Field, Value] = {}
         for node, effects in self.checks.visits.items():
-            reached = self.search.reach[node] or not self.ways.wanted[node]
-            for field, value in effects.lost.items() if effects and reached else ():
+            for field, value in effects.lost.items() if effects and self.checks.live[node] else ():
                 if (
                     field != NOWHERE
-                    and self.lanes.about(value)
+                    and self.lanes.about(value) & ~self.lanes.maker
                     and not self.checks.evaluator.space.nodes(value)
                 ):
                     stored[field] = (
@@ -117,7 +116,9 @@ class Rules:
             found[field] = of_cases(
                 [*given, (self.lanes.every & ~union(it[0] for it in given), 0, 0)], True
             )
-        return found
+        # A flag may be stored in one move with the member after it.
+        halves = {(at, 4): extract(it, 0, 4) for (at, size), it in found.items() if size == 8}
+        return {field: it for field, it in halves.items() if self.lanes.about(it)} | found
 
     def _hand_down(self) -> list[int]:
         """Give each function above a kernel what all its callers pass. Returns those with news."""

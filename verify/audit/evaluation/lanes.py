@@ -119,7 +119,9 @@ class Lanes:
             self._contrasts += [(old, new, told & ~self.common, self.all)] * bool(
                 told & ~self.common
             )
-        self._contrasts += [(1, 2, self.lacks[self.newest], self.all)] * (arch == X86)  # The maker.
+        self.maker = (arch == X86) << len(self._contrasts)
+        """What an answer is about that tells AMD from Intel."""
+        self._contrasts += [(1, 2, self.lacks[self.newest], self.all)] * (arch == X86)
         self.anything = (1 << len(self._contrasts)) - 1
         self.about = cache(self._about)
         self.lacking = cache(self._lacking)

@@ -252,6 +252,7 @@ class Machine:
 
     def field(self, offset: int, size: int) -> Value:
         """What a member of an unknown object is taken to hold. A negative size asks for that."""
+        self.effects.members.add((offset, size))
         return self.ask_caller(offset, -size) if self.evaluator.variables.fields else None
 
     def write(

@@ -75,6 +75,8 @@ class Effects:
     """The ways to each function whose call was followed."""
     lost: dict[Field, Value] = field(default_factory=dict)
     """The values that depend on the CPU, and went where they cannot be traced."""
+    members: set[Field] = field(default_factory=set)
+    """The members of unknown objects that it reads."""
     arguments: dict[int, tuple[dict[int, Value], int]] = field(default_factory=dict)
     """For each function that leads to a kernel: what it is handed, and in which lanes."""
     answers: dict[int, Value] = field(default_factory=dict)
