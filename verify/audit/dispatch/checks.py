@@ -392,7 +392,7 @@ class Checks:
         for cell in self.variables.publish(node, after.memory, effects.reads):
             self._changed(cell, distance)
         passed = self._passed_on(node, effects, after)
-        self.told |= union(map(lanes.about, (*passed, *effects.lost.values())))
+        self.told |= union(map(lanes.about, passed)) | effects.lost_about
         self.told |= lanes.about_known(self.result_of(node)) * (node in asking)
         self.told |= union(lanes.about_lanes(yes, yes | no) for yes, no in effects.checks.values())
         if distance and self.graph.sizes[node] > _LARGEST_NEAR:

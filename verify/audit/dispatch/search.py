@@ -171,7 +171,7 @@ class Search:
         )
         for node, effects in checks.visits.items():
             if effects and (self.reach[node] or not self.ways.wanted[node]):
-                found |= union(map(self.lanes.about, effects.lost.values()))
+                found |= effects.lost_about
                 incoming = graph.incoming.of(node)
                 if self.roots[node]:
                     found |= union(map(self.lanes.about, checks.pointed_at_by_result(node)))

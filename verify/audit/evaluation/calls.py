@@ -154,6 +154,7 @@ def _absorb(into: Effects, found: Effects, ways: int) -> None:
     for node, (given, lanes) in found.arguments.items():
         add_arguments(into.arguments, node, given, lanes & ways)
     into.answers |= found.answers
+    into.lost_about |= found.lost_about
     into.members |= found.members
     into.offers |= found.offers
     into.checks |= found.checks

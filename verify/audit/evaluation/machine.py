@@ -100,6 +100,7 @@ class Machine:
         """Note that an answer got away."""
         if isinstance(value, Split) and not self.lanes.about(value):
             return
+        self.effects.lost_about |= self.lanes.about(merge(value, lanes or state.lanes, None, 0))
         held = merge(
             value,
             lanes or state.lanes,

@@ -75,6 +75,8 @@ class Effects:
     """The ways to each function whose call was followed."""
     lost: dict[Field, Value] = field(default_factory=dict)
     """The values that depend on the CPU, and went where they cannot be traced."""
+    lost_about: int = 0
+    """What they are about. Those of one field are merged, which may hide that."""
     members: set[Field] = field(default_factory=set)
     """The members of unknown objects that it reads."""
     arguments: dict[int, tuple[dict[int, Value], int]] = field(default_factory=dict)
