@@ -212,3 +212,19 @@ def test_an_instruction_after_a_long_unrolled_loop(count, tmp_path):
     body = "add $1, %ecx;" * count + "vzeroupper; ret"
     source = f"{HIDDEN} kernel unrolled; {RUN} {{ return unrolled(a, n); }}"
     assert audited(tmp_path, assembly(("unrolled", body)) + source).requires.level == "avx"
+
+
+def test_a_dispatcher_that_was_itself_built_for_avx2(tmp_path):
+    others = "".join(
+        f"APART int step{n}(const int *a, int n) {{ return a[{n}]; }}" for n in range(3)
+    )
+    source = f"""{others} void keep(int); void install(kernel **); static kernel *table[4];
+    API void make(void) {{ keep(HAS_AVX2); }}
+    {RUN} {{ if (n > 999) install(table); return table[n & 3](a, n); }}"""
+    installer = """kernel step0, step1, step2; APART void install(kernel **to) {
+        kernel *last = HAS_AVX2 ? fast : plain;
+        typedef long four __attribute__((vector_size(32), aligned(8)));
+        *(four *)to = (four){(long)step0, (long)step1, (long)step2, (long)last};
+    }"""
+    installer = f"#pragma GCC visibility push(hidden)\nkernel step0, step1, step2;\n{installer}", V3
+    assert audited(tmp_path, installer, source, *KERNELS).requires.level == "avx2"

@@ -9,8 +9,17 @@ from simdwheel.verify.binary.decode.sweep import Ref
 from simdwheel.verify.binary.features import masks_for
 
 _BYTES_FOR_EACH = 24
-_WIDEST_GAP = 4
+_WIDEST_GAP, _PACKED = 4, 4
 _STRETCHES = 32
+
+
+def _packs_pointers(graph: Graph) -> Bools:
+    """The functions that use vectors only to store the addresses of several others at once."""
+    taken = (graph.kinds == Ref.ADDRESS) & graph.is_code[graph.targets]
+    counts = np.bincount(graph.sources[taken], minlength=len(graph))
+    held = np.diff(graph.extended.searchsorted(graph.bounds))
+    found: Bools = (counts >= _PACKED) & (held <= 2 * counts)
+    return found
 
 
 def kernel_needs(graph: Graph) -> Needs:
@@ -22,9 +31,10 @@ def kernel_needs(graph: Graph) -> Needs:
     plain = (graph.vector_counts > 0).cumsum()
     apart = (np.diff(holders) > _WIDEST_GAP) | (plain[holders[1:]] > plain[holders[:-1] - 1])
     firsts = np.flatnonzero(np.concatenate([[True], apart]))
-    found = np.where((graph.work != 0) & (graph.vector_counts == 0), graph.own, graph.work)
+    work = np.where(_packs_pointers(graph), np.uint64(0), graph.work)
+    found = np.where((work != 0) & (graph.vector_counts == 0), graph.own, work)
     if len(holders):
-        of_files = np.bitwise_or.reduceat(graph.work[holders], firsts)
+        of_files = np.bitwise_or.reduceat(work[holders], firsts)
         found[holders] |= graph.own[holders] & np.repeat(
             of_files, np.diff(firsts, append=len(holders))
         )
