@@ -228,3 +228,11 @@ def test_a_dispatcher_that_was_itself_built_for_avx2(tmp_path):
     }"""
     installer = f"#pragma GCC visibility push(hidden)\nkernel step0, step1, step2;\n{installer}", V3
     assert audited(tmp_path, installer, source, *KERNELS).requires.level == "avx2"
+
+
+def test_an_answer_that_a_setting_may_replace_before_it_is_stored(tmp_path):
+    source = f"""static int level; int setting(void);
+    {ON_LOADING} {{ int given = setting(); level = given > 7 ? setting() : HAS_AVX2; }}
+    {RUN} {{ return level ? fast(a, n) : plain(a, n); }}"""
+    target = audited(tmp_path, source, *KERNELS)
+    assert (verdict(target), target.rules) == (DISPATCHED, ("no-override",))

@@ -74,7 +74,7 @@ class Twins:
             ]
         return set(found)
 
-    def _served(self, starts: set[int]) -> int:
+    def _served(self, starts: set[int], *, anyone: bool = False) -> int:
         """The CPUs for which some blocks, with the functions that they call, can be a twin."""
         graph, blocks = (
             self.function.graph,
@@ -85,7 +85,7 @@ class Twins:
         ]
         nodes = [it for it in map(graph.node_at, called) if graph.is_code[it] and graph.returns[it]]
         own = sum(it.end - it.start for it in blocks)
-        sizes = [(int(graph.sizes[it]), int(self.wide[it])) for it in nodes]
+        sizes = [(int(graph.sizes[it]), 0 if anyone else int(self.wide[it])) for it in nodes]
         return sum(
             1 << cpu
             for cpu in range(SURE)
@@ -104,7 +104,12 @@ class Twins:
                 block.instructions[-1][0], _tests_a_flag(block, function.graph.image.arch)
             ):
                 other = next((it for it in block.successors if it != start), start)
-                found &= self._served(self._onward(other) - self._onward(start))
+                beside = self._onward(other) - self._onward(start)
+                # Between two kernels, the lower version may have been turned down a step before.
+                before = depth < _MOST_BLOCKS_UP and self._served(beside, anyone=True)
+                found &= self._served(beside) | (
+                    self.picked(block.start, depth + 1) if before else 0
+                )
             else:
                 return 0
         return found

@@ -254,7 +254,8 @@ class Evaluator:
         if last - first <= 4 * _MODEST and self.is_told(state, node, given):
             return True
         if graph.work[node]:
-            return any(map(lanes.about, given.values()))
+            # What a member is taken to hold may be another's, and is no reason to enter a kernel.
+            return not self.variables.fields and any(map(lanes.about, given.values()))
         for value in given.values():
             if isinstance(value, int) and self.space.on_stack(value):
                 held = [it[2] for it in machine.frame_cells(state, value)[:32]] or [

@@ -15,6 +15,7 @@ from simdwheel.verify.audit.evaluation.state import Field
 from simdwheel.verify.audit.evaluation.values import (
     ALL,
     OPAQUE,
+    WORD,
     Split,
     Value,
     blurred,
@@ -275,7 +276,10 @@ class Variables:
         for (cpus, loads, _, overrides), (_, _, value, wrote, kept) in parts:
             if overrides is not None and (value is None or overrides):
                 continue
-            for held, bits, unknown in cases(value):
+            overridable = overrides is not None and not kept and lanes.about_known(value)
+            for held, bits, unknown in (
+                it for it in cases(value) if not overridable or it[2] != WORD
+            ):
                 found.append(
                     (lanes.of(lanes.cpus_of(held & wrote & ~lanes.early) & cpus), bits, unknown)
                 )
