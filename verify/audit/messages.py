@@ -42,7 +42,8 @@ class AnalysisRequest:
     entered: dict[str, int] = field(default_factory=dict)
     """The CPUs that reach each export, where that is not all. See `lanes.SURE`."""
     doubted: int = 0
-    """The features of `needs` that are only in doubt there, and so make no import a kernel."""
+    """The features of `needs` that make no import a kernel: those that are only in doubt in its
+    library, or that a compiler flag put there."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,8 @@ class Analysis:
     checks_cpu: bool = False
     lost: int = 0
     """What the answers are about that went where they cannot be traced."""
+    settled: int = 0
+    """The features that a compiler flag put in its ordinary code."""
     interface: str = ""
     """A digest of the names that it exports, equal for two builds of one plugin."""
     export_needs: dict[str, int] = field(default_factory=dict)

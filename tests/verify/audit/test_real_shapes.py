@@ -236,3 +236,20 @@ def test_an_answer_that_a_setting_may_replace_before_it_is_stored(tmp_path):
     {RUN} {{ return level ? fast(a, n) : plain(a, n); }}"""
     target = audited(tmp_path, source, *KERNELS)
     assert (verdict(target), target.rules) == (DISPATCHED, ("no-override",))
+
+
+def test_a_table_of_answers_in_code_at_a_fixed_address(tmp_path):
+    source = f"""char found[64]; APART void init(void) {{ found[11] = HAS_AVX2; }}
+    APART int has(int feature) {{ return found[feature]; }}
+    APART int choose(const int *a, int n) {{ return has(11) ? fast(a, n) : plain(a, n); }}
+    {RUN} {{ init(); return choose(a, n) + 1; }}"""
+    compiler, link = "clang --target=i686-pc-windows-msvc", "-fuse-ld=lld -nostdlib -Wl,-noentry"
+    path = library(tmp_path / "x.dll", source, *KERNELS, compiler=compiler, link=link)
+    assert verdict(target_of(path)) == DISPATCHED
+
+
+def test_the_address_of_an_answer_that_is_spilled_beside_a_buffer(tmp_path):
+    body = "sub $136, %rsp; lea flag(%rip), %rax; mov %rax, 96(%rsp); mov %rsp, %rdi;"
+    body += "call fill@PLT; mov 96(%rsp), %rax; add $136, %rsp; cmpl $0, (%rax); jz plain; jmp fast"
+    source = f"{FLAG} {HIDDEN} kernel spilling; {RUN} {{ return spilling(a, n); }}"
+    assert verdict(audited(tmp_path, assembly(("spilling", body)) + source, *KERNELS)) == DISPATCHED

@@ -12,7 +12,7 @@ from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints
 from simdwheel.verify.binary.cfg.graph import Needs
 from simdwheel.verify.binary.features import RUNGS, union
 
-_MOST_ROUNDS, _MOST_KERNELS = 24, 200
+_MOST_ROUNDS, _MOST_IN_VAIN = 24, 200
 _MOST_CALLS_UP, _MOST_CALLERS, _FOR_CALLERS = 4, 120, 40_000
 _SMALL, _READERS_BYTES = 256, 100_000
 _SOME, _MANY, _SHARE = 4, 100, 0.03
@@ -133,20 +133,28 @@ class Search:
             if writers and self._update_writers():
                 self._evaluate(ints())
                 continue
-            # A function with code of its own above the baseline is mostly a kernel, and so is
-            # left for last: a check above it may make it needless.
             self._find_settled()
-            waiting = aware & self._unvisited()
-            # Answers that tell no CPUs apart, such as the size of a cache, can prove nothing.
-            vague = ints(it for it, about in self.checks.consults.items() if not about)
-            if np.count_nonzero(waiting[vague]) > _MOST_KERNELS:
-                waiting[vague] = False
-            gates = waiting & (self.graph.own == 0)
-            leading = self.leading(gates)
-            nodes = np.flatnonzero(leading & (gates if (leading & gates).any() else waiting))
-            if not len(nodes) or (len(nodes) > _MOST_KERNELS and not gates[nodes].any()):
+            if not len(nodes := self._next(aware & self._unvisited())):
                 return
             self._evaluate(nodes)
+
+    def _next(self, waiting: Bools) -> Ints:
+        """The waiting functions that are nearest to a fault, less any crowd that proves nothing.
+
+        One with code of its own above the baseline is mostly a kernel, and so is left for last:
+        a check above it may make it needless.
+        """
+        gates = waiting & (self.graph.own == 0)
+        leading = self.leading(gates)
+        if not (leading & gates).any():
+            kernels = np.flatnonzero(leading & waiting)
+            return kernels if len(kernels) <= _MOST_IN_VAIN else ints()
+        # These consult only what tells no CPUs apart, such as the size of a cache.
+        vague = np.zeros_like(waiting)
+        vague[ints(it for it, about in self.checks.consults.items() if not about)] = True
+        if np.count_nonzero(leading & gates & vague) > _MOST_IN_VAIN:
+            return self._next(waiting & ~vague)
+        return np.flatnonzero(leading & gates)
 
     def follow_readers(self) -> None:
         """Evaluate the functions that may use an answer, where that could settle a sure fault."""

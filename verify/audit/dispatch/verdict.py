@@ -336,6 +336,7 @@ class _Judge:
             module=len(self.entries.modules) > 0,
             checks_cpu=self.checks.any,
             lost=lost,
+            settled=search.settled,
             interface=hashlib.sha256(names).hexdigest() if names else "",
             export_needs=needs,
             export_answers=answers,

@@ -168,8 +168,14 @@ class Machine:
             varies = self.lanes.varies(value, state.lanes) and not self.points(value)
             if varies:
                 self.lose(state, value)
-            # An answer that lies well past the pointer is taken for a spilled register.
-            if not varies or start < pointer + _SMALL_OBJECT:
+            # An answer that lies well past the pointer is taken for a spilled register. So is the
+            # address of one.
+            aims = (
+                isinstance(value, int)
+                and not self.points(value)
+                and self.evaluator.variables.near(value)
+            )
+            if not (varies or aims) or start < pointer + _SMALL_OBJECT:
                 memory.store(state.memory, (start, size, OPAQUE if varies else None, ALL, 0))
         dirty, state.dirty = state.dirty, False
         for _, _, value, written, _ in found:
@@ -233,7 +239,10 @@ class Machine:
     def _load(self, state: State, base: Value, index: Value, detail: tuple[int, int, int]) -> Value:
         size, scale, offset = detail
         if base is None and not scale:
-            return self.field(offset, size)
+            if self.space.node(offset & self.evaluator.add.mask) is None:
+                return self.field(offset, size)
+            base, scale = 0, 1  # Code at a fixed address names a table by its displacement.
+            index = None
         where, table = self._addresses(state, base, index, scale, offset)
         if table is not None:
             self.tables.append((table, size))

@@ -73,7 +73,9 @@ def _job(unit: LinkedBinary, named: frozenset[str], cpus: Sequence[Cpu]) -> Anal
         if found and name in wanted
     }
     lost = union(it.lost for it in done if not wanted.isdisjoint(it.export_answers))
-    fates = [fate for it in done for fate in it.fates]
+    doubted = union(
+        it.settled | fate.unresolved & ~fate.required for it in done for fate in it.fates
+    )
     imported = frozenset().union(*(importer.links.imports for importer in unit.importers))
     return AnalysisRequest(
         unit.path,
@@ -84,7 +86,7 @@ def _job(unit: LinkedBinary, named: frozenset[str], cpus: Sequence[Cpu]) -> Anal
         needs,
         answers,
         lost,
-        doubted=union(it.unresolved & ~it.required for it in fates) if needs else 0,
+        doubted=doubted if needs else 0,
     )
 
 
