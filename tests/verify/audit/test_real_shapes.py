@@ -248,8 +248,9 @@ def test_a_table_of_answers_in_code_at_a_fixed_address(tmp_path):
     assert verdict(target_of(path)) == DISPATCHED
 
 
-def test_the_address_of_an_answer_that_is_spilled_beside_a_buffer(tmp_path):
-    body = "sub $136, %rsp; lea flag(%rip), %rax; mov %rax, 96(%rsp); mov %rsp, %rdi;"
+@pytest.mark.parametrize("before", ["", "call plain;" + "cltd;" * 2400 + "call plain;"], ids=len)
+def test_the_address_of_an_answer_that_is_spilled_beside_a_buffer(before, tmp_path):
+    body = f"sub $136, %rsp; {before} lea flag(%rip), %rax; mov %rax, 96(%rsp); mov %rsp, %rdi;"
     body += "call fill@PLT; mov 96(%rsp), %rax; add $136, %rsp; cmpl $0, (%rax); jz plain; jmp fast"
     source = f"{FLAG} {HIDDEN} kernel spilling; {RUN} {{ return spilling(a, n); }}"
     assert verdict(audited(tmp_path, assembly(("spilling", body)) + source, *KERNELS)) == DISPATCHED

@@ -215,7 +215,9 @@ class Walk:
         machine.tables = []
         if self._skims and self._is_beside_the_point(block, state):
             machine.evaluator.spend(1)
-            state.registers, state.spent = {self._stack: state.registers[self._stack]}, frozenset()
+            # The block may have made room on the stack, in which a later one keeps an answer.
+            state.registers = {self._stack: machine.frame - _UNKNOWN_ALLOCATION}
+            state.spent = frozenset()
             state.memory = {
                 word: it for word, it in state.memory.items() if word not in machine.own_words
             }
