@@ -114,6 +114,7 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as scratch:
             verdicts = mutant_verdicts(entry, wheel, args.seed, Path(scratch))
             tally = Counter(it for _, it in zip(range(args.each), verdicts, strict=False))
+        print(name, dict(tally), file=sys.stderr)
         rows += [(name, *map(tally.__getitem__, VERDICTS))] * bool(tally)
         total += tally
     print(tabulate([*rows, ("All", *map(total.__getitem__, VERDICTS))], ("", *VERDICTS), "github"))

@@ -1,11 +1,11 @@
 """Follows the CPU's answers outward: from the code that asks, to its callers and variables."""
 
-import heapq
 from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
+from simdwheel.verify.audit.dispatch.agenda import FOR_A_RETRY, FOR_A_RULE, Agenda
 from simdwheel.verify.audit.dispatch.entries import Entries
 from simdwheel.verify.audit.dispatch.pickers import picked
 from simdwheel.verify.audit.evaluation import library
@@ -36,10 +36,7 @@ _LARGEST_NEAR, _LARGEST_FAR = 16384, 1024
 # Where this many functions consult one thing, they act on it, and only small ones pass it on.
 _CROWD, _LARGEST_IN_A_CROWD = 48, 128
 _LARGEST_WRAPPER, _LARGEST_OBJECT, _WIDEST_ACCESS = 256, 4096, 15
-_LARGEST_TABLE, _LARGEST_SETTER, _MOST_VISITS = 512, 512, 40
-# Budgets count instructions evaluated, so that a verdict is the same on every machine.
-_FOR_A_GLANCE, _FOR_GLANCES, _FOR_A_VISIT, _FOR_A_BINARY = 8_000, 600_000, 200_000, 2_500_000
-_FOR_A_RETRY, _FOR_A_RULE, _FOR_REMOTE = 15_000, 60_000, 60_000
+_LARGEST_TABLE, _LARGEST_SETTER = 512, 512
 _SAVES_A_PLACE, _CATCHES_A_SIGNAL = ("sigsetjmp", "__sigsetjmp"), ("signal", "sigaction")
 _FAILURE = 0xFFFFFFFF
 
@@ -58,7 +55,7 @@ class Checks:
     """The functions that were evaluated, each for any caller, and kept up to date."""
 
     def __init__(self, evaluator: Evaluator, entries: Entries, live: Bools, near: Bools) -> None:
-        self.evaluator, self.entries, self.live, self._near = evaluator, entries, live, near
+        self.evaluator, self.entries, self.live = evaluator, entries, live
         self.graph, self.lanes, self.variables = (
             evaluator.graph,
             evaluator.lanes,
@@ -75,14 +72,9 @@ class Checks:
         """The imports and functions that describe the CPU in a way that is not known."""
         self.refusals: dict[int, int] = {}
         """For each function that loading runs, the CPUs that it fails on, if not the newest."""
-        self._needed: set[int] = set()
-        self._distances: dict[int, int] = {}
-        self._counts: dict[int, int] = defaultdict(int)
+        self._agenda = Agenda(evaluator, near)
         self._readers: dict[int, set[tuple[int, int, int]]] = defaultdict(set)
         self._announced: dict[object, int] = {}
-        self._queue: list[tuple[int, int, int, int]] = []
-        self._left_for_remote = _FOR_REMOTE
-        self._queued: set[int] = set()
 
     def find(self, imported: dict[str, Answer]) -> None:
         """Find the functions that ask the CPU, or the system, or another library."""
@@ -126,7 +118,7 @@ class Checks:
         self.variables.asking = set(nodes.tolist())
         self.any = bool(evaluator.aware.any())
         for node in nodes[self.live[nodes]].tolist():
-            self._enqueue(node, 0)
+            self._agenda.add(node, 0)
 
     def _users(self, names: tuple[str, ...]) -> Ints:
         imports = self.graph.imports.items()
@@ -135,18 +127,16 @@ class Checks:
     def evaluate(self, nodes: Iterable[int]) -> None:
         """Evaluate some functions, and then all that this changes."""
         for node in nodes:
-            self._needed.add(node)
-            self._enqueue(node, _FARTHEST)
-        while self._queue:
-            node = heapq.heappop(self._queue)[-1]
-            self._queued.remove(node)
+            self._agenda.needed.add(node)
+            self._agenda.add(node, _FARTHEST)
+        for node in self._agenda:
             self._visit(node)
 
     def refresh(self, again: Iterable[int] = ()) -> bool:
         """Catch up with a change to what is assumed of variables. Returns whether it mattered."""
         for cell in self.variables.refresh():
             self._changed(cell, _FARTHEST)
-        changed, limit = bool(self._queue), self.evaluator.steps + _FOR_A_RULE
+        changed, limit = bool(self._agenda), self.evaluator.steps + FOR_A_RULE
         self.evaluate(())
         # What was found with fewer assumptions still holds, so a retry that runs out costs nothing.
         aware, sizes = self.evaluator.aware, self.graph.sizes
@@ -159,28 +149,12 @@ class Checks:
         ]
         for *_, node in sorted(turns):
             if self.evaluator.steps < limit and (
-                effects := self.evaluator.visit(node, _FOR_A_RETRY)
+                effects := self.evaluator.visit(node, FOR_A_RETRY)
             ):
                 self._take(node, effects)
                 changed = True
         self.evaluate(())
         return changed
-
-    def _enqueue(self, node: int, distance: int) -> None:
-        self._distances[node] = distance = min(distance, self._distances.get(node, distance))
-        if node not in self._queued:
-            self._queued.add(node)
-            key = self._turn(node), self._counts.get(node, 0), distance, node
-            heapq.heappush(self._queue, key)
-
-    def _turn(self, node: int) -> int:
-        """Those that only act on an answer wait until it is settled, as they may be thousands."""
-        if node in self._needed or self._is_remote(node):
-            return 2 + (node in self._needed)
-        return int(self.graph.sizes[node] > _LARGEST_FAR and node not in self.variables.asking)
-
-    def _is_remote(self, node: int) -> bool:
-        return not self._near[node] and node not in self._needed
 
     def _wake(self, nodes: Ints, value: Value, distance: int) -> None:
         graph, about = self.graph, self.lanes.about(value)
@@ -195,15 +169,15 @@ class Checks:
             self.consults[node] |= about
             small = size <= largest and not (graph.work[node] and len(nodes) > _CROWD)
             if node in self.visits or (
-                node not in self._counts and (small or node in self.variables.loaders)
+                node not in self._agenda.counts and (small or node in self.variables.loaders)
             ):
-                self._enqueue(node, distance)
+                self._agenda.add(node, distance)
 
     def _changed(self, cell: Cell, distance: int) -> None:
         graph, (pointer, size, value, _, _) = self.graph, cell
         for node, start, length in self._readers[pointer >> 3]:
             if start < pointer + size and pointer < start + length:
-                self._enqueue(node, distance + 1)
+                self._agenda.add(node, distance + 1)
         about = self.lanes.about(value)
         if self._announced.get(pointer, -1) == (about := about | self._announced.get(pointer, 0)):
             return
@@ -223,8 +197,8 @@ class Checks:
         )
         writers = graph.users(address - _WIDEST_ACCESS, address + size, Touch.WRITE)
         for node in writers[self.live[writers]].tolist():
-            if node not in self.visits and node not in self._counts:
-                self._enqueue(node, _FARTHEST)
+            if node not in self.visits and node not in self._agenda.counts:
+                self._agenda.add(node, _FARTHEST)
 
     def result_of(self, node: int) -> Value:
         """What an evaluated function returns, if that depends on the CPU."""
@@ -241,22 +215,6 @@ class Checks:
             return []
         return self.variables.near(only[0])
 
-    def _budget(self, node: int) -> int:
-        """Nothing but a function that is needed may use up the whole budget."""
-        steps = self.evaluator.steps
-        if self._counts[node] > _MOST_VISITS or steps > _FOR_A_BINARY:
-            return 0
-        if self._is_remote(node) and not self.visits.get(node) and self._left_for_remote < 0:
-            return 0
-        if node in self._needed:
-            return _FOR_A_VISIT if self.evaluator.aware[node] else _FOR_A_RETRY
-        if not self._distances[node]:
-            return 8 * _FOR_A_GLANCE
-        if node in self.variables.loaders:
-            return 8 * _FOR_A_GLANCE * (steps < _FOR_GLANCES)
-        limit = _FOR_GLANCES // (4 if self.graph.sizes[node] > _LARGEST_FAR else 1)
-        return _FOR_A_GLANCE * (steps < limit or bool(self.visits.get(node)))
-
     def _works(self, node: int, after: State) -> int:
         """The lanes in which a function that loading runs can succeed."""
         result = after.registers.get(self.evaluator.convention.results[0])
@@ -270,7 +228,11 @@ class Checks:
 
     def _passed_on(self, node: int, effects: Effects, after: State) -> list[Value]:
         """The answers that a function gives its caller."""
-        lanes, distance, size = self.lanes, self._distances[node], int(self.graph.sizes[node])
+        lanes, distance, size = (
+            self.lanes,
+            self._agenda.distances[node],
+            int(self.graph.sizes[node]),
+        )
         first, *others = (after.registers.get(it) for it in self.evaluator.convention.results)
         # An accessor's result is opaque until a caller says what it is to look up.
         accessor = distance <= _NEAR and size <= _LARGEST_WRAPPER
@@ -300,7 +262,7 @@ class Checks:
     def _picked(self, node: int, effects: Effects) -> list[Value]:
         relays = not self.evaluator.pickers.isdisjoint((*effects.followed, *effects.calls))
         alone = not self.evaluator.watched[node] and node not in self.variables.asking
-        small = self.graph.sizes[node] <= _LARGEST_SETTER and node not in self._needed
+        small = self.graph.sizes[node] <= _LARGEST_SETTER and node not in self._agenda.needed
         if small and (relays or alone) and (value := picked(self.evaluator, node)):
             self.evaluator.pickers.add(node)
             return [value]
@@ -309,7 +271,7 @@ class Checks:
     def _sets_a_variable(self, node: int, effects: Effects) -> bool:
         """Whether a function, or one that it calls itself, names a tracked variable to write it."""
         graph = self.graph
-        distance = self._distances[node]
+        distance = self._agenda.distances[node]
         is_near = distance == 0 or (distance == 1 and graph.sizes[node] <= 2 * _LARGEST_FAR)
         if graph.sizes[node] > _LARGEST_SETTER and (graph.work[node] or not is_near):
             return False
@@ -324,15 +286,12 @@ class Checks:
         )
 
     def _visit(self, node: int) -> None:
-        evaluator, distance = self.evaluator, self._distances[node]
+        evaluator, distance = self.evaluator, self._agenda.distances[node]
         if self.visits.get(node, True) is None:
             return
-        self._counts[node] += 1
-        before = evaluator.steps
-        self.visits[node] = effects = evaluator.visit(node, self._budget(node))
-        self._left_for_remote -= (evaluator.steps - before) * self._is_remote(node)
+        self.visits[node] = effects = self._agenda.visit(node, again=node in self.visits)
         if effects is None:
-            if node not in self._needed:
+            if node not in self._agenda.needed:
                 del self.visits[node]
             for cell in self.variables.give_up(node):
                 self._changed(cell, distance)
@@ -344,7 +303,7 @@ class Checks:
     def _revisit_callers(self, node: int) -> None:
         for root, found in self.visits.items():
             if found and node in found.calls:
-                self._enqueue(root, self._distances[node] + 1)
+                self._agenda.add(root, self._agenda.distances[node] + 1)
 
     def _is_inscrutable(self, node: int, passed: list[Value]) -> bool:
         evaluator, held = self.evaluator, self.lanes.held
@@ -374,7 +333,7 @@ class Checks:
         return found
 
     def _take(self, node: int, effects: Effects) -> None:
-        evaluator, lanes, distance = self.evaluator, self.lanes, self._distances[node]
+        evaluator, lanes, distance = self.evaluator, self.lanes, self._agenda.distances[node]
         self.visits[node] = effects
         for pointer, size in effects.reads:
             for word in {pointer >> 3, pointer + size - 1 >> 3} if size > 0 else ():
@@ -405,7 +364,6 @@ class Checks:
             about = lanes.about(value) | self._announced.get(("result", node), 0)
             if self._announced.get(("result", node)) != about:
                 self._announced["result", node] = about
-                far = _FARTHEST * (
-                    node in evaluator.inscrutable and len(self.graph.incoming.of(node)) > _CROWD
-                )
-                self._wake(callers_of(self.graph, node), value, distance + 1 + far)
+                callers = callers_of(self.graph, node)
+                in_vain = node in evaluator.inscrutable and len(callers) > _CROWD
+                self._wake(callers, value, _FARTHEST + 1 if in_vain else distance + 1)

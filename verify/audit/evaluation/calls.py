@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 from simdwheel.verify.audit.evaluation import library, memory
+from simdwheel.verify.audit.evaluation.following import follows, is_told
 from simdwheel.verify.audit.evaluation.machine import Machine, overlap
 from simdwheel.verify.audit.evaluation.paths import join
 from simdwheel.verify.audit.evaluation.state import Effects, State
@@ -101,7 +102,7 @@ def _unfollowed(machine: Machine, state: State, given: dict[int, Value], node: i
         machine.lanes.varies(it, state.lanes) and not machine.points(it) for it in given.values()
     )
     chooses = is_given_an_answer or (node is not None and evaluator.aware[node])
-    if evaluator.is_told(state, node, given):
+    if is_told(evaluator, state, node, given):
         machine.lose(state, of_cases([(state.lanes, 1, 0), (~state.lanes, 0, 0)]), lanes=ALL)
     ways = state.sure, state.always
     if node in evaluator.pickers:
@@ -241,7 +242,7 @@ def call(
         side.sure &= ~shared if is_opaque(target) else -1
         if node is not None:
             entry = pointer - machine.space.origin if inner else graph.span(node)[0]
-            if evaluator.follows(machine, side, node, entry, given):
+            if follows(machine, side, node, entry, given):
                 results.append(follow(machine, side, node, entry, given, top))
                 continue
             effects.calls[node] = effects.calls.get(node, 0) | side.ways()

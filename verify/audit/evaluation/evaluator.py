@@ -25,9 +25,8 @@ from simdwheel.verify.binary.decode.operations import operation
 from simdwheel.verify.binary.decode.pcode import LANGUAGES
 from simdwheel.verify.binary.decode.sweep import Ref
 
-_DEEPEST, _DEEPEST_ASIDE = 12, 4
-_TINY, _SMALL, _MODEST, _LARGE = 32, 256, 1024, 32768
-_RESULTS_KEPT, _PAGE, _LARGEST_LEVEL, _MOST_CALLERS = 4, 4096, 16, 8
+_MODEST, _LARGE = 1024, 32768
+_RESULTS_KEPT, _PAGE, _MOST_CALLERS = 4, 4096, 8
 _HAS_ARGUMENTS = 1 << 62
 _LONG, _FOR_A_CALLEE = 2_000, 40_000
 
@@ -71,7 +70,8 @@ class Evaluator:
         self.catches = "__cxa_begin_catch" in {*graph.imports.values(), *image.exports}
         self.resolvers = set(graph.nodes_at(image.resolvers).tolist())
         self._results: dict[object, list[tuple[int, Effects]]] = {}
-        self._active: list[int] = []
+        self.active: list[int] = []
+        """The functions under evaluation, from the outermost."""
 
     def forget(self) -> None:
         """Drop the results so far, once other calls are to be followed or other values assumed."""
@@ -79,7 +79,7 @@ class Evaluator:
 
     def in_a_check(self) -> bool:
         """Whether the function under evaluation has to do with the CPU."""
-        return bool(self.aware[self._active[0]])
+        return bool(self.aware[self.active[0]])
 
     def spend(self, instructions: int) -> None:
         """Count some work against the budget."""
@@ -142,8 +142,8 @@ class Evaluator:
         if isinstance(value, int) and self.space.on_stack(value):
             return (
                 value >> self.space.frame_bits
-                != self.space.frame((self._active[-1], 0)) >> self.space.frame_bits
-                and not self.graph.work[self._active[-1]]
+                != self.space.frame((self.active[-1], 0)) >> self.space.frame_bits
+                and not self.graph.work[self.active[-1]]
             )
         if isinstance(value, int) and self.variables.near(value):
             return True
@@ -174,7 +174,7 @@ class Evaluator:
 
     def is_asking(self) -> bool:
         """Whether the evaluation is within a function that asks the CPU itself."""
-        return not self.variables.asking.isdisjoint(self._active)
+        return not self.variables.asking.isdisjoint(self.active)
 
     def is_extended(self, function: Function, block: Block) -> bool:
         """Whether a block holds an instruction above the baseline."""
@@ -210,71 +210,6 @@ class Evaluator:
         function = self.function(node)
         return any(function.block(it).instructions[-1][3][:1] == b"\xc2" for it in function.order)
 
-    def is_told(self, state: State, node: int | None, given: dict[int, Value]) -> bool:
-        """Whether only some CPUs hand a small constant to a function above kernels, as a level."""
-        if (
-            node is None
-            or not self.watched[node]
-            or self.graph.work[node]
-            or not self.graph.is_code[node]
-        ):
-            return False
-        small = any(isinstance(it, int) and it < _LARGEST_LEVEL for it in given.values())
-        return small and self.lanes.about_lanes(state.lanes, self.variables.accepted) != 0
-
-    def follows(
-        self, machine: Machine, state: State, node: int, entry: int, given: dict[int, Value]
-    ) -> bool:
-        """Whether a call is worth evaluating. One that is not stays safe, but tells less."""
-        graph, lanes, depth = self.graph, self.lanes, len(self._active)
-        if (
-            not graph.is_code[node]
-            or node in self.resolvers
-            or self._active.count(node) > (node in self.variables.asking)
-            or depth > _DEEPEST
-            or self.is_spent(node)
-        ):
-            return False
-        first, last = graph.span(node)
-        if last - first <= _TINY and depth <= _DEEPEST_ASIDE and not self.watched[node]:
-            return True
-        if (
-            node in self.answering
-            or node in self.wrappers
-            or (entry != first and self.watched[node])
-        ):
-            return True
-        if node in self.gates:
-            return False
-        aside = _MODEST if depth <= _DEEPEST_ASIDE and self.is_asking() else _SMALL
-        if last - first > (_LARGE if self.watched[node] else aside):
-            return False
-        if aside == _MODEST and last - first <= _SMALL and not self.watched[node]:
-            return True
-        if last - first <= 4 * _MODEST and self.is_told(state, node, given):
-            return True
-        if graph.work[node]:
-            # What a member is taken to hold may be another's, and is no reason to enter a kernel.
-            return not self.variables.fields and any(map(lanes.about, given.values()))
-        for value in given.values():
-            if isinstance(value, int) and self.space.on_stack(value):
-                held = [it[2] for it in machine.frame_cells(state, value)[:32]] or [
-                    machine.read(state, value, 4)
-                ]
-                informed = any(map(lanes.about, held))
-            elif isinstance(value, int):
-                informed = value >= self.space.floor and bool(self.variables.near(value))
-            else:
-                informed = bool(lanes.about(value))
-            if informed or (self.aware[node] and machine.points(value)):
-                return True
-        if last - first > _SMALL or graph.own[node]:
-            return False
-        return (
-            bool(graph.writers[node])
-            and lanes.about_lanes(state.lanes, self.variables.accepted) != 0
-        )
-
     def evaluate(
         self,
         node: int,
@@ -285,7 +220,7 @@ class Evaluator:
         above: int | None,
     ) -> Effects:
         """What a call does. `outer` reads the caller's memory, where arguments lie at `above`."""
-        machine = Machine(self, self.space.frame((node, self._active.count(node))), outer, above)
+        machine = Machine(self, self.space.frame((node, self.active.count(node))), outer, above)
         results = self._results.setdefault(
             (entry, machine.frame, lanes, *sorted(registers.items())), []
         )
@@ -302,13 +237,13 @@ class Evaluator:
             lanes,
             lanes,
         )
-        self._active.append(node)
+        self.active.append(node)
         before = self.steps
         try:
             Walk(machine, self.function(node)).run(entry, state)
         finally:
-            self._active.pop()
-            if self._active and self.steps - before > _LONG:
+            self.active.pop()
+            if self.active and self.steps - before > _LONG:
                 self.costly[node] += self.steps - before
         results[:] = (len(self.answering), machine.effects), *results[: _RESULTS_KEPT - 1]
         return machine.effects
