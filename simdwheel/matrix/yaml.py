@@ -35,7 +35,7 @@ def _compose(path: Path) -> Node:
     except (YAMLError, RecursionError) as error:
         raise UsageError(f"{path}: not valid YAML: {str(error).splitlines()[0]}") from error
     if root is None:
-        raise UsageError(f"{path} is empty. `simdwheel init` writes one to start from.")
+        raise UsageError(f"{path} is empty. `simdwheel init` writes a matrix to start from.")
     return root
 
 
