@@ -73,7 +73,7 @@ def build(
         files = {
             PurePosixPath(place, name).as_posix(): content
             for place, path in fetched.items()
-            for name, content in tree.essential(path, listings[place]).items()
+            for name, content in tree.essential(path, listings[place], extra=place != ".").items()
         }
         yield wheel, replace(_ledger(job, plan, wheel, state), sources=files)
 

@@ -32,6 +32,7 @@ _ABSOLUTE_PATH = re.compile(
     r"(?:^|(?<=[\s=:;,@])|(?<=-[IL])|(?<=-isystem)|(?<=-iquote)|(?<=-idirafter)|(?<=-include))/[^\s:;,'\"]+"
 )
 _FOR_THE_COMPILER = re.compile(r"\.(h(h|pp|xx)?|in[cl]|[it]pp|tcc|cuh|def|mod|a|cmake|pc)")
+_INCLUDED_TOO = ("", ".c", ".cc", ".cpp", ".cxx")
 _INSTALLED = re.compile(
     r"^/(usr|lib\w*|s?bin|dev|proc)/|/(include/python3|site-packages/|\.rustup/)"
 )
@@ -49,6 +50,16 @@ def _variables(sources: Iterable[Path], job: Job) -> dict[str, str]:
     }
 
 
+def _is_for_the_compiler(path: Path) -> bool:
+    """A header may have no suffix, as Eigen's do. Programs and git's files have none either."""
+    if not path.is_file():
+        return False
+    is_plain = ".git" not in path.parts and path.name[0] != "." and not path.stat().st_mode & 0o100
+    return bool(_FOR_THE_COMPILER.fullmatch(path.suffix)) or (
+        path.suffix in _INCLUDED_TOO and is_plain and os.access(path, os.R_OK)
+    )
+
+
 def _named_files(texts: Iterable[str]) -> Iterator[Path]:
     """What the paths in flags and variables lead to: a file, or a folder's headers and archives."""
     for name in sorted({it for text in texts for it in _ABSOLUTE_PATH.findall(text)}):
@@ -60,7 +71,7 @@ def _named_files(texts: Iterable[str]) -> Iterator[Path]:
                 Path(top, it) for top, _, files in os.walk(name, followlinks=True) for it in files
             )
             files = (it for _, it in zip(range(_MOST_FILES), walked, strict=False))
-            chosen = (it for it in files if _FOR_THE_COMPILER.fullmatch(it.suffix) and it.is_file())
+            chosen = filter(_is_for_the_compiler, files)
             if not store.cache_dir().is_relative_to(name):
                 yield from sorted(chosen)
 

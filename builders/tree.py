@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from simdwheel import process, store
@@ -75,12 +75,18 @@ def names_digest(folder: Path) -> str:
     return store.fingerprint(sorted(it.name for it in kept if not _is_leftover(it)))
 
 
-def code_files(source: Path) -> list[str]:
-    """The paths of the files that `is_code` holds for."""
-    source = source.resolve()
+def added(source: Path, known: Collection[str], *, extra: bool) -> list[str]:
+    """The files that have joined a source since it held some, and that a build may take.
+
+    Reports come and go beside a project, so what lies in a new folder counts only if it is code.
+    """
+    source, tops = source.resolve(), {it.partition("/")[0] for it in known}
     files = (it for it in _entries(source, source) if it.is_file() and not it.is_symlink())
-    names = (it.relative_to(source).as_posix() for it in files)
-    return [it for it in names if is_code(it) and it not in _SETTINGS]
+    names = {it.relative_to(source).as_posix() for it in files if it.suffix != ".log"}
+    new = essential(source, dict.fromkeys(names - {*_SETTINGS}, ""), extra=extra).keys() - known
+    return sorted(
+        it for it in new if extra or is_code(it) or "/" not in it or it.partition("/")[0] in tops
+    )
 
 
 def is_fetched(source: Path) -> bool:
@@ -134,10 +140,11 @@ def words_of_build_files(source: Path) -> set[str]:
     return set(saved.read_text(errors="replace").split())
 
 
-def essential(source: Path, files: Mapping[str, str]) -> dict[str, str]:
+def essential(source: Path, files: Mapping[str, str], *, extra: bool = False) -> dict[str, str]:
     """A listing, less git's state and the notes and reports that come and go beside a project.
 
-    Such a file lies at the top, is no code, and is named by no build file there.
+    Such a file lies at the top, is no code, and is named by no build file there. An `extra` source
+    has none.
     """
     tops = [source / name for name in files if "/" not in name and _BUILD_FILE.search(name)]
     named = b"\n".join(path.read_bytes() for path in tops if path.is_file())
@@ -145,7 +152,7 @@ def essential(source: Path, files: Mapping[str, str]) -> dict[str, str]:
         name: content
         for name, content in files.items()
         if name.rpartition("/")[2] != ".git" and not content.startswith("->")
-        if "/" in name or name == FETCHED or is_code(name) or os.fsencode(name) in named
+        if extra or "/" in name or name == FETCHED or is_code(name) or os.fsencode(name) in named
     }
 
 

@@ -70,8 +70,7 @@ def release(request: Request) -> tuple[GateReport, EvidenceSet]:
         )
     jobs = request.jobs(request.matrix.policy.variants or tuple(request.matrix.variants))
     folders = [request.folder(job) for job in jobs]
-    # A build has just been made from the files at hand. One that is taken over may be older.
-    judged = partial(judge, workspace=request.workspace if request.built else None)
+    judged = partial(judge, workspace=request.workspace)
     with holding(folders):
         for folder in earlier:
             folder.withdraw()

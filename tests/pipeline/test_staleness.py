@@ -175,6 +175,7 @@ def test_headers_scripts_and_variables_that_only_the_build_names(tmp_path):
     more = f"prepare: sh {tmp_path}/first.sh; cp {tmp_path}/some/*.txt .\n"
     write_sample(tmp_path, files, more=more + f"    env: {{CPATH: {tmp_path}/env}}")
     names = ["ext/far.h", "first.sh", "sys/a.inl", "more.rsp", "some/a.txt", "env/a.h", "real/a.h"]
+    names += ["ext/Core", "ext/part.c"]
     write_tree(tmp_path, dict.fromkeys(names, ""))
     (tmp_path / "ext/link").symlink_to(tmp_path / "real")
 
@@ -271,3 +272,42 @@ def test_a_local_package_that_the_emulation_requires(project):
     assert run("release", project)[0] == 0
     wheel(project, {"far.py": "x = 1"}, name="far", tag="py3-none-any")
     assert not_passed(run("gate", project)[1], "sse2") == {"emulation": "unverified"}
+
+
+def test_a_new_file_counts_unless_it_is_a_report_beside_the_source(project):
+    def status():
+        return api.gate(project / "dist", matrix=project / "matrix.yaml").exit_code
+
+    write_tree(project / "project", {"reports/junit.xml": "", "notes.txt": ""})
+    assert status() == 0
+    folder = next(Path(it).parts[0] for it in FILES if "/" in it)
+    write_tree(project / "project", {f"{folder}/models/new.json": "{}"})
+    assert status() == 4
+
+
+def test_a_source_that_is_edited_during_its_release(project):
+    source = project / "project/top.c"
+    write_with_script(project, more=f"smoke_test: open({str(source)!r}, 'a').write('//')")
+    status, report = run("release", project)
+    assert (status, not_passed(report, "sse2")["evidence"]) == (4, "unverified")
+
+
+def test_a_file_that_is_opened_within_an_open_folder(project):
+    write_tree(project, {"tables/n.txt": "1"})
+    opens = f"os.open('n.txt', 0, dir_fd=os.open({str(project / 'tables')!r}, 0))"
+    write_with_script(project, more=f"smoke_test: import os, sample; {opens}")
+    assert run("release", project)[0] == 0
+    write_tree(project, {"tables/n.txt": "2"})
+    assert run("gate", project)[0] == 4
+
+
+def test_any_file_of_an_extra_source_counts(tmp_path):
+    write_sample(tmp_path)
+    matrix = tmp_path / "matrix.yaml"
+    both = "source: {path: project, extra: {tables: tables}}"
+    matrix.write_text(matrix.read_text().replace("source: project", both))
+    write_tree(tmp_path, {"tables/n.txt": "1"})
+    assert simdwheel("build", "sse2", cwd=tmp_path).returncode == 0
+    for name in ("n.txt", "new.txt"):
+        write_tree(tmp_path, {f"tables/{name}": "2"})
+        assert f"{name} changed" in str(api.gate(tmp_path / "dist", matrix=matrix))

@@ -39,14 +39,12 @@ def _why_stale(
         and piece.kind is LEDGER
         and piece.record.sources
     ):
-        folders = (Path(it) for it in evidence.manifest.source_folders.values())
-        present = (
-            str(it / name)
-            for it in folders
-            if (workspace.root / it).is_dir()
-            for name in tree.code_files(workspace.root / it)
-        )
-        changed += [name for name in present if name not in files]
+        for place, name in evidence.manifest.source_folders.items():
+            if (workspace.root / (folder := Path(name))).is_dir():
+                inside = (Path(it) for it in files if Path(it).is_relative_to(folder))
+                known = {it.relative_to(folder).as_posix() for it in inside}
+                new = tree.added(workspace.root / folder, known, extra=place != ".")
+                changed += [str(folder / it) for it in new]
     return f"{some(changed, 3)} changed" if changed else None
 
 

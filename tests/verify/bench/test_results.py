@@ -39,6 +39,7 @@ def test_rounding_is_not_a_difference(old, new):
         ([1.0, 2.0], [1.0, NAN], "result[1] is nan"),
         ([1.0, 2.0], [1.0, float("inf")], "result[1] is inf"),
         ([1e9, 1.0, 1.0], [1e9, 1.0, 2.0], "result[2]"),
+        ((4e9, 0.0), (4e9, 1.0), "result[1]"),
         ([0.0, 0.0], [0.0, 1e-9], "result[1]"),
         (np.zeros((2, 3)), np.zeros((3, 2)), "shape"),
         ({"a": 1}, {"b": 1}, "result['a']"),

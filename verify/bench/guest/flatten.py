@@ -9,6 +9,7 @@ from typing import Any, Dict, Iterator, List, Sequence
 
 Leaf = Dict[str, Any]
 _INT64 = range(-(2**63), 2**63)
+_LONGEST_RECORD = 16
 _LONGEST_TEXT = 200
 
 
@@ -88,6 +89,10 @@ def _leaves(path: str, value: Any) -> Iterator[Leaf]:
             yield from _leaves(f"{path}[{key!r}]", value[key])
     elif isinstance(value, (set, frozenset)):
         yield from _leaves(path, sorted(value, key=repr))
+    elif isinstance(value, tuple) and len(value) <= _LONGEST_RECORD:
+        # Its items are different things, each with a scale of its own.
+        for index, each in enumerate(value):
+            yield from _leaves(f"{path}[{index}]", each)
     elif isinstance(value, (list, tuple, range)):
         yield from _sequence(path, value, [len(value)])
     elif isinstance(value, numbers.Number) and not hasattr(value, "dtype"):

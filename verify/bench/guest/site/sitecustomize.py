@@ -11,7 +11,7 @@ import os
 import re
 import sys
 from contextlib import suppress
-from typing import Any, List, Set
+from typing import Any, Callable, List, Set
 
 _RUNS = {"subprocess.Popen", "os.exec", "os.posix_spawn", "os.system"}
 _LISTS = {"os.listdir", "os.scandir"}
@@ -23,6 +23,23 @@ def _paths_in_a_command(event: str, args: Any) -> List[str]:
     command = os.fsdecode(args[0]) if event == "os.system" else str(args[1])
     folder = os.fsdecode(args[2] or ".") if event == "subprocess.Popen" else "."
     return [os.path.join(folder, it) for it in re.findall(r"[^\s=;&|<>'\",()\[\]]+", command)]
+
+
+def _opened(name: Any, mode: Any) -> List[Any]:
+    """What `open` may mean. For `os.open`, which has no mode, Python leaves out the `dir_fd`."""
+    with suppress(OSError, TypeError):
+        if mode is None and not os.path.isabs(name):
+            links = (f"/proc/self/fd/{it}" for it in os.listdir("/proc/self/fd"))
+            paths = (os.path.join(os.path.realpath(it), os.fsdecode(name)) for it in links)
+            return [name, *filter(os.path.isfile, paths)]
+    return [name]
+
+
+def _note_modules(note: Callable[[str, Any], None]) -> None:
+    for name, module in list(sys.modules.items()):
+        # Asking a lazy module for an attribute would load it.
+        with suppress(AttributeError, KeyError, TypeError):
+            note(f"m{name}=", object.__getattribute__(module, "__dict__")["__file__"])
 
 
 def _watch(record: int) -> None:
@@ -41,7 +58,8 @@ def _watch(record: int) -> None:
 
     def hook(event: str, args: Any) -> None:
         if event == "open":
-            note("w" if args[2] & (os.O_WRONLY | os.O_RDWR) else "r", args[0])
+            for path in _opened(*args[:2]):
+                note("w" if args[2] & (os.O_WRONLY | os.O_RDWR) else "r", path)
             if args[2] & os.O_RDWR:
                 note_update(args[0])
         elif event == "sqlite3.connect":
@@ -53,15 +71,9 @@ def _watch(record: int) -> None:
             for path in _paths_in_a_command(event, args):
                 note_update(path)
 
-    def note_modules() -> None:
-        for name, module in list(sys.modules.items()):
-            # Asking a lazy module for an attribute would load it.
-            with suppress(AttributeError, KeyError, TypeError):
-                note(f"m{name}=", object.__getattribute__(module, "__dict__")["__file__"])
-
     if hasattr(sys, "addaudithook"):
         sys.addaudithook(hook)
-    atexit.register(note_modules)
+    atexit.register(_note_modules, note)
 
 
 def _run_the_hidden_one() -> None:
