@@ -254,3 +254,13 @@ def test_the_address_of_an_answer_that_is_spilled_beside_a_buffer(before, tmp_pa
     body += "call fill@PLT; mov 96(%rsp), %rax; add $136, %rsp; cmpl $0, (%rax); jz plain; jmp fast"
     source = f"{FLAG} {HIDDEN} kernel spilling; {RUN} {{ return spilling(a, n); }}"
     assert verdict(audited(tmp_path, assembly(("spilling", body)) + source, *KERNELS)) == DISPATCHED
+
+
+def test_a_first_use_stub_that_runs_on_into_the_dispatcher(tmp_path):
+    code = """__asm__(".text; .type first, @function; first: call choose;"
+    ".type dispatch, @function; dispatch: jmp *slot(%rip);"
+    ".type choose, @function; choose: push %rbx; mov $1, %eax; cpuid; pop %rbx;"
+    "lea plain(%rip), %rax; lea fast(%rip), %rdx; test $0x100000, %ecx; cmovnz %rdx, %rax;"
+    "mov %rax, slot(%rip); ret; .data; slot: .quad first; .text");"""
+    source = f"{code} {HIDDEN} kernel dispatch; {RUN} {{ return dispatch(a, n) + 1; }}"
+    assert audited(tmp_path, source, *KERNELS).requires.level == "avx2"

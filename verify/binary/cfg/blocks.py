@@ -113,7 +113,11 @@ class Function:
         if target is not None and flow == Flow.CALL_INDIRECT:
             target = self.graph.pointer_at(target)
         returns = target is None or self.graph.returns[self.graph.node_at(target)]
-        return bool(returns) and self.holds(end)
+        return bool(returns) and (self.holds(end) or self._runs_on(end))
+
+    def _runs_on(self, end: int) -> bool:
+        """Whether the function ends in a call that comes back, to the next function."""
+        return bool((self.graph.sites[self.graph.outgoing.of(self.node)] == end - 1).any())
 
     def _explore(self, starts: Iterable[int]) -> None:
         image, pending = self.graph.image, list(starts)

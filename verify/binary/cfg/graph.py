@@ -21,7 +21,7 @@ Needs = NDArray[np.uint64]
 # Each import is a node at a made-up address from here on, with room for the fields of a variable.
 IMPORTS, IMPORT_SIZE = 1 << 62, 1 << 16
 _LONGEST_STUB = 32
-_JUNK_IN_A_TABLE = 3
+_JUNK_IN_A_TABLE, _RETURN = 3, 0xC3
 _NORETURN = re.compile(
     r"_?(abort|_?exit|Exit|longjmp|assert_rtn)|__(stack_chk|assert|fortify)_fail|_Unwind_Resume"
     r"|__cxa_(re)?throw\w*|_ZSt\d+(__throw_|terminate)\w*|_CxxThrowException|ExitProcess"
@@ -260,15 +260,18 @@ def _fallthroughs(image: Image, sweep: Sweep, starts: Ints) -> Ints:
     """The starts into which the code before them runs on."""
     loose = starts[~among(starts, image.starts) & ~within(starts - 1, image.starts, image.ends)]
     loose = loose[~among(loose, ints(section.address for section in image.sections))]
-    loose = loose[~layout.after_a_stop(image, sweep, loose)]
+    # What follows a call is another function, unless the callee is seen to return.
+    calls = np.flatnonzero(sweep.kinds == Ref.CALL)
+    calls = calls[among(sweep.sites[calls] + _call_length(image), loose)]
+    after = sweep.sites[calls] + _call_length(image)
+    returns = sweep.stops[image.words_at(sweep.stops, "u1") == _RETURN]
+    back = among(*(starts.searchsorted(it, "right") for it in (sweep.targets[calls], returns)))
+    loose = loose[~layout.after_a_stop(image, sweep, loose) & ~among(loose, np.sort(after))]
     # A table of constants does not run.
     before = starts[starts.searchsorted(loose) - 1]
     loose = loose[np.diff(sweep.junk.searchsorted((before, loose)), axis=0)[0] < _JUNK_IN_A_TABLE]
-    # What follows a call that never returns is another function.
-    calls = np.sort(sweep.sites[sweep.kinds == Ref.CALL])
-    after_a_call = among(loose - _call_length(image), calls)
-    found: Ints = loose[~after_a_call & (image.words_at(loose - 1, "u1") != 0xCC)]
-    return found
+    loose = loose[image.words_at(loose - 1, "u1") != 0xCC]
+    return joined([loose, after[back & (image.arch != "aarch64")]])
 
 
 def _working(class_masks: Needs) -> Needs:
@@ -282,8 +285,10 @@ def build(image: Image, sweep: Sweep) -> Graph:
     _drop_data(image, sweep, starts)
     slots, pointers, names = _all_pointers(image)
     stubs = layout.stub_jumps(image, sweep)
-    stubs = stubs[among(sweep.targets[stubs], slots)]
     touched, touch_sites, touches = _touches(image, sweep, slots, pointers)
+    # A jump through a pointer that code writes is a dispatcher.
+    through = sweep.targets[stubs]
+    stubs = stubs[among(through, slots) & ~among(through, touched[touches == Touch.WRITE])]
     _load_pointers(image, sweep, slots, pointers)
     taken = joined([sweep.targets[sweep.kinds == Ref.ADDRESS], image.targets])
     objects = layout.data_starts(image, taken[taken < IMPORTS])
