@@ -5,12 +5,20 @@ that only stands for a format. A crash is proof, but a pass covers that one work
 is a lower bound. Where `truth` is `report`, it rests on a public report and a scan.
 """
 
+import sys
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from simdwheel import store, wheels
+from simdwheel import process, store, wheels
 
 LIST = Path(__file__).with_name("corpus.json")
+
+
+@cache
+def _pip() -> tuple[str, str]:
+    """The last pip that accepts the invalid version specifiers of some old wheels."""
+    return sys.executable, str(wheels.download("pip==24.0") / "pip")
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,8 @@ class Entry:
         """The wheel, downloaded into `folder` unless it is there."""
         path = folder / self.filename
         if not path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
-            path.symlink_to(wheels.download(self.download[0], self.download[1:]))
+            options = ["--no-deps", "--only-binary=:all:", f"--dest={folder}", *self.download]
+            process.check([*_pip(), "download", *options], f"Could not download {self.filename}")
         if store.sha256(path) != self.sha256:
             raise SystemExit(f"{path} is not the wheel that was labelled.")
         return path
