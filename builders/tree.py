@@ -61,6 +61,11 @@ def _entries(folder: Path, source: Path, above: tuple[Path, ...] = ()) -> Iterat
                 yield from _entries(path, source, (*above, real))
 
 
+def _is_input(path: Path, source: Path) -> bool:
+    is_setting = path.parent == source and path.name in _SETTINGS
+    return path.is_file() and path.suffix != ".log" and not is_setting
+
+
 def file_digest(path: Path) -> str:
     """A short digest of a file, with `x` after it if it is executable. Empty if it is absent."""
     if not path.is_file():
@@ -81,9 +86,9 @@ def added(source: Path, known: Collection[str], *, extra: bool) -> list[str]:
     Reports come and go beside a project, so what lies in a new folder counts only if it is code.
     """
     source, tops = source.resolve(), {it.partition("/")[0] for it in known}
-    files = (it for it in _entries(source, source) if it.is_file() and not it.is_symlink())
-    names = {it.relative_to(source).as_posix() for it in files if it.suffix != ".log"}
-    new = essential(source, dict.fromkeys(names - {*_SETTINGS}, ""), extra=extra).keys() - known
+    files = (it for it in _entries(source, source) if _is_input(it, source) and not it.is_symlink())
+    names = (it.relative_to(source).as_posix() for it in files)
+    new = essential(source, dict.fromkeys(names, ""), extra=extra).keys() - known
     return sorted(
         it for it in new if extra or is_code(it) or "/" not in it or it.partition("/")[0] in tops
     )
@@ -108,7 +113,7 @@ def listing(source: Path) -> dict[str, str]:
             found[name] = process.capture(describe, cwd=path.parent).stdout if has_git else ""
         elif path.is_symlink() and not _is_followed(path, source):
             found[name] = f"-> {path.readlink()}"
-        elif path.is_file() and name not in _SETTINGS and path.suffix != ".log":
+        elif _is_input(path, source):
             found[name] = file_digest(path)
     return found
 

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -134,17 +134,17 @@ class _Package:
         mine, whole = self.units[unit], self.lanes.masks.whole
         fate, bit = mine.fates[cpu], 1 << cpu
 
-        def needs(mask: int, held: int) -> int:
-            return union(
-                mine.export_needs[name] for name, it in entered.items() if it & mask == held
-            )
+        def needed_by(exports: Iterable[str]) -> int:
+            return union(mine.export_needs[name] for name in exports)
 
-        unsure = needs(bit << SURE & unit.loaded, 0) if unit.loaded & bit << SURE else 0
-        required = fate.required & (needs(bit, 0) | unsure) & ~self.lanes.common
+        called = needed_by(name for name, it in entered.items() if it & bit)
+        uncalled = needed_by(name for name, it in entered.items() if not it & bit)
+        unsure = needed_by(name for name, it in entered.items() if unit.loaded & ~it & bit << SURE)
+        required = fate.required & (uncalled | unsure) & ~self.lanes.common
         sure = (it for it in unit.importers if it in self.units and it.loaded & bit << SURE)
         if failing := rank(whole(union(self.units[it].fates[cpu].required for it in sure))):
             return rank(whole(required)) > failing
-        doubts = fate.unresolved & needs(bit, 0) & ~needs(bit, bit)
+        doubts = fate.unresolved & uncalled & ~called
         return bool(required | doubts & ~self.lanes.common)
 
     def enter(self, unit: LinkedBinary) -> None:

@@ -17,8 +17,7 @@ def _packs_pointers(graph: Graph) -> Bools:
     """The functions that use vectors only to store the addresses of several others at once."""
     taken = (graph.kinds == Ref.ADDRESS) & graph.is_code[graph.targets]
     counts = np.bincount(graph.sources[taken], minlength=len(graph))
-    held = np.diff(graph.extended.searchsorted(graph.bounds))
-    found: Bools = (counts >= _PACKED) & (held <= 2 * counts)
+    found: Bools = (counts >= _PACKED) & (graph.extended_counts <= 2 * counts)
     return found
 
 
@@ -49,7 +48,7 @@ def kernel_needs(graph: Graph) -> Needs:
 
 def is_sparse(graph: Graph) -> Bools:
     """The functions with few vector instructions, and few above the baseline, for their size."""
-    held = np.diff(graph.extended.searchsorted(graph.bounds))
+    held = graph.extended_counts
     found: Bools = (held > 0) & ((4 * held + graph.vector_counts) * _BYTES_FOR_EACH < graph.sizes)
     return found
 

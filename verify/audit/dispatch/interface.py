@@ -88,10 +88,10 @@ def export_answers(checks: Checks, names: frozenset[str]) -> dict[str, Answer]:
             pointer - checks.evaluator.space.pointer(graph.span(home)[0])
         ] = size, _portable(checks, value)
     for name, node in (it for it in named if it[0]):
-        result = _portable(checks, checks.result_of(node))
+        result = _portable(checks, returned := checks.result_of(node))
         # What a kernel happens to leave in the register is no answer.
         telling = not checks.evaluator.watched[node] or checks.lanes.about_known(of_cases(result))
-        if checks.result_of(node) is not None and telling:
+        if returned is not None and telling:
             found[name] = {None: (image.word, result)}
         elif node in by_home or checks.consults.get(node):
             found[name] = by_home.get(node, {})

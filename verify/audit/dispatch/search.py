@@ -1,7 +1,5 @@
 """Evaluates the functions that stand between a CPU and code that it cannot run."""
 
-import math
-
 import numpy as np
 
 from simdwheel.verify.audit.dispatch import flags
@@ -33,13 +31,8 @@ class Search:
         found[ints(self.checks.visits)] = False
         return found
 
-    def _evaluate(self, nodes: Ints, limit: float = math.inf) -> None:
-        """Evaluate the smallest first, until the count of all steps passes a limit."""
-        ordered = nodes[np.argsort(self.graph.sizes[nodes], kind="stable")].tolist()
-        size = len(ordered) + 1 if limit == math.inf else _SOME
-        for at in range(0, len(ordered) + 1, size):
-            if self.checks.evaluator.steps < limit:
-                self.checks.evaluate(ordered[at : at + size])
+    def _evaluate(self, nodes: Ints) -> None:
+        self.checks.evaluate(nodes.tolist())
         self.ways.update()
         self.reach = self.ways.forward(self.roots)
 
@@ -248,5 +241,8 @@ class Search:
             ]
             if not len(nodes) or not left:
                 break
-            self._evaluate(nodes, limit + _FOR_CALLERS)
+            for at in range(0, len(nodes), _SOME):
+                if self.checks.evaluator.steps < limit + _FOR_CALLERS:
+                    self.checks.evaluate(nodes[at : at + _SOME].tolist())
+            self._evaluate(ints())
         return wide

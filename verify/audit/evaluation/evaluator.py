@@ -8,6 +8,7 @@ import numpy as np
 from simdwheel.verify.audit.evaluation import calls, code, library
 from simdwheel.verify.audit.evaluation.abi import convention_of
 from simdwheel.verify.audit.evaluation.answers import AT_HWCAP, AT_HWCAP2
+from simdwheel.verify.audit.evaluation.following import LARGE, MODEST
 from simdwheel.verify.audit.evaluation.lanes import Lanes
 from simdwheel.verify.audit.evaluation.machine import Machine
 from simdwheel.verify.audit.evaluation.memory import Reader
@@ -25,7 +26,6 @@ from simdwheel.verify.binary.decode.operations import operation
 from simdwheel.verify.binary.decode.pcode import LANGUAGES
 from simdwheel.verify.binary.decode.sweep import Ref
 
-_MODEST, _LARGE = 1024, 32768
 _RESULTS_KEPT, _PAGE, _MOST_CALLERS = 4, 4096, 8
 _HAS_ARGUMENTS = 1 << 62
 _LONG, _FOR_A_CALLEE = 2_000, 40_000
@@ -112,7 +112,7 @@ class Evaluator:
         graph = self.graph
         if node is None or not registers or not graph.is_code[node] or node in self.resolvers:
             return registers if cautious else frozenset()
-        if depth > 2 or graph.sizes[node] > _LARGE // 2:
+        if depth > 2 or graph.sizes[node] > LARGE // 2:
             return registers
 
         def further(address: int | None, left: frozenset[int]) -> frozenset[int]:
@@ -126,7 +126,7 @@ class Evaluator:
         That needs code in which each instruction names its whole address, as on x86-64.
         """
         graph = self.graph
-        long = graph.sizes[node] > (_MODEST if graph.work[node] else 2 * _MODEST)
+        long = graph.sizes[node] > (MODEST if graph.work[node] else 2 * MODEST)
         long = long and node not in self.gates
         return (
             bool(long)
@@ -256,7 +256,7 @@ class Evaluator:
             return False
         if (graph.kinds[edges] != Ref.CALL).any() or graph.sizes[
             graph.sources[edges]
-        ].max() > _LARGE:
+        ].max() > LARGE:
             return False
         length = 4 if graph.image.arch == "aarch64" else 5
         return not any(

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from simdwheel.verify.audit.evaluation.evaluator import Evaluator
 
 _DEEPEST, _DEEPEST_ASIDE = 12, 4
-_TINY, _SMALL, _MODEST, _LARGE = 32, 256, 1024, 32768
+_TINY, _SMALL, MODEST, LARGE = 32, 256, 1024, 32768
 _LARGEST_LEVEL = 16
 
 
@@ -52,12 +52,12 @@ def follows(machine: Machine, state: State, node: int, entry: int, given: dict[i
         return True
     if node in evaluator.gates:
         return False
-    aside = _MODEST if depth <= _DEEPEST_ASIDE and evaluator.is_asking() else _SMALL
-    if last - first > (_LARGE if evaluator.watched[node] else aside):
+    aside = MODEST if depth <= _DEEPEST_ASIDE and evaluator.is_asking() else _SMALL
+    if last - first > (LARGE if evaluator.watched[node] else aside):
         return False
-    if aside == _MODEST and last - first <= _SMALL and not evaluator.watched[node]:
+    if aside == MODEST and last - first <= _SMALL and not evaluator.watched[node]:
         return True
-    if last - first <= 4 * _MODEST and is_told(evaluator, state, node, given):
+    if last - first <= 4 * MODEST and is_told(evaluator, state, node, given):
         return True
     if graph.work[node]:
         # What a member is taken to hold may be another's, and is no reason to enter a kernel.

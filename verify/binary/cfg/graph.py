@@ -107,6 +107,11 @@ class Graph:
         return np.diff(self.bounds)
 
     @cached_property
+    def extended_counts(self) -> Ints:
+        """How many instructions above the baseline each node holds."""
+        return np.diff(self.extended.searchsorted(self.bounds))
+
+    @cached_property
     def writers(self) -> Bools:
         """For each node, whether it names a variable to write it."""
         found = np.zeros(len(self), bool)
