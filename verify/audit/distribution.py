@@ -6,7 +6,7 @@ from dataclasses import replace
 from simdwheel.verify.audit.inputs.items import Owner
 from simdwheel.verify.audit.inputs.outside import is_of_the_platform
 from simdwheel.verify.audit.results import ladder_of
-from simdwheel.verify.audit.workers.schedule import LinkedBinary
+from simdwheel.verify.audit.workers.linking import LinkedBinary
 from simdwheel.verify.binary.features import masks_for
 
 

@@ -7,15 +7,16 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from simdwheel import embedded
-from simdwheel.levels import LADDERS
+from simdwheel.levels import LADDERS, parse_level
 from simdwheel.verify.audit.evaluation.lanes import MAY, SURE, Lanes, both
 from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Unanalysed
 from simdwheel.verify.audit.python.loaders import Loaders
-from simdwheel.verify.audit.workers.schedule import LinkedBinary
+from simdwheel.verify.audit.workers.linking import HWCAPS, LinkedBinary
 from simdwheel.verify.binary.features import rank, union
 
 Analyse = Callable[[AnalysisRequest], Analysis | Unanalysed]
 _SHORTEST_NAME = 4
+_OPENS = re.compile(r"PyImport_Import|dlopen|LoadLibrary")
 
 
 def _needs(unit: LinkedBinary) -> int:
@@ -27,6 +28,14 @@ def _needs(unit: LinkedBinary) -> int:
 
 def _stem(unit: LinkedBinary) -> str:
     return PurePosixPath(unit.name).name.partition(".")[0]
+
+
+def _may_open(unit: LinkedBinary, other: LinkedBinary) -> bool:
+    """Whether a binary can load others by name, and holds the name of one."""
+    word = re.escape(_stem(other).encode(errors="replace"))
+    return any(map(_OPENS.match, unit.links.imports)) and bool(
+        re.search(rb"%s(?<![^\0./\\]%s)[\0.]" % (word, word), unit.path.read_bytes())
+    )
 
 
 def _fused(
@@ -90,7 +99,7 @@ class _Package:
     def _by_the_loader(self, unit: LinkedBinary) -> int | None:
         return self.fused.get(re.sub(r"^[^/]+\.data/(plat|pure)lib/", "", unit.name))
 
-    def choose(self, unit: LinkedBinary) -> None:
+    def _choose(self, unit: LinkedBinary) -> None:
         """Decide who loads a binary that no other links to."""
         if (cpus := self._by_the_loader(unit)) is not None:
             unit.loaded, unit.chooser = cpus, "the wheel's loader chooses whether to load it"
@@ -116,6 +125,10 @@ class _Package:
             unit.chooser = (
                 unit.chooser if where else f"{openers[0].name} chooses whether to open it"
             )
+            for other in (it for it in others if _stem(unit) not in self.units[it].reached):
+                if other.loaded & self.lanes.judged & ~unit.loaded and _may_open(other, unit):
+                    unit.loaded |= other.loaded & MAY
+                    unit.chooser = f"{other.name} names it too, and may load it"
             return
         # Native code may put together the name of one of several builds of a plugin.
         level = rank(self.lanes.masks.whole(_needs(unit)))
@@ -128,6 +141,21 @@ class _Package:
         ):
             unit.loaded &= MAY
             unit.chooser = "it has a twin for older CPUs, but the code that picks one was not found"
+
+    def _steer(self, unit: LinkedBinary) -> None:
+        """Doubt what only a call requires, if Python calls a binary otherwise on another CPU."""
+        mine = self.units[unit]
+        on_use = sum(
+            1 << cpu
+            for cpu, it in enumerate(mine.fates)
+            if it.required & ~self.lanes.common
+            and not (it.at_load | it.required & mine.settled) & ~self.lanes.common
+        )
+        if unit.loaded >> SURE & on_use and (
+            where := self.loaders.steering(unit.name, unit.loaded & MAY, mine.module)
+        ):
+            unit.loaded &= ~(on_use << SURE)
+            unit.chooser = f"{where} calls it in a way that depends on the CPU"
 
     def _may_gain(self, unit: LinkedBinary, entered: Mapping[str, int], cpu: int) -> bool:
         """Whether a CPU may fare better once it is known which exports it calls."""
@@ -147,30 +175,76 @@ class _Package:
         doubts = fate.unresolved & uncalled & ~called
         return bool(required | doubts & ~self.lanes.common)
 
-    def enter(self, unit: LinkedBinary) -> None:
-        """Pass on to a library what is known of the binaries that link to it."""
-        mine = self.units[unit]
+    def _inherit(self, unit: LinkedBinary) -> None:
+        """A library is loaded with the binaries that link to it."""
         unit.loaded = union(it.loaded for it in unit.importers) | (self._by_the_loader(unit) or 0)
-        unit.loaded |= -1 if mine.module and unit.name.endswith((".so", ".pyd")) else 0
+        unit.loaded |= -1 if self.units[unit].module and unit.name.endswith((".so", ".pyd")) else 0
         unit.guessed = union(it.guessed for it in unit.importers) & ~unit.loaded
         unit.chooser = next(filter(None, (it.chooser for it in unit.importers)), "")
-        entered = dict.fromkeys(mine.export_needs, 0)
+        if folder := HWCAPS.search(unit.name):
+            lacking = self.lanes.lacking(self.lanes.masks.of(parse_level(folder[1]).features))
+            unit.loaded &= ~both(lacking)
+            unit.chooser = f"glibc loads it only on a CPU with {folder[1]}"
+
+    def narrow(self, unit: LinkedBinary, preempted: Mapping[str, int]) -> None:
+        """Work out who loads a binary, and judge it by the exports that each CPU calls."""
+        (self._inherit if unit.importers else self._choose)(unit)
+        entered = {name: preempted.get(name, 0) for name in self.units[unit].export_needs}
         for importer in unit.importers:
             reached = importer.analysis.reached if importer.analysis else {}
             for name in importer.links.imports & entered.keys():
-                entered[name] |= reached.get(name, self.everyone) & importer.loaded
+                # Symbol versions, which are not read, may lead past the earlier one.
+                mask = MAY if unit.is_shadowed(name, importer) else self.everyone
+                entered[name] |= reached.get(name, mask) & mask & importer.loaded
         judged = self.lanes.members(unit.loaded & self.lanes.judged)
         if unit.job and any(self._may_gain(unit, entered, cpu) for cpu in judged):
             self.again(unit, replace(unit.job, entered=entered))
+        if not unit.importers:
+            self._steer(unit)
+
+    def _would_gain(self, unit: LinkedBinary, user: LinkedBinary, needs: int) -> bool:
+        """Whether some features are more than two binaries require of a CPU that loads both."""
+        masks = self.lanes.masks
+        for cpu in self.lanes.members(unit.loaded & user.loaded & self.lanes.judged):
+            required = union(self.units[it].fates[cpu].required for it in (unit, user))
+            met = masks.of(masks.level(masks.whole(required)).features) | required
+            if needs & self.lanes.lacks[cpu] & ~met & ~self.lanes.common:
+                return True
+        return False
+
+    def preempted(self, unit: LinkedBinary, export_needs: Mapping[str, int]) -> dict[str, int]:
+        """The CPUs that come to each export when another binary calls its own of that name."""
+        found: dict[str, int] = {}
+        for user, names in unit.preempts.items():
+            needs = {name: export_needs[name] for name in names & export_needs.keys()}
+            if (
+                user.job
+                and user in self.units
+                and self._would_gain(unit, user, union(needs.values()))
+            ):
+                job = replace(user.job, needs=user.job.needs | needs, preempted=frozenset(needs))
+                reached = it.reached if isinstance(it := self.analyse(job), Analysis) else {}
+                for name in needs:
+                    found[name] = found.get(name, 0) | reached.get(name, MAY) & user.loaded
+        return found
 
 
 def settle(
     units: Sequence[LinkedBinary], sources: Mapping[str, bytes], lanes: Lanes, analyse: Analyse
 ) -> None:
     """Set `loaded` for one architecture's binaries, and narrow each analysis to its callers."""
-    if not (faulty := [unit for unit in units if _needs(unit)]):
+    if not (faulty := sorted(filter(_needs, units), key=lambda it: len(it.importers))):
         return
     package = _Package(units, sources, lanes, analyse)
     package.find_openers([it for it in faulty if not it.importers and not package.units[it].module])
-    for unit in sorted(faulty, key=lambda it: len(it.importers)):
-        (package.enter if unit.importers else package.choose)(unit)
+    widest = {unit: (unit.job, package.units[unit]) for unit in faulty}
+    for unit in faulty:
+        package.narrow(unit, {})
+    # A library may call back into one that links to it, which is known only now.
+    preempted = {it: package.preempted(it, widest[it][1].export_needs) for it in faulty}
+    changed = [unit for unit, names in preempted.items() if any(names.values())]
+    for unit in faulty:
+        if any(it is unit or unit in it.libraries for it in changed):
+            unit.job, unit.analysis = widest[unit]
+            package.units[unit] = unit.analysis
+            package.narrow(unit, preempted[unit])

@@ -19,6 +19,11 @@ class Links:
     soname: str
     needed: tuple[str, ...]
     imports: frozenset[str]
+    search_path: tuple[str, ...]
+    exports: frozenset[str]
+    """Only of ELF, where an import names no library."""
+    preemptible: frozenset[str]
+    """Its own functions that it reaches through the loader."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,15 @@ class AnalysisRequest:
     doubted: int = 0
     """The features of `needs` that make no import a kernel: those that are only in doubt in its
     library, or that a compiler flag put there."""
+    preempting: frozenset[str] = frozenset()
+    """The names that the loader takes from it for binaries that do not link to it."""
+    preempted: frozenset[str] = frozenset()
+    """Its own functions that the loader replaces with another binary's."""
+
+    @property
+    def called(self) -> frozenset[str]:
+        """The names by which other binaries may enter it."""
+        return (self.imported or frozenset()) | self.preempting
 
 
 @dataclass(frozen=True)

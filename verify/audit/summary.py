@@ -20,7 +20,7 @@ from simdwheel.verify.audit.results import (
     When,
     ladder_of,
 )
-from simdwheel.verify.audit.workers.schedule import LinkedBinary
+from simdwheel.verify.audit.workers.linking import LinkedBinary
 from simdwheel.verify.binary.features import Masks, rank, union
 
 

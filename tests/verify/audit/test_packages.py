@@ -15,6 +15,14 @@ OPTIONAL = (
     "fast = {}\ntry:\n import cpuinfo\n fast = 'avx2' in cpuinfo.get_cpu_info()['flags']\n"
     "except ImportError:\n pass\nif fast:\n from . import _core_avx2\n"
 )
+ASSUMES = (
+    "def has():\n try:\n  import cpuinfo\n  return 'avx2' in cpuinfo.get_cpu_info()['flags']\n"
+    " except ImportError:\n  return True\nif has():\n from . import _core_avx2\n"
+)
+BY_NAME = ASKS + (
+    "import importlib\ndef load(name):\n return importlib.import_module('._core_' + name, 'x')\n"
+    "best = 'avx2' if features['AVX2'] else 'plain'\ncore = load(best)\n"
+)
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +52,70 @@ def test_a_module_for_one_level_is_judged_by_the_python_that_imports_it(
 ):
     path = wheel(tmp_path, files | {"x/_core_avx2.abi3.so": module})
     assert verdict(target_of(path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (ASSUMES, ("avx2", None, None)),
+        (BY_NAME, ("sse2", "avx2", None)),
+        (BY_NAME + "def run(name): return load(name)", ("sse2", "avx2", None)),
+        (BY_NAME + "def run(name='avx2'): return load(name)", ("avx2", None, None)),
+        (BY_NAME + "def run(*, name='avx2'): return load(name)", ("avx2", None, None)),
+        (BY_NAME + "class A:\n def run(self): return load(best)", ("sse2", "avx2", None)),
+        (BY_NAME + "class A:\n def run(self): return load('avx2')", ("sse2", None, "avx2")),
+        (BY_NAME + "class A:\n def run(self): return load(self.name)", ("sse2", None, "avx2")),
+        (BY_NAME + "if best:\n def run(): return load('avx2')", ("sse2", None, "avx2")),
+        (BY_NAME + "load(read_settings().get('name') or best)", ("sse2", None, "avx2")),
+    ],
+)
+def test_every_way_into_a_python_loader_counts(source, expected, module, tmp_path):
+    path = wheel(tmp_path, {"x/__init__.py": source, "x/_core_avx2.abi3.so": module})
+    assert verdict(target_of(path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "unresolved"), [("x._core_avx2", "avx2"), ("x.sum_core_avx2", None)]
+)
+def test_native_code_may_import_a_module_that_python_guards(name, unresolved, module, tmp_path):
+    source = "void *PyImport_ImportModule(const char *);"
+    source += f'API void *PyInit_other(void) {{ return PyImport_ImportModule("{name}"); }}'
+    other = library(tmp_path / "other.so", source)
+    files = {"x/__init__.py": CHECKED, "x/_core_avx2.abi3.so": module, "x/other.abi3.so": other}
+    assert verdict(target_of(wheel(tmp_path, files)))[::2] == ("sse2", unresolved)
+
+
+@pytest.mark.parametrize(
+    ("use", "expected"),
+    [
+        ("lib.choose(features['AVX2'])", ("sse2", None, "avx2")),
+        ("run = lib.run if features['AVX2'] else lib.choose", ("sse2", None, "avx2")),
+        ("lib.choose(1)", ("avx2", None, None)),
+    ],
+)
+def test_python_that_passes_on_the_answer_leaves_a_call_in_doubt(use, expected, tmp_path):
+    source = "static int wide; API void choose(int it) { wide = it; }"
+    source += "API int run(int *a, int n) { return wide ? fast(a, n) : plain(a, n); }"
+    python = f"{ASKS}import ctypes\nlib = ctypes.CDLL('libk.so')\n{use}\n"
+    files = {"x/__init__.py": python, "x/libk.so": library(tmp_path / "k.so", source, *KERNELS)}
+    assert verdict(target_of(wheel(tmp_path, files))) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [("/proc/cpuinfo", ("sse2", None, "avx2")), ("/proc/meminfo", ("avx2", None, None))],
+)
+def test_reading_the_kernels_list_of_features_leaves_a_doubt(path, expected, tmp_path):
+    source = f"""
+        #include <stdio.h>
+        #include <string.h>
+        APART static int has(void) {{
+            char line[4096]; FILE *file = fopen("{path}", "r");
+            while (fgets(line, sizeof line, file)) if (strstr(line, " avx2")) return 1;
+            return 0;
+        }}
+        API int run(int *a, int n) {{ return has() ? fast(a, n) : plain(a, n); }}"""
+    assert verdict(target_of(library(tmp_path / "k.so", source, *KERNELS))) == expected
 
 
 def linked(folder, inner, outer):

@@ -70,6 +70,8 @@ class Checks:
         self.any = False
         self.unmodelled: list[int] = []
         """The imports and functions that describe the CPU in a way that is not known."""
+        self.only_reads_the_list = False
+        """Code reads /proc/cpuinfo to count cores too, so that is no ground for a rule."""
         self.refusals: dict[int, int] = {}
         """For each function that loading runs, the CPUs that it fails on, if not the newest."""
         self._agenda = Agenda(evaluator, near)
@@ -108,17 +110,25 @@ class Checks:
                         )
                     )
                 self._wake(callers_of(graph, node), value, 1)
-        # Code that tries an instruction and catches the signal gets an answer that is not known.
-        trying = np.intersect1d(self._users(_SAVES_A_PLACE), self._users(_CATCHES_A_SIGNAL))
-        if len(trying) and not any(map(len, asking)):
-            asking.append(trying)
-            self.unmodelled += trying.tolist()
+        if not any(map(len, asking)):
+            asking.append(self._last_resorts())
+            self.unmodelled += asking[-1].tolist()
         nodes = distinct(joined(asking))
         evaluator.aware[nodes] = True
         self.variables.asking = set(nodes.tolist())
         self.any = bool(evaluator.aware.any())
         for node in nodes[self.live[nodes]].tolist():
             self._agenda.add(node, 0)
+
+    def _last_resorts(self) -> Ints:
+        """The functions that try an instruction and catch the signal, or read the kernel's list."""
+        trying = np.intersect1d(self._users(_SAVES_A_PLACE), self._users(_CATCHES_A_SIGNAL))
+        if len(trying):
+            return trying
+        texts = self.graph.spelling(rb"/proc/cpuinfo\0")
+        reading = joined([callers_of(self.graph, it) for it in texts])
+        self.only_reads_the_list = bool(self.live[reading].any())
+        return reading
 
     def _users(self, names: tuple[str, ...]) -> Ints:
         imports = self.graph.imports.items()

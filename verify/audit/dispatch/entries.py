@@ -85,7 +85,7 @@ def find(graph: Graph, job: AnalysisRequest, first: Ints) -> Entries:
     own = [loading, graph.nodes_at(image.finalisers), named(job.named)]
     known = len(modules) or image.program or job.imported is not None
     public = ints() if known else graph.nodes_at(exports.values())
-    imported = named(job.imported or frozenset())
+    imported = named(job.called)
     return Entries(
         loading, distinct(joined(own)), distinct(imported), distinct(public), modules, set_up
     )

@@ -21,12 +21,9 @@ def stand_ins(graph: Graph, job: AnalysisRequest) -> Iterator[tuple[int, str]]:
     imported = set(graph.imports.values())
     yield from ((node, name) for node, name in graph.imports.items() if name in job.needs)
     for name in (it for it in job.needs if it not in imported):
-        for section in (it for it in graph.image.sections if not it.code):
-            text = graph.image.view(section.address, section.stored)
-            # A pattern that begins with its text is found many times faster.
-            word = re.escape(name.encode())
-            for match in re.finditer(rb"%s(?<![\w-]%s)(?![\w-])" % (word, word), text):
-                yield graph.node_at(section.address + match.start()), name
+        word = re.escape(name.encode())
+        for node in graph.spelling(rb"%s(?<![\w-]%s)(?![\w-])" % (word, word)):
+            yield node, name
 
 
 def export_needs(search: Search, names: frozenset[str]) -> dict[str, int]:

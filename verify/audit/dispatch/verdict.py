@@ -53,7 +53,7 @@ class _Judge:
         """The mask of each entry; and the exports that the binary's own code leads to."""
         graph, found, everyone = self.graph, self.entries, both(self.lanes.all)
         roots, exports = np.zeros(len(graph), np.uint64), graph.image.exports
-        for name in (self.job.imported or frozenset()) & exports.keys():
+        for name in self.job.called & exports.keys():
             roots[graph.node_at(exports[name])] |= np.uint64(self.job.entered.get(name, everyone))
         roots[found.own] = everyone
         inner = found.public[:0]
@@ -311,7 +311,7 @@ class _Judge:
 
     def judge(self) -> Analysis:
         graph, search, masks = self.graph, self.search, self.lanes.masks
-        if self.own.any() or self.job.imported or len(self.entries.modules):
+        if self.own.any() or self.job.called or len(self.entries.modules):
             search.settle()
             search.follow_readers()
         lost = search.lost() | self.job.lost
@@ -319,8 +319,9 @@ class _Judge:
         imported = self.job.imported or frozenset()
         answers, choices = interface.export_answers(self.checks, imported), evidence.choices(search)
         dispatch = list(self._cite_dispatch())
-        reached = self._reached(self._infer(lost), sure)
-        needs = interface.export_needs(search, imported)
+        may = self._infer(self.job.lost if self.checks.only_reads_the_list else lost)
+        reached = self._reached(may, sure)
+        needs = interface.export_needs(search, self.job.called)
         self._beyond_the_entries()
         names = "\n".join(sorted(graph.image.exports)).encode(errors="replace")
         return Analysis(

@@ -5,14 +5,16 @@ A name may be loaded if it is passed as a string to a function that is not follo
 
 import ast
 import copy
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
+from simdwheel.verify.audit.python.state import Frame, Function, Scope, Trace
 from simdwheel.verify.audit.python.values import (
     BUILTINS,
     METHODS,
+    OPAQUE_GAP,
     OPERATORS,
     UPDATES,
     Name,
@@ -27,30 +29,16 @@ from simdwheel.verify.audit.python.values import (
     unknown_from,
 )
 
-Scope = dict[str, Any]
 _STEPS, _DEEPEST = 100_000, 5
 _JOINS = ("os.path.join", "pathlib.Path", "os.fspath", "os.path.abspath", "os.path.realpath")
 _PARTS_OF_PATHS = ("os.path.basename", "os.path.dirname", "os.path.split", "os.path.splitext")
 _HARMLESS = ("print", "warnings.", "logging.", "os.path.", "isinstance", "importlib.util.find_spec")
+IMPORTERS = ("import_module", "__import__")
+OPENERS = ("CDLL", "WinDLL", "LoadLibrary", "load_library", "dlopen")
 
 
 class TooLongError(Exception):
     """The evaluation has used up its budget."""
-
-
-@dataclass(eq=False)
-class Function:
-    """A function of the package, with the globals that it sees."""
-
-    tree: ast.FunctionDef
-    module: Scope
-
-
-@dataclass
-class Frame:
-    module: Scope
-    exits: dict[type[ast.stmt], list[Scope]] = field(default_factory=dict)
-    """The scopes that left by each of return, raise, break and continue."""
 
 
 class Expressions(ABC):
@@ -66,8 +54,7 @@ class Expressions(ABC):
         guess: Callable[[list[str]], bool | None],
     ) -> None:
         self.facts, self._member, self._guess = facts, member, guess
-        self.loads: dict[str, bool] = {}
-        """Each name, and whether nothing that could depend on the CPU stands in its way."""
+        self.trace = Trace()
         self.modules: dict[str, Scope] = {}
         self._sure, self._steps, self._depth = True, 0, 0
 
@@ -79,12 +66,25 @@ class Expressions(ABC):
         """Let a value get away."""
         for it in options(value):
             if isinstance(it, str) and not any(map(str.isspace, it)):
-                self.loads[it] = self.loads.get(it, False) or (
+                self.trace.loads[it] = self.trace.loads.get(it, False) or (
                     self._sure and Unknown.OPAQUE not in options(value)
                 )
             elif isinstance(it, dict | list | tuple | set | frozenset):
                 for part in (*it, *it.values()) if isinstance(it, dict) else it:
                     self.load(either(part, Unknown.OPAQUE))
+
+    def _note_call(self, name: str, given: list[Any]) -> None:
+        """Keep what a call that is not followed may load, and the numbers that it is given."""
+        self.trace.uses.add((name, repr([it for it in given if isinstance(it, int)])))
+        for text in (
+            options(as_text(given[0])) if given and name.endswith(IMPORTERS + OPENERS) else ()
+        ):
+            if isinstance(text, str):
+                file = re.split(r"[/\\]", text)[-1]
+                stem = (
+                    text.rpartition(".")[2] if name.endswith(IMPORTERS) else file.partition(".")[0]
+                )
+                self.trace.patterns.update([stem] * (OPAQUE_GAP in stem))
 
     def _sides(self, test: Any) -> Iterator[bool]:
         """Each way that a condition may go, with `_sure` as it is on that way."""
@@ -219,6 +219,7 @@ class Expressions(ABC):
             and (guessed := self._guess([method])) is not None
         ):
             return guessed
+        self._note_call(f".{method}", given)
         self.load([holder, *given, *named.values()])
         return unknown_from(holder, *given)
 
@@ -257,6 +258,7 @@ class Expressions(ABC):
             and (guessed := self._guess([*words, name])) is not None
         ):
             return guessed
+        self._note_call(name, given)
         for it in () if name.startswith(_HARMLESS) else (*given, *named.values()):
             self.load(it)
         return Unknown.OPAQUE
@@ -280,6 +282,7 @@ class Expressions(ABC):
                 holder = value(part)
                 if isinstance(holder, frozenset) and name == "features":
                     return holder
+                self.trace.uses.add((f"{getattr(holder, 'dotted', '')}.{name}", ""))
                 return (
                     self._resolve(Name(f"{holder.dotted}.{name}"))
                     if isinstance(holder, Name)
@@ -304,8 +307,9 @@ class Expressions(ABC):
                 found = [value(rest) if it == goes_on else stops for it in self._sides(first)]
                 # Whichever way an unknown first part goes, a second that is known may settle it.
                 settled = [it for it in found if is_plain(it) and bool(it) != goes_on]
+                is_flag = settled and settled[0] in (0, 1, None)
                 return (
-                    settled[0] if settled and isinstance(first, Unknown | Name) else either(*found)
+                    settled[0] if is_flag and isinstance(first, Unknown | Name) else either(*found)
                 )
             case ast.IfExp(test, yes, no):
                 condition = value(test)

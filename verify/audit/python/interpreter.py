@@ -5,7 +5,8 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from simdwheel.verify.audit.python.expressions import Expressions, Frame, Function, Scope
+from simdwheel.verify.audit.python.expressions import Expressions
+from simdwheel.verify.audit.python.state import Frame, Function, Scope
 from simdwheel.verify.audit.python.values import (
     Name,
     OneOf,
@@ -59,6 +60,26 @@ class Interpreter(Expressions):
             else OneOf(())
         )
 
+    def enter(self, function: Function, *, public: bool) -> None:
+        """Call a function as a user may. One that is not `public` may be called behind a check."""
+        spec, frame = function.tree.args, Frame(function.module)
+        defaults = [
+            *[None] * (len(spec.posonlyargs + spec.args) - len(spec.defaults)),
+            *spec.defaults,
+            *spec.kw_defaults,
+        ]
+        unknown = Unknown.INPUT if public else Unknown.OPAQUE
+        named = {
+            it.arg: either(unknown, self._value(default, {}, frame)) if default else unknown
+            for it, default in zip(
+                spec.posonlyargs + spec.args + spec.kwonlyargs, defaults, strict=True
+            )
+        }
+        sure = self._sure
+        self._sure = sure and public
+        self.load(self.call(function, [], named))
+        self._sure = sure
+
     def _block(self, body: list[ast.stmt], scope: Scope | None, frame: Frame) -> Scope | None:
         for statement in body:
             if scope is None:
@@ -79,6 +100,7 @@ class Interpreter(Expressions):
             if top not in sys.stdlib_module_names and top != own.partition(".")[0]:
                 frame.exits.setdefault(ast.Raise, []).append(dict(scope))
             self.load(dotted := f"{base}.{alias.name}".lstrip("."))
+            self.trace.uses.add((dotted, ""))
             whole = base or alias.asname
             scope[alias.asname or alias.name.partition(".")[0]] = Name(
                 dotted if whole else dotted.partition(".")[0]
@@ -115,7 +137,9 @@ class Interpreter(Expressions):
         self._sure = sure and ends[0] is None
         for handler in node.handlers:
             after = self._block(
-                handler.body, dict(raised or scope), frame if raised else Frame(frame.module)
+                handler.body,
+                dict(raised or scope),
+                frame if raised is not None else Frame(frame.module),
             )
             if after and ends[0]:
                 # One that imports or defines the same name in another way means the same by it.
@@ -124,7 +148,7 @@ class Interpreter(Expressions):
                     for name, usual in ends[0].items()
                     if isinstance(usual, Name) and isinstance(after.get(name), Name | Function)
                 }
-            ends.append(after if raised else None)
+            ends.append(after if raised is not None else None)
         self._sure = sure
         frame.exits[ast.Raise] = outer + frame.exits.get(ast.Raise, [])
         return self._block(node.finalbody, _merged(ends), frame)
@@ -176,6 +200,11 @@ class Interpreter(Expressions):
                 self._import(node, scope, frame)
             case ast.FunctionDef(name):
                 scope[name] = Function(node, frame.module)
+                self.trace.functions.append(scope[name])
+            case ast.ClassDef():
+                methods = (it for it in ast.walk(node) if isinstance(it, ast.FunctionDef))
+                self.trace.functions += [Function(it, frame.module) for it in methods]
+                self._unread(node, scope)
             case ast.Assign(targets):
                 for target in targets:
                     self._assign(target, value, scope, frame)

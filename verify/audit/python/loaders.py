@@ -4,15 +4,24 @@ import ast
 import re
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import PurePosixPath
 from typing import Any
 
 from simdwheel.verify.audit.evaluation.lanes import SURE, Lanes, both
 from simdwheel.verify.audit.messages import Answer
-from simdwheel.verify.audit.python.expressions import Function, Scope, TooLongError
+from simdwheel.verify.audit.python.expressions import IMPORTERS, OPENERS, TooLongError
 from simdwheel.verify.audit.python.interpreter import Interpreter
-from simdwheel.verify.audit.python.values import GAP, Unknown, either, facts, named_feature
+from simdwheel.verify.audit.python.state import Scope, Trace
+from simdwheel.verify.audit.python.values import (
+    GAP,
+    OPAQUE_GAP,
+    Unknown,
+    either,
+    facts,
+    named_feature,
+)
 
 _LONGEST_CHAIN, _MOST_LOADERS = 4, 24
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError, TooLongError)
@@ -27,6 +36,15 @@ def _dotted(path: str) -> str:
 
 def _stem(path: str) -> str:
     return _dotted(path).rpartition(".")[2]
+
+
+def _ending(path: str) -> str:
+    return _stem(path).rpartition("_")[2]
+
+
+def _fits(pattern: str, stem: str) -> bool:
+    parts = pattern.replace(OPAQUE_GAP, GAP).split(GAP)
+    return bool(re.fullmatch(".*".join(map(re.escape, parts)), stem))
 
 
 def _names(text: str, stem: str) -> bool:
@@ -60,7 +78,7 @@ class Loaders:
             if None in it
         }
         self._lanes, self._format, self._guesses = lanes, binary_format, guesses
-        self._tree, self._loads = cache(self._parse), cache(self._evaluate)
+        self._tree, self._trace = cache(self._parse), cache(self._evaluate)
         self._modules: list[dict[str, Scope]] = [{} for _ in lanes.cpus]
         self._roots, self.mentioning = cache(self._find_roots), cache(self._mentioning)
 
@@ -68,26 +86,31 @@ class Loaders:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(self._sources[name])
 
-    def _find_roots(self, name: str, ending: str) -> list[str]:
-        """The functions of a file that lead to some text, and that no other code there calls."""
+    def _find_roots(self, name: str, ending: str) -> set[ast.FunctionDef]:
+        """The functions of a file that lead to some text or to a load, and that it never calls."""
         tree, lines = self._tree(name), self._sources[name].splitlines()
-        functions = [it for it in tree.body if isinstance(it, ast.FunctionDef)]
+        nodes = list(ast.walk(tree))
         called = {
-            it.func.id
-            for it in ast.walk(tree)
-            if isinstance(it, ast.Call) and isinstance(it.func, ast.Name)
+            it.func.id for it in nodes if isinstance(it, ast.Call) and isinstance(it.func, ast.Name)
         }
-        texts = {it.name: b"\n".join(lines[it.lineno - 1 : it.end_lineno]) for it in functions}
-        inside = sum(it.count(ending.encode()) for it in texts.values())
+        texts = {
+            it: b"\n".join(lines[it.lineno - 1 : it.end_lineno])
+            for it in nodes
+            if isinstance(it, ast.FunctionDef)
+        }
+        outer = [it for it in texts if it in tree.body]
+        found = [ending, *IMPORTERS, *OPENERS]
         # A name at the top of the file may be meant for any of them.
-        found = (
-            [ending]
-            if inside == self._sources[name].count(ending.encode())
-            else list(texts)[:_MOST_LOADERS]
-        )
+        if sum(texts[it].count(ending.encode()) for it in outer) != self._sources[name].count(
+            ending.encode()
+        ):
+            found += [it.name for it in outer[:_MOST_LOADERS]]
+        roots = {it for it in outer if it.name in found}
         for word in found:
-            found += [it for it, text in texts.items() if it not in found and word.encode() in text]
-        return [it for it in found if it in texts and it not in called]
+            fresh = [it for it, text in texts.items() if it not in roots and word.encode() in text]
+            found += [it.name for it in fresh if it in outer or it.name in called]
+            roots.update(fresh)
+        return {it for it in roots if it.name not in called}
 
     def _import(self, interpreter: Interpreter, name: str) -> bool:
         package = (
@@ -112,9 +135,9 @@ class Loaders:
             return None
         if name not in interpreter.modules:
             # What another file loads is found from that file, with its own loaders.
-            loads, interpreter.loads = interpreter.loads, {}
+            trace, interpreter.trace = interpreter.trace, Trace()
             self._import(interpreter, name)
-            interpreter.loads = loads
+            interpreter.trace = trace
         return interpreter.modules[name].get(member)
 
     def _guess(self, at: int, words: list[str]) -> bool | None:
@@ -122,18 +145,19 @@ class Loaders:
         feature = named_feature(cpu.arch, words) if self._guesses else None
         return None if feature is None else feature in cpu.features
 
-    def _evaluate(self, name: str, ending: str, cpu: int) -> dict[str, bool] | None:
-        """What a file loads on one CPU, on import or in a function. None if its import fails."""
+    def _evaluate(self, name: str, ending: str, cpu: int) -> Trace | None:
+        """What a file does on one CPU, on import or in a function. None if its import fails."""
         known = facts(self._lanes.cpus[cpu], self._format)
         interpreter = Interpreter(known, partial(self._member, cpu), partial(self._guess, cpu))
         interpreter.modules = self._modules[cpu]
         if not self._import(interpreter, name):
             return None
-        for function in map(interpreter.modules[name].get, self._roots(name, ending)):
-            if isinstance(function, Function):
-                given = [Unknown.INPUT] * len(function.tree.args.args)
-                interpreter.load(interpreter.call(function, given, {}))
-        return interpreter.loads
+        roots, top = set(self._roots(name, ending)), self._tree(name).body
+        for function in interpreter.trace.functions:
+            if function.tree in roots:
+                roots.remove(function.tree)
+                interpreter.enter(function, public=function.tree in top)
+        return interpreter.trace
 
     def _mentioning(self, path: str) -> list[str]:
         """The files that name a module or a library, or hold the ending of its name."""
@@ -154,10 +178,12 @@ class Loaders:
     def _loaded_by(self, name: str, path: str) -> int:
         found, refused = 0, []
         for cpu in self._lanes.members(self._lanes.judged):
-            loads = self._loads(name, _stem(path).rpartition("_")[2], cpu)
-            refused += [cpu] * (loads is None)
-            for text, sure in (loads or {}).items():
+            if (trace := self._trace(name, _ending(path), cpu)) is None:
+                refused.append(cpu)
+                continue
+            for text, sure in trace.loads.items():
                 found |= (both(1 << cpu) if sure else 1 << cpu) * _names(text, _stem(path))
+            found |= any(_fits(it, _stem(path)) for it in trace.patterns) << cpu
         # To refuse a CPU is no fallback. Such a one needs what the oldest that is accepted loads.
         oldest = min(set(range(self._lanes.newest + 1)) - set(refused), default=0)
         return found | sum(1 << cpu for cpu in refused) * (found >> oldest & (1 | 1 << SURE))
@@ -179,3 +205,24 @@ class Loaders:
                 return everyone, ""
             found, where = found | loaded & above, where or chooser or name * bool(loaded)
         return (found, where) if found else (everyone, "")
+
+    def steering(self, path: str, cpus: int, is_module: bool) -> str:
+        """A file that uses a binary otherwise on one of some CPUs than on another, if any does.
+
+        A library that ctypes opens has no dotted name, so there any object may stand for it.
+        """
+        stem, members = _stem(path), self._lanes.members(cpus & self._lanes.judged)
+        for name in self.mentioning(path)[:_MOST_LOADERS]:
+            with suppress(*_UNREADABLE):
+                traces = filter(None, (self._trace(name, _ending(path), it) for it in members))
+                uses = {
+                    frozenset(
+                        it
+                        for it in trace.uses
+                        if stem in it[0].split(".") or (it[0].startswith(".") and not is_module)
+                    )
+                    for trace in traces
+                }
+                if len(uses) > 1:
+                    return name
+        return ""

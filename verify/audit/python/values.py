@@ -14,6 +14,8 @@ from simdwheel.levels import ARM, known_features
 
 GAP = "\0"
 """Stands for an unknown part of a string."""
+OPAQUE_GAP = "\1" + GAP
+"""The same, where that part may depend on the CPU."""
 _MOST_OPTIONS, _LARGEST = 16, 1 << 16
 
 
@@ -114,7 +116,12 @@ def apply(function: Callable[..., Any], *values: Any, partial: bool = False) -> 
 
 def as_text(value: Any) -> Any:
     """A value as a part of a string."""
-    return either(*(str(it) if isinstance(it, str | int) else GAP for it in options(value)))
+    return either(
+        *(
+            str(it) if isinstance(it, str | int) else GAP if it is Unknown.INPUT else OPAQUE_GAP
+            for it in options(value)
+        )
+    )
 
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {

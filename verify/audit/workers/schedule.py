@@ -3,57 +3,17 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from dataclasses import replace
 
 from simdwheel.cpus import Cpu
 from simdwheel.verify.audit.inputs.contents import Contents
 from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Links, Unanalysed
+from simdwheel.verify.audit.workers.linking import LinkedBinary, connect
 from simdwheel.verify.audit.workers.pool import Workers
 from simdwheel.verify.binary.features import union
 
 _FOREIGN_CALLS = (b"ctypes", b"cffi", b"dlopen")
 _DWARFS = 4
-
-
-@dataclass(eq=False)
-class LinkedBinary:
-    """One architecture of one binary, and its place among the others."""
-
-    name: str
-    path: Path
-    links: Links
-    libraries: list["LinkedBinary"] = field(default_factory=list)
-    """Those of the package that it loads, directly or through one another."""
-    importers: list["LinkedBinary"] = field(default_factory=list)
-    analysis: Analysis | None = None
-    job: AnalysisRequest | None = None
-    loaded: int = -1
-    """The mask of the CPUs that load it."""
-    guessed: int = 0
-    """The CPUs that only the rule `named-feature` keeps from it."""
-    chooser: str = ""
-    """What keeps the other CPUs from it."""
-
-
-def _file_name(path: str) -> str:
-    return PurePosixPath(path).name.lower()
-
-
-def _connect(units: list[LinkedBinary]) -> None:
-    by_name: dict[tuple[str, str], list[LinkedBinary]] = {}
-    for unit in units:
-        for name in {_file_name(unit.name), _file_name(unit.links.soname)}:
-            by_name.setdefault((unit.links.arch, name), []).append(unit)
-    for unit in units:
-        loaded = [unit]
-        for member in loaded:
-            for name in member.links.needed:
-                found = by_name.get((unit.links.arch, _file_name(name)), [])
-                loaded += [library for library in found if library not in loaded]
-        unit.libraries = loaded[1:]
-        for library in unit.libraries:
-            library.importers.append(unit)
 
 
 def _words_near_foreign_calls(sources: Mapping[str, bytes]) -> frozenset[str]:
@@ -87,6 +47,7 @@ def _job(unit: LinkedBinary, named: frozenset[str], cpus: Sequence[Cpu]) -> Anal
         answers,
         lost,
         doubted=doubted if needs else 0,
+        preempting=frozenset().union(*unit.preempts.values()),
     )
 
 
@@ -143,7 +104,7 @@ def analyse_all(
             for (name, path), reply in zip(contents.binaries.items(), replies, strict=True):
                 units += [LinkedBinary(name, path, it) for it in reply if isinstance(it, Links)]
                 failures += [(name, it) for it in reply if isinstance(it, Unanalysed)]
-            _connect(units)
+            connect(units)
             # What many others wait for goes first, and then what takes longest.
             waiting = sorted(units, key=lambda it: (-len(it.importers), -it.path.stat().st_size))
             running: dict[Future[None], LinkedBinary] = {}

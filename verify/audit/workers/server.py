@@ -24,7 +24,18 @@ def read_links(path: Path) -> list[Links | Unanalysed]:
             found.append(Unanalysed(f"its architecture, {error}, cannot be audited", str(error)))
         else:
             imports = frozenset(image.imports.values())
-            found.append(Links(index, image.arch, image.soname, tuple(image.needed), imports))
+            found.append(
+                Links(
+                    index,
+                    image.arch,
+                    image.soname,
+                    tuple(image.needed),
+                    imports,
+                    tuple(image.search_path),
+                    frozenset(image.exports if image.format == "elf" else ()),
+                    frozenset(image.preemptible_names().values()),
+                )
+            )
     return found
 
 
@@ -37,6 +48,8 @@ def analyse(
     from simdwheel.verify.binary.decode import aarch64_sweep, x86_sweep
 
     image = read_image(parts(map_file(job.path))[job.part])
+    if job.preempted:
+        image.preempt(job.preempted)
     sweep = aarch64_sweep.sweep if image.arch == "aarch64" else x86_sweep.sweep
     references = graph.build(image, sweep(image, lambda share: progress(f"{share:.0%} decoded")))
     progress("following its calls")

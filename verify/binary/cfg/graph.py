@@ -150,6 +150,15 @@ class Graph:
         found = slice(*self.touched.searchsorted((start, end)))
         return distinct(self.touchers[found][self.touches[found] == touch])
 
+    def spelling(self, pattern: bytes) -> list[int]:
+        """The nodes of data in which a pattern is found. It is faster if it begins with text."""
+        return [
+            self.node_at(it.address + match.start())
+            for it in self.image.sections
+            if not it.code
+            for match in re.finditer(pattern, self.image.view(it.address, it.stored))
+        ]
+
     def calls(self, edges: Ints) -> Ints:
         """Those of some edges that are calls or jumps."""
         return edges.compress(self.kinds[edges] != Ref.ADDRESS)

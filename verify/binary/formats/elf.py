@@ -1,6 +1,7 @@
 """Reads ELF files. Big tables are read as arrays, as torch has a million rows in them."""
 
 from collections import defaultdict
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -210,6 +211,7 @@ class _Elf:
         table = self.symbol_table(offset, self._dynamic_symbol_count())
         return table, self.loaded.offset_of(self.tag(spec.DT_STRTAB))
 
+    @cached_property
     def relocations(self) -> tuple[Ints, Ints, Ints, Ints]:
         """The slot, type, symbol and addend of each."""
         plt = (
@@ -266,6 +268,27 @@ def _defined(table: NDArray[Any]) -> NDArray[Any]:
     return found
 
 
+def _read_links(elf: _Elf, dynamic: NDArray[Any], strings: int) -> None:
+    image, exported = elf.image, _defined(dynamic)
+
+    def texts(tag: int) -> list[str]:
+        return [elf.blob.text(strings + name) for name in elf.tags.get(tag, [])]
+
+    image.needed, image.soname = texts(spec.DT_NEEDED), "".join(texts(spec.DT_SONAME)[:1])
+    image.search_path = ":".join(texts(spec.DT_RUNPATH) or texts(spec.DT_RPATH)).split(":")
+    pairs = zip(exported["name"].tolist(), exported["value"].tolist(), strict=True)
+    image.exports = {elf.blob.text(strings + name): value for name, value in pairs}
+    slots, kinds, indexes, _ = elf.relocations
+    named = np.isin(kinds, _RELOCATIONS[image.arch][2])
+    if named.any() and indexes[named].max() >= len(dynamic):
+        raise FormatError("it is corrupt: a relocation names a symbol that does not exist")
+    symbols = dynamic[indexes[named]]
+    own = (symbols["section"] != 0) & (symbols["info"] & 0xF == spec.STT_FUNC)
+    image.preemptible = Symbols(
+        slots[named][own], names=symbols["name"][own].astype(np.int64) + strings
+    )
+
+
 def _read_symbols(elf: _Elf, dynamic: NDArray[Any], strings: int) -> None:
     exported = _defined(dynamic)
     tables = [(exported, strings)]
@@ -280,20 +303,16 @@ def _read_symbols(elf: _Elf, dynamic: NDArray[Any], strings: int) -> None:
         joined(table["size"] for table, _ in tables),
         joined(table["name"].astype(np.int64) + base for table, base in tables),
     )
-    pairs = zip(exported["name"].tolist(), exported["value"].tolist(), strict=True)
-    elf.image.exports = {elf.blob.text(strings + name): value for name, value in pairs}
     elf.image.resolvers = exported["value"][exported["info"] & 0xF == spec.STT_GNU_IFUNC].tolist()
 
 
 def _read_pointers(elf: _Elf, dynamic: NDArray[Any], strings: int) -> None:
     image = elf.image
     relative, ifunc, symbolic = _RELOCATIONS[image.arch]
-    slots, kinds, indexes, addends = elf.relocations()
+    slots, kinds, indexes, addends = elf.relocations
     plain = (kinds == relative) | (kinds == ifunc)
     image.resolvers += addends[kinds == ifunc].tolist()
     named = np.flatnonzero(np.isin(kinds, symbolic))
-    if len(named) and indexes[named].max() >= len(dynamic):
-        raise FormatError("it is corrupt: a relocation names a symbol that does not exist")
     symbols = dynamic[indexes[named]]
     own = symbols["section"] != 0
     foreign = symbols["name"][~own].tolist()
@@ -342,10 +361,7 @@ def read(blob: Blob, *, links_only: bool = False) -> Image:
     elf = _Elf(blob)
     image = elf.image
     dynamic, strings = elf.dynamic_symbols()
-    image.needed = [blob.text(strings + name) for name in elf.tags.get(spec.DT_NEEDED, [])]
-    image.soname = (
-        blob.text(strings + elf.tag(spec.DT_SONAME)) if spec.DT_SONAME in elf.tags else ""
-    )
+    _read_links(elf, dynamic, strings)
     interpreted = any(segment.kind == spec.PT_INTERP for segment in elf.segments)
     static = not image.needed and not image.soname and len(_defined(dynamic)) == 0
     image.program = elf.entry != 0 and (image.absolute or interpreted or static)

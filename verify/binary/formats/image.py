@@ -119,6 +119,8 @@ class Image:
     imports: dict[int, str] = field(default_factory=dict)
     """The slots that the loader fills from other libraries."""
     exports: dict[str, int] = field(default_factory=dict)
+    preemptible: Symbols = field(default_factory=Symbols)
+    """The slots that the loader fills with its own functions, unless it finds their names first."""
     initialisers: list[int] = field(default_factory=list)
     finalisers: list[int] = field(default_factory=list)
     resolvers: list[int] = field(default_factory=list)
@@ -128,6 +130,8 @@ class Image:
     """The x86-64 level, from 1 to 4, below which the loader refuses it."""
     soname: str = ""
     needed: list[str] = field(default_factory=list)
+    search_path: list[str] = field(default_factory=list)
+    """The folders in which the loader looks for those."""
     anchor: int | None = None
     """The address to which code adds 32-bit displacements, where it is not relative to itself."""
     base: int = 0
@@ -201,6 +205,21 @@ class Image:
         keep = np.flatnonzero(self.inside(targets) & self.inside(slots))
         order = keep[np.argsort(slots[keep], kind="stable")]
         self.slots, self.targets = slots[order], targets[order]
+
+    def preemptible_names(self) -> dict[int, str]:
+        """The name for each of the `preemptible` slots."""
+        places = self.preemptible.names.tolist()
+        names = {it: self.blob.text(it) for it in set(places)}
+        return dict(
+            zip(self.preemptible.addresses.tolist(), map(names.__getitem__, places), strict=True)
+        )
+
+    def preempt(self, names: frozenset[str]) -> None:
+        """Take some of its own functions from another binary."""
+        taken = {slot: it for slot, it in self.preemptible_names().items() if it in names}
+        keep = ~np.isin(self.slots, ints(taken))
+        self.slots, self.targets = self.slots[keep], self.targets[keep]
+        self.imports |= taken
 
     def set_functions(self, starts: Ints, ends: Ints) -> None:
         """Record the functions that lie in code, in order."""

@@ -255,6 +255,7 @@ def read(blob: Blob, *, links_only: bool = False) -> Image:
     macho = _MachO(blob)
     image = macho.image
     image.needed = macho.library_names(*_LIBRARIES)
+    image.search_path = macho.library_names(spec.LC_RPATH)
     image.soname = next(iter(macho.library_names(spec.LC_ID_DYLIB)), "")
     names = macho.read_symbols()
     if links_only:

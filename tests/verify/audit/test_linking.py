@@ -1,0 +1,98 @@
+"""A package's libraries and their symbols are found as the dynamic loader finds them."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import need
+from tests.verify.fixtures import RUN, V3, kernel, library, target_of, verdict, wheel
+
+SHARED = kernel("shared").replace("APART", "API APART")
+CALLS_SHARED = "kernel shared; API int {}(const int *a, int n) {{ return shared(a, n) + 1; }}"
+CHOOSES = f"kernel wide, narrow; {RUN} {{ return HAS_AVX2 ? wide(a, n) : narrow(a, n); }}"
+AT_HOME = "-Wl,--no-as-needed,-rpath,$ORIGIN"
+
+
+def build(path, *units, link=""):
+    return library(path, *units, link=f"-s -Wl,-soname,{path.name} -L{path.parent} {link}")
+
+
+def audited(folder, more=None):
+    files = {f"x/{it.relative_to(folder)}": it for it in folder.rglob("*.so")}
+    return verdict(target_of(wheel(folder, files | (more or {}))))
+
+
+def crashes_as_nehalem(path):
+    need("qemu-x86_64")
+    code = f"import ctypes; ctypes.CDLL('{path}').run((ctypes.c_int * 64)(), 64)"
+    command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-Sc", code]
+    return {0: False, -4: True}[subprocess.run(command, check=False, cwd=path.parent).returncode]
+
+
+@pytest.mark.parametrize(
+    ("order", "binding", "level"),
+    [
+        ("-lwide -lnarrow", "", "avx2"),
+        ("-lnarrow -lwide", "", "sse2"),
+        ("-lwide -lnarrow", "-Wl,-Bsymbolic", "sse2"),
+    ],
+)
+def test_a_library_gets_an_earlier_ones_copy_of_its_own_function(order, binding, level, tmp_path):
+    build(tmp_path / "libwide.so", (SHARED, f"-O3 {V3}"), CALLS_SHARED.format("wide"))
+    build(tmp_path / "libnarrow.so", SHARED, CALLS_SHARED.format("narrow"), link=binding)
+    top = build(tmp_path / "top.so", CHOOSES, link=f"{AT_HOME} {order}")
+    assert crashes_as_nehalem(top) == (level == "avx2")
+    assert audited(tmp_path)[::2] == (level, None)
+
+
+def test_two_libraries_behind_one_check_may_share_a_function(tmp_path):
+    build(tmp_path / "libinner.so", (SHARED, f"-O3 {V3}"), CALLS_SHARED.format("inner"))
+    outer = "kernel inner; API int wide(const int *a, int n) { return inner(a, n) + 1; }"
+    build(tmp_path / "libwide.so", (SHARED, f"-O3 {V3}"), outer, link=f"{AT_HOME} -linner")
+    top = build(tmp_path / "top.so", CHOOSES, kernel("narrow"), link=f"{AT_HOME} -lwide")
+    assert not crashes_as_nehalem(top)
+    assert audited(tmp_path) == ("sse2", "avx2", None)
+
+
+def test_a_library_may_call_back_into_the_module_that_loads_it(tmp_path):
+    build(tmp_path / "libnarrow.so", CALLS_SHARED.format("narrow"))
+    module = "kernel narrow; int a[64], n; API int PyInit_top(void) { return narrow(a, n); }"
+    build(tmp_path / "top.so", module, (SHARED, f"-O3 {V3}"), link=f"{AT_HOME} -lnarrow")
+    assert audited(tmp_path) == ("avx2", None, None)
+
+
+def test_an_export_that_an_earlier_library_has_too_is_not_required(tmp_path):
+    build(tmp_path / "libwide.so", (SHARED, f"-O3 {V3}"))
+    build(tmp_path / "libnarrow.so", SHARED)
+    top = build(tmp_path / "top.so", CALLS_SHARED.format("run"), link=f"{AT_HOME} -lnarrow -lwide")
+    assert not crashes_as_nehalem(top)
+    assert audited(tmp_path)[0] == "sse2"
+
+
+@pytest.mark.parametrize(
+    ("path", "level"),
+    [
+        ("$ORIGIN/narrow:$ORIGIN/wide", "sse2"),
+        ("$ORIGIN/none:${ORIGIN}/wide/../narrow", "sse2"),
+        ("$ORIGIN/wide:$ORIGIN/narrow", "avx2"),
+        ("/opt/unknown:$ORIGIN/narrow", "avx2"),
+    ],
+)
+def test_of_two_libraries_of_one_name_the_search_path_picks_one(path, level, tmp_path):
+    build(tmp_path / "wide/libk.so", (SHARED, f"-O3 {V3}"))
+    build(tmp_path / "narrow/libk.so", SHARED)
+    calls = CALLS_SHARED.format("PyInit_top")
+    build(tmp_path / "top.so", calls, link=f"-L{tmp_path}/wide -lk -Wl,-rpath,{path}")
+    build(tmp_path / "top_avx2.so", calls, link=f"-L{tmp_path}/wide -lk {AT_HOME}/wide")
+    python = "import cpuinfo\nif 'avx2' in cpuinfo.get_cpu_info()['flags']: from . import top_avx2"
+    assert audited(tmp_path, {"x/__init__.py": python})[::2] == (level, None)
+
+
+@pytest.mark.parametrize(("folder", "level"), [("x86-64-v3", "sse2"), ("x86-64-v2", "avx2")])
+def test_glibc_picks_a_hwcaps_folder_by_the_cpus_level(folder, level, tmp_path):
+    build(tmp_path / "glibc-hwcaps" / folder / "libk.so", (SHARED, f"-O3 {V3}"))
+    build(tmp_path / "libk.so", SHARED)
+    top = build(tmp_path / "top.so", CALLS_SHARED.format("run"), link=f"{AT_HOME} -lk")
+    assert crashes_as_nehalem(top) == (level == "avx2")
+    assert audited(tmp_path)[::2] == (level, None)
