@@ -5,7 +5,9 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from glob import glob
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from simdwheel import process, store
@@ -36,7 +38,7 @@ _INCLUDED_TOO = ("", ".c", ".cc", ".cpp", ".cxx")
 _INSTALLED = re.compile(
     r"^/(usr|lib\w*|s?bin|dev|proc)/|/(include/python3|site-packages/|\.rustup/)"
 )
-_MOST_FILES = 20_000
+_MOST_FILES, _LONGEST_SCRIPT = 20_000, 1 << 16
 
 
 def _variables(sources: Iterable[Path], job: Job) -> dict[str, str]:
@@ -60,20 +62,59 @@ def _is_for_the_compiler(path: Path) -> bool:
     )
 
 
-def _named_files(texts: Iterable[str]) -> Iterator[Path]:
+def _is_ones_own(folder: str) -> bool:
+    """The system's folders change with each package that is installed, as does the cache."""
+    real = Path(os.path.realpath(folder))
+    is_shared = len(real.parts) < 3 or real.is_relative_to("/usr") or store.is_of_the_kernel(real)
+    return not (is_shared or store.cache_dir().resolve().is_relative_to(real))
+
+
+def _files_below(name: str) -> Iterator[Path]:
+    for top, folders, files in os.walk(name, followlinks=True):
+        folders[:] = (it for it in folders if _is_ones_own(f"{top}/{it}"))
+        yield from (Path(top, it) for it in files)
+
+
+def named_files(texts: Iterable[str]) -> Iterator[Path]:
     """What the paths in flags and variables lead to: a file, or a folder's headers and archives."""
     for name in sorted({it for text in texts for it in _ABSOLUTE_PATH.findall(text)}):
+        found = []
         if os.path.isfile(name) and os.access(name, os.R_OK):  # noqa: PTH113
-            yield Path(name)
-        # The system's own folders change with each package that is installed.
-        elif name.count("/") > 1 and not name.startswith(("/usr/", "/proc/", "/sys/")):
-            walked = (
-                Path(top, it) for top, _, files in os.walk(name, followlinks=True) for it in files
-            )
-            files = (it for _, it in zip(range(_MOST_FILES), walked, strict=False))
-            chosen = filter(_is_for_the_compiler, files)
-            if not store.cache_dir().is_relative_to(name):
-                yield from sorted(chosen)
+            found = [Path(name)]
+        elif _is_ones_own(name):
+            found = sorted(filter(_is_for_the_compiler, islice(_files_below(name), _MOST_FILES)))
+        yield from filterfalse(store.is_of_the_kernel, found)
+
+
+def named_at_the_top(job: Job) -> list[Path]:
+    """The files at the top of a local source that its settings name, or a script that they name.
+
+    One that is absent counts too, as a command may look for it.
+    """
+    project, top = job.project, job.project.source.path
+    if not (top and top.is_dir()):
+        return []
+    settings = (project.env, project.options, job.variant.env)
+    texts = [
+        *project.prepare,
+        *job.variant.flags,
+        *(text for it in settings for text in it.values()),
+    ]
+    words = _words(" ".join(texts))
+    found = {top / it for it in words if re.fullmatch(r"[\w-]{1,99}\.\w{1,9}", it)}
+    present = [it for it in top.iterdir() if it.is_file()]
+
+    def matching(words: Iterable[str]) -> set[Path]:
+        return {it for word in words for it in present if fnmatchcase(it.name, word)}
+
+    scripts = (it for it in matching(words) if it.stat().st_size < _LONGEST_SCRIPT)
+    words += _words(" ".join(it.read_text(errors="replace") for it in scripts))
+    return sorted(found | matching(words))
+
+
+def _words(script: str) -> list[str]:
+    """Those that may be a file's name or a pattern for one. What it writes to is no input."""
+    return list(dict.fromkeys(re.findall(r"[\w.*+-]*\w[\w.*+-]*", re.sub(r">+\s*\S+", "", script))))
 
 
 def outside_files(job: Job, calls: Iterable[Call]) -> dict[str, str]:
@@ -99,7 +140,7 @@ def outside_files(job: Job, calls: Iterable[Call]) -> dict[str, str]:
     candidates = (
         Path(top, f"lib{it}.{kind}") for top in folders for it in libraries for kind in ("so", "a")
     )
-    return {str(path): tree.file_digest(path) for path in (*_named_files(own), *candidates)}
+    return {str(path): tree.file_digest(path) for path in (*named_files(own), *candidates)}
 
 
 def _stamp(path: Path) -> tuple[str, object]:
@@ -132,6 +173,6 @@ def key(
         job.variant.model_dump(),
         (plan.commands, plan.env, plan.requires, plan.keep),
         inherited,
-        [*_compilers(job), *map(_stamp, _named_files([" ".join(texts)]))] if on_host else [],
+        [*_compilers(job), *map(_stamp, named_files([" ".join(texts)]))] if on_host else [],
         job.variant.python or sys.version,
     )

@@ -5,7 +5,8 @@ import pkgutil
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import distributions
 from pathlib import Path
 
@@ -19,6 +20,8 @@ _BUILT = re.compile(r"(^|/)(build|dist|\.\w+|__pycache__|[^/]+\.egg-info)/")
 _PIP_SCRIPT = '#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n'
 _PRINT_VERSION = "import sys; print('%d.%d' % sys.version_info[:2])"
 _PRINT_PATH = "import sys; print('\\n'.join(filter(None, sys.path)))"
+_renewals: list[set[Path]] = []
+"""For each open `renewed` block, the environments that it has made."""
 
 
 def find_python(version: str | None) -> Path:
@@ -127,7 +130,10 @@ def environment(python: Path, installs: Sequence[Sequence[str | Path]]) -> Path:
     folder = store.cache_dir("envs") / store.fingerprint(python.resolve(), contents)
     interpreter, ready = folder / "bin" / "python", folder / "ready"
     with store.locked(folder):
-        if not (ready.exists() and interpreter.exists()):
+        if any(folder not in it for it in _renewals) or not (
+            ready.exists() and interpreter.exists()
+        ):
+            ready.unlink(missing_ok=True)
             env = isolated_environ()
             make(python, folder)
             for args in installs:
@@ -136,7 +142,19 @@ def environment(python: Path, installs: Sequence[Sequence[str | Path]]) -> Path:
                 pip: list[str | Path] = [interpreter, "-m", "pip", "install", *args]
                 process.check(pip, f"Could not install {names}", error=InstallError, env=env)
             ready.touch()
+            for done in _renewals:
+                done.add(folder)
     return interpreter
+
+
+@contextmanager
+def renewed() -> Iterator[None]:
+    """Make each environment again at its first use, with the versions that pip picks today."""
+    _renewals.append(set())
+    try:
+        yield
+    finally:
+        _renewals.pop()
 
 
 def overlay(python: Path, requirement: str) -> Path:

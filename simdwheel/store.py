@@ -35,6 +35,14 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def is_of_the_kernel(path: AnyPath) -> bool:
+    """Whether a path leads to no stored file. A read there may block, or take what it reads."""
+    real = Path(os.path.realpath(path))
+    return any(map(real.is_relative_to, ("/proc", "/sys", "/dev"))) and not real.is_relative_to(
+        "/dev/shm"
+    )
+
+
 def fingerprint(*values: object) -> str:
     """A short, stable key for JSON-like values."""
     text = json.dumps(values, sort_keys=True, default=str)

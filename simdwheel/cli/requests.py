@@ -41,7 +41,7 @@ def add_build_options(parser: ArgumentParser) -> None:
     add("--pairs", type=int, metavar="N", help="pairs of runs in the comparison")
     add("--min-speedup", type=float, metavar="X", help="fail below this speedup")
     add("--import-guard", action="store_true", help="raise ImportError on too old a CPU")
-    add("--clean", action="store_true", help="start again instead of resuming")
+    add("--clean", action="store_true", help="start again, and install dependencies anew")
     add("--dry-run", action="store_true", help="print the plan, and build nothing")
 
 

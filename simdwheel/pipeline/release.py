@@ -44,6 +44,8 @@ def _publish(request: Request, built: Built) -> Iterator[Folder]:
             done.add(key)
             yield (folder := Folder(request.out / request.name / label_of(name, python)))
             folder.withdraw()
+            if request.clean:
+                folder.remove()
             if not (wheel := publish_stage(name, parts, policy, folder, python)):
                 continue
             audit_stage(wheel)
@@ -71,7 +73,7 @@ def release(request: Request) -> tuple[GateReport, EvidenceSet]:
     jobs = request.jobs(request.matrix.policy.variants or tuple(request.matrix.variants))
     folders = [request.folder(job) for job in jobs]
     judged = partial(judge, workspace=request.workspace)
-    with holding(folders):
+    with holding(folders), request.environments():
         for folder in earlier:
             folder.withdraw()
         replace_uploads(uploads, request.name, [])

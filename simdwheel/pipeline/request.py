@@ -1,10 +1,12 @@
 """What a user asked to have built, and the builds that this takes."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from simdwheel import envs
 from simdwheel.builders.plan import Inject, Job
 from simdwheel.cpus import host_cpu
 from simdwheel.errors import UsageError
@@ -53,6 +55,10 @@ class Request:
     def policy(self) -> ProjectPolicy:
         """What its wheels will be judged by."""
         return policy_for(self.matrix, self.name, self.project)
+
+    def environments(self) -> AbstractContextManager[None]:
+        """The block in which its stages run. A clean run installs its dependencies anew."""
+        return envs.renewed() if self.clean else nullcontext()
 
     @property
     def workspace(self) -> Workspace:

@@ -158,7 +158,7 @@ def _with_own_workload(request: Request, jobs: Sequence[Job]) -> EvidenceSet:
 def build_and_judge(request: Request, variants: Sequence[str]) -> tuple[GateReport, EvidenceSet]:
     """The main job: the checks that need no emulator and no earlier release."""
     jobs, listed = request.jobs(variants), request.matrix.projects.get(request.name)
-    with holding(map(request.folder, jobs)):
+    with holding(map(request.folder, jobs)), request.environments():
         if listed and listed.workload not in (None, request.project.workload):
             found = _with_own_workload(request, jobs)
         else:

@@ -311,3 +311,9 @@ def test_any_file_of_an_extra_source_counts(tmp_path):
     for name in ("n.txt", "new.txt"):
         write_tree(tmp_path, {f"tables/{name}": "2"})
         assert f"{name} changed" in str(api.gate(tmp_path / "dist", matrix=matrix))
+
+
+def test_the_gate_finds_the_source_from_another_folder(project):
+    assert run("gate", project.parent, project / "dist")[0] == 0
+    (project / "project/top.c").write_text("#error")
+    assert run("gate", project.parent, project / "dist")[0] == 4

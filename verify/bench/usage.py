@@ -75,11 +75,14 @@ def collect(folder: Path) -> Usage:
     return Usage(frozenset(read), frozenset(loaded), modules, bool(logs), frozenset(listed))
 
 
-def watched(code: str, folder: Path) -> str:
-    """Python code that leaves its usage in a folder, in any interpreter."""
+def watched(code: str, folder: Path, children: Path) -> str:
+    """Python code that leaves its usage in one folder, and that of any child Python in another."""
     return (
         f"import os, runpy; os.environ['SIMDWHEEL_READS'] = {str(folder / 'reads')!r}\n"
         f"runpy.run_path({str(WATCHER)!r})\n"
+        f"os.environ['SIMDWHEEL_READS'] = {str(children / 'reads')!r}\n"
+        f"path = {str(WATCHER.parent)!r}, os.environ.get('PYTHONPATH')\n"
+        "os.environ['PYTHONPATH'] = os.pathsep.join(filter(None, path))\n"
         f"exec(compile({code!r}, '<code>', 'exec'), {{'__name__': '__main__'}})"
     )
 
@@ -90,7 +93,8 @@ def files_named(words: Iterable[str]) -> list[Path]:
     pending = [it for word in words for it in (word, *re.split(r"[\s=;&|<'\"]+", word))]
     for word in pending:
         # os.path takes a word that is too long for a file's name.
-        if os.path.isfile(word) and (path := Path(word).absolute()) not in found:  # noqa: PTH113
+        is_stored = os.path.isfile(word) and not store.is_of_the_kernel(word)  # noqa: PTH113
+        if is_stored and (path := Path(word).absolute()) not in found:
             found.append(path)
             with path.open("rb") as file:
                 text = file.read(1 << 16).decode(errors="replace")
@@ -129,6 +133,11 @@ def users_files(usage: Usage, members: Collection[str] = ()) -> dict[str, str]:
 def _top_names(members: Collection[str]) -> set[str]:
     tops = (re.split(r"[/.]", it)[0] for it in members if it.endswith((".py", ".so")))
     return set(filter(str.isidentifier, tops)) - _STRAY_PACKAGES
+
+
+def imports_from(usage: Usage, members: Collection[str]) -> bool:
+    """Whether a run imported a package of a wheel."""
+    return not _top_names(members).isdisjoint(name for name, _ in usage.modules)
 
 
 def why_unused(usage: Usage, members: Collection[str], prefix: Path) -> str | None:

@@ -6,6 +6,8 @@ from typing import Literal
 from simdwheel.errors import Exit
 
 Ending = Literal["ok", "crashed", "refused", "error"]
+IN_A_CHILD = "the smoke test used the wheel in another process, which ran on the real CPU."
+"""A `gap`."""
 
 
 @dataclass(frozen=True)

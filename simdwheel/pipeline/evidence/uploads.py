@@ -19,6 +19,8 @@ class _Written:
     files: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """The names, by their project."""
     schema: int = 1
+    digests: dict[str, str] = field(default_factory=dict)
+    """Of each wheel, by its name."""
 
 
 def _written(folder: Path) -> _Written:
@@ -55,13 +57,19 @@ def replace_uploads(folder: Path, project: str, files: Sequence[Path]) -> None:
         return
     with store.locked(folder):
         written = _written(folder)
-        for name in written.files.get(project, ()):
-            (folder / Path(name).name).unlink(missing_ok=True)
+        old = [folder / Path(name).name for name in written.files.get(project, ())]
+        for path in (it for it in old if it.is_file() and it.name in written.digests):
+            store.check_ours(path, store.sha256(path) == written.digests[path.name])
+        for path in old:
+            path.unlink(missing_ok=True)
         lists, wheels = variants.lists_of(files), {it.name: it for it in reversed(files)}
         for name in (it for it in (*wheels, *lists) if (folder / it).exists()):
             same = lists.get(name) or wheels[name].read_bytes()
             store.check_ours(folder / name, (folder / name).read_bytes() == same)
-        store.save(folder / _RECORD, _Written(written.files | {project: (*wheels, *lists)}))
+        digests = {name: it for name, it in written.digests.items() if folder / name not in old}
+        digests |= {name: store.sha256(wheel) for name, wheel in wheels.items()}
+        names = written.files | {project: (*wheels, *lists)}
+        store.save(folder / _RECORD, _Written(names, digests=digests))
         for name, wheel in wheels.items():
             store.copy_new(wheel, folder / name, replaces=lambda _: False)
         for name, data in lists.items():

@@ -48,6 +48,13 @@ def _why_stale(
     return f"{some(changed, 3)} changed" if changed else None
 
 
+def home_of(evidence: WheelEvidence) -> Workspace | None:
+    """The folder in which some evidence was made, if that still lies above it."""
+    places = {it.entry.place for it in evidence.pieces}
+    above = map(Workspace, evidence.wheel.resolve().parents if evidence.wheel else ())
+    return next((it for it in above if it.place in places), None)
+
+
 def bound(
     evidence: WheelEvidence, policy: ProjectPolicy, workspace: Workspace | None
 ) -> tuple[WheelEvidence, dict[str, str]]:

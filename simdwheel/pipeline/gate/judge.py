@@ -52,6 +52,7 @@ def _case(evidence: WheelEvidence, matrix: Matrix | None, workspace: Workspace |
     manifest, policy = evidence.manifest, _policy(evidence.manifest, matrix)
     is_listed = matrix and manifest.project in matrix.projects
     workspace = Workspace(matrix.path.parent) if matrix and is_listed else workspace
+    workspace = workspace or binding.home_of(evidence)
     evidence, stale = binding.bound(evidence, policy, workspace)
     problems = list(evidence.problems)
     if matrix and manifest.terms.settings and not is_listed:

@@ -8,7 +8,7 @@ from simdwheel.pipeline.gate.results import Finding, Result
 from simdwheel.text import some
 from simdwheel.verify.audit.results import verdict_of
 from simdwheel.verify.bench.results import Comparison, judge_for_release
-from simdwheel.verify.emulate.results import Emulation
+from simdwheel.verify.emulate.results import IN_A_CHILD, Emulation
 from simdwheel.verify.profile.regressions import regressions
 
 # One machine's failure stands. Otherwise a machine that could tell beats one that could not.
@@ -44,9 +44,10 @@ def _elsewhere(evidence: WheelEvidence, command: str) -> str:
 def _emulated(run: Emulation, policy: ProjectPolicy) -> Finding:
     results: dict[str, Result] = {"ok": "passed", "crashed": "failed", "refused": "failed"}
     if run.outcome == "ok" and run.gap:
-        advice = "Give the project a `smoke_test` that does some real work."
+        advice = "Give the project a `smoke_test` that does some real work in its own process."
+        part = "a part" if run.gap == IN_A_CHILD else "its import"
         result: Result = "unverified" if policy.require_emulation else "skipped"
-        return Finding(result, f"Only its import ran as {run.cpu}: {run.gap}", advice)
+        return Finding(result, f"Only {part} ran as {run.cpu}: {run.gap}", advice)
     advice = (
         "Run `simdwheel emulate` on it. If a dependency is at fault, pin it under `requires`. "
         "If the workload is too slow to emulate, give the project a `smoke_test`."

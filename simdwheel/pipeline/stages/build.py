@@ -6,6 +6,7 @@ from pathlib import Path
 
 from simdwheel import __version__, embedded, store
 from simdwheel.builders.build import build
+from simdwheel.builders.inputs import named_at_the_top
 from simdwheel.builders.plan import Job
 from simdwheel.builders.publish.repair import repair
 from simdwheel.builders.publish.stamp import stamp
@@ -80,6 +81,7 @@ def build_stage(request: Request, job: Job) -> BuiltWheel:
         [
             *job.project.patches,
             *job.project.dockerfiles,
+            *named_at_the_top(job),
             *(it for it in archives if it and it.is_file()),
         ]
     )

@@ -19,7 +19,7 @@ from simdwheel.verify.bench.step import step_code
 from simdwheel.verify.bench.workloads import title
 from simdwheel.verify.emulate.emulator import IDLE, STARTED_PROGRAMS, emulate
 from simdwheel.verify.emulate.install import installed
-from simdwheel.verify.emulate.results import Emulation
+from simdwheel.verify.emulate.results import IN_A_CHILD, Emulation
 
 
 def _added_modules(
@@ -70,12 +70,16 @@ def _smoke_test(
     built: BuiltWheel, level: str, code: str, requires: Sequence[str], then: str
 ) -> tuple[Emulation, dict[str, str]]:
     """Its run, with the digests of the files that it read."""
-    with tempfile.TemporaryDirectory(prefix="simdwheel-") as folder:
-        watched = usage.watched(code, Path(folder))
+    with tempfile.TemporaryDirectory(prefix="simdwheel-") as name:
+        (children := Path(name, "children")).mkdir()
+        watched = usage.watched(code, Path(name), children)
         run = emulate(
             built.wheel, level, code=watched, requires=requires, python=built.python, then=then
         )
-        read = usage.users_files(usage.collect(Path(folder)))
+        own, theirs = usage.collect(Path(name)), usage.collect(children)
+    if usage.imports_from(theirs, sides.members_of(built.wheel)):
+        run = replace(run, gap=IN_A_CHILD)
+    read = usage.users_files(own) | usage.users_files(theirs)
     return replace(run, code=code), built.workspace.digests(usage.files_named([code]), read)
 
 

@@ -11,13 +11,14 @@ import pytest
 
 import simdwheel as api
 from simdwheel.envs import find_python
-from simdwheel.errors import UnverifiableError
+from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.pipeline.evidence.folder import BENCH, Folder
+from simdwheel.pipeline.evidence.uploads import replace_uploads
 from tests import hosts
 from tests.builders.publish.modules import source_of, worker
 from tests.sample import FILES, checks, listed
 from tests.support import absent, need, need_level, simdwheel, simdwheel_json, write_tree
-from tests.verify.fixtures import PRELUDE
+from tests.verify.fixtures import PRELUDE, wheel
 
 pytestmark = pytest.mark.slow
 
@@ -234,3 +235,12 @@ def test_a_failed_release_or_a_stranger_among_the_uploads_blocks_no_later_one(tm
     result = simdwheel("release", cwd=tmp_path)
     assert (result.returncode, uploads(tmp_path)) == (4, [stranger])
     assert "which no release put there" in result.stdout
+
+
+def test_an_upload_that_the_user_has_replaced_is_not_deleted(tmp_path):
+    made = wheel(tmp_path, {}, name="top")
+    replace_uploads(tmp_path / "publish", "top", [made])
+    (upload := tmp_path / "publish" / made.name).write_text("signed")
+    with pytest.raises(UsageError, match="is in the way"):
+        replace_uploads(tmp_path / "publish", "top", [])
+    assert upload.read_text() == "signed"

@@ -1,0 +1,70 @@
+"""Inputs that no compiler call names: those of `prepare`, of a child process, and of pip."""
+
+import pytest
+
+from simdwheel.builders.inputs import named_files
+from simdwheel.verify.bench.usage import files_named
+from tests.sample import checks, not_passed, write_sample
+from tests.support import need, simdwheel_json, write_tree
+from tests.verify.fixtures import wheel
+
+ONE = "{variants: [sse2]}"
+
+
+def test_no_path_leads_to_the_root_or_into_the_kernel(tmp_path):
+    write_tree(tmp_path, {"include/own.h": ""})
+    (tmp_path / "include/root").symlink_to("/")
+    (tmp_path / "include/time.h").symlink_to("/proc/uptime")
+    texts = ["echo // /./ /etc/.. /etc/", "/proc/uptime //proc/uptime", f"-I{tmp_path}/include"]
+    assert list(named_files(texts)) == [tmp_path / "include/own.h"]
+    assert files_named(["open('/proc/uptime')"]) == []
+
+
+@pytest.mark.slow
+def test_files_at_the_top_that_prepare_names(tmp_path):
+    files = {"config.in": "", "generate": "cat values.dat", "values.dat": "", "a.part": ""}
+    prepare = "prepare: ['cp config.in config.h', sh generate, 'cat *.part', 'test ! -f local.cfg']"
+    write_sample(tmp_path, files, policy=ONE, more=prepare)
+    assert simdwheel_json("release", cwd=tmp_path)[0] == 0
+    for name in ("config.in", "values.dat", "a.part", "local.cfg", "notes.txt"):
+        (tmp_path / "project" / name).write_text("changed")
+        assert simdwheel_json("gate", cwd=tmp_path)[0] == (0 if name == "notes.txt" else 4), name
+        (tmp_path / "project" / name).write_text("")
+        if name not in files:
+            (tmp_path / "project" / name).unlink()
+
+
+@pytest.mark.slow
+def test_a_child_python_of_the_smoke_test(tmp_path):
+    need("qemu-x86_64")
+    smoke = "smoke_test: import sample, subprocess, sys; subprocess.run([sys.executable, '{}'])"
+    write_tree(tmp_path, {"t/check.py": "import helper, sample", "t/helper.py": ""})
+    write_sample(tmp_path, policy=ONE, more=smoke.format(tmp_path / "t/check.py"))
+    status, report = simdwheel_json("release", cwd=tmp_path)
+    assert (status, checks(report, "sse2")["emulation"]["result"]) == (0, "skipped")
+    (tmp_path / "t/helper.py").write_text("assert 0")
+    assert simdwheel_json("gate", cwd=tmp_path)[0] == 4
+
+
+@pytest.mark.slow
+def test_a_clean_release_takes_the_newest_dependency(tmp_path):
+    need("qemu-x86_64")
+    write_sample(
+        tmp_path, policy=ONE, more="requires: sample_helper\n    smoke_test: import helper, sample"
+    )
+    # A wheel that is the same to the byte finds its old environment.
+    env = {"PIP_FIND_LINKS": str(tmp_path / "links"), "SOURCE_DATE_EPOCH": "1700000000"}
+    wheel(
+        tmp_path / "links",
+        {"helper.py": ""},
+        name="sample_helper",
+        version="900",
+        tag="py3-none-any",
+    )
+    status, first = simdwheel_json("release", cwd=tmp_path, env=env)
+    assert status == 0
+    broken = {"helper.py": "assert 0"}
+    wheel(tmp_path / "links", broken, name="sample_helper", version="901", tag="py3-none-any")
+    status, report = simdwheel_json("release", "--clean", cwd=tmp_path, env=env)
+    assert report["wheels"][0]["sha256"] == first["wheels"][0]["sha256"]
+    assert (status, not_passed(report, "sse2")) == (4, {"emulation": "unverified"})
