@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -19,9 +19,9 @@ _SHORTEST_NAME = 4
 _OPENS = re.compile(r"PyImport_Import|dlopen|LoadLibrary")
 
 
-def _needs(unit: LinkedBinary) -> int:
-    """The features that a CPU may lack on loading and using a binary."""
-    analyses = (it.analysis for it in (unit, *unit.libraries) if it.analysis)
+def _needs(unit: LinkedBinary, *, beside: Collection[LinkedBinary] = ()) -> int:
+    """The features that a CPU may lack on loading and using a binary, `beside` some others."""
+    analyses = (it.analysis for it in (unit, *unit.libraries) if it.analysis and it not in beside)
     # The first CPU lacks even the features that nearly all have.
     return union(fate.required | fate.unresolved for it in analyses for fate in it.fates[1:])
 
@@ -82,14 +82,18 @@ class _Package:
 
     def find_openers(self, plugins: Sequence[LinkedBinary]) -> None:
         """Have each binary that spells a plugin's name tell which CPUs get to use that name."""
-        wanted = {_stem(it): _needs(it) for it in plugins if len(_stem(it)) >= _SHORTEST_NAME}
         whole = self.lanes.masks.whole
-        for unit in [
-            it for it in self.units if wanted and it not in plugins and self.units[it].checks_cpu
-        ]:
+        for unit in [it for it in self.units if it not in plugins and self.units[it].checks_cpu]:
+            wanted = {
+                _stem(it): _needs(it, beside=(unit, *unit.libraries))
+                for it in plugins
+                if len(_stem(it)) >= _SHORTEST_NAME
+            }
             # It can keep no CPU from a level that it requires itself.
             level = rank(whole(union(it.required for it in self.units[unit].fates)))
-            above = {name: it for name, it in wanted.items() if not 0 < rank(whole(it)) <= level}
+            above = {
+                name: it for name, it in wanted.items() if it and not 0 < rank(whole(it)) <= level
+            }
             text = unit.path.read_bytes() if above else b""
             if unit.job and (
                 named := {name: it for name, it in above.items() if name.encode() in text}
@@ -103,6 +107,12 @@ class _Package:
         """Decide who loads a binary that no other links to."""
         if (cpus := self._by_the_loader(unit)) is not None:
             unit.loaded, unit.chooser = cpus, "the wheel's loader chooses whether to load it"
+            return
+        # Test programs come by the dozen, with names that any Python file may hold.
+        shared = [
+            it for it in unit.libraries if not all(user.links.program for user in it.importers)
+        ]
+        if unit.links.program and not _needs(unit, beside=shared):
             return
         mine, others = self.units[unit], [it for it in self.units if it is not unit]
         unit.loaded, where = self.loaders.cpus(unit.name)
@@ -168,7 +178,18 @@ class _Package:
         called = needed_by(name for name, it in entered.items() if it & bit)
         uncalled = needed_by(name for name, it in entered.items() if not it & bit)
         unsure = needed_by(name for name, it in entered.items() if unit.loaded & ~it & bit << SURE)
-        required = fate.required & (uncalled | unsure) & ~self.lanes.common
+        required = fate.required & (uncalled | unsure)
+        # What it was only supposed to be called for may have led it into a library.
+        supposed = needed_by(
+            name
+            for names in unit.preempts.values()
+            for name in names & entered.keys()
+            if not entered[name] & bit
+        )
+        required |= supposed & union(
+            self.units[it].fates[cpu].required for it in unit.libraries if it in self.units
+        )
+        required &= ~self.lanes.common
         sure = (it for it in unit.importers if it in self.units and it.loaded & bit << SURE)
         if failing := rank(whole(union(self.units[it].fates[cpu].required for it in sure))):
             return rank(whole(required)) > failing
@@ -241,10 +262,12 @@ def settle(
     for unit in faulty:
         package.narrow(unit, {})
     # A library may call back into one that links to it, which is known only now.
-    preempted = {it: package.preempted(it, widest[it][1].export_needs) for it in faulty}
+    narrowed = (it for it in faulty if it.job is not widest[it][0])
+    preempted = {it: package.preempted(it, widest[it][1].export_needs) for it in narrowed}
     changed = [unit for unit, names in preempted.items() if any(names.values())]
-    for unit in faulty:
-        if any(it is unit or unit in it.libraries for it in changed):
-            unit.job, unit.analysis = widest[unit]
-            package.units[unit] = unit.analysis
-            package.narrow(unit, preempted[unit])
+    again = [unit for unit in faulty if any(it is unit or unit in it.libraries for it in changed)]
+    for unit in again:
+        unit.job, unit.analysis = widest[unit]
+        package.units[unit] = unit.analysis
+    for unit in again:
+        package.narrow(unit, preempted.get(unit, {}))

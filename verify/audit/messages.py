@@ -19,6 +19,7 @@ class Links:
     soname: str
     needed: tuple[str, ...]
     imports: frozenset[str]
+    program: bool
     search_path: tuple[str, ...]
     exports: frozenset[str]
     """Only of ELF, where an import names no library."""

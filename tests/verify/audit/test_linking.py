@@ -96,3 +96,13 @@ def test_glibc_picks_a_hwcaps_folder_by_the_cpus_level(folder, level, tmp_path):
     top = build(tmp_path / "top.so", CALLS_SHARED.format("run"), link=f"{AT_HOME} -lk")
     assert crashes_as_nehalem(top) == (level == "avx2")
     assert audited(tmp_path)[::2] == (level, None)
+
+
+def test_a_module_may_hold_a_copy_of_a_function_that_calls_its_guarded_library(tmp_path):
+    wrapper = "kernel inner; API APART int shared(const int *a, int n) { return inner(a, n) + 1; }"
+    inner = (kernel("inner").replace("APART", "API APART"), f"-O3 {V3}")
+    build(tmp_path / "libwide.so", inner, wrapper, CALLS_SHARED.format("wide"))
+    module = "kernel wide; int a[64], n;"
+    module += "API void *PyInit_top(void) { if (HAS_AVX2) n = wide(a, n); return a; }"
+    build(tmp_path / "top.so", module, wrapper, link=f"{AT_HOME} -lwide")
+    assert audited(tmp_path) == ("sse2", "avx2", None)

@@ -151,7 +151,7 @@ class Expressions(ABC):
         if not isinstance(value, Name):
             return value
         for ending, fact in self.facts.items():
-            if f".{value.dotted}".endswith(f".{ending}"):
+            if value.dotted.endswith(ending) and f".{value.dotted}".endswith(f".{ending}"):
                 return fact
         return value if (found := self._member(self, value.dotted)) is None else found
 

@@ -38,10 +38,6 @@ def _stem(path: str) -> str:
     return _dotted(path).rpartition(".")[2]
 
 
-def _ending(path: str) -> str:
-    return _stem(path).rpartition("_")[2]
-
-
 def _fits(pattern: str, stem: str) -> bool:
     parts = pattern.replace(OPAQUE_GAP, GAP).split(GAP)
     return bool(re.fullmatch(".*".join(map(re.escape, parts)), stem))
@@ -86,8 +82,8 @@ class Loaders:
         with warnings.catch_warnings(action="ignore"):
             return ast.parse(self._sources[name])
 
-    def _find_roots(self, name: str, ending: str) -> set[ast.FunctionDef]:
-        """The functions of a file that lead to some text or to a load, and that it never calls."""
+    def _find_roots(self, name: str, stem: str) -> set[ast.FunctionDef]:
+        """The functions of a file that may lead to a binary, and that it never calls."""
         tree, lines = self._tree(name), self._sources[name].splitlines()
         nodes = list(ast.walk(tree))
         called = {
@@ -99,7 +95,9 @@ class Loaders:
             if isinstance(it, ast.FunctionDef)
         }
         outer = [it for it in texts if it in tree.body]
-        found = [ending, *IMPORTERS, *OPENERS]
+        found = [ending := stem.rpartition("_")[2]]
+        # The name of a build for one level is often put together.
+        found += IMPORTERS + OPENERS if named_feature(self._lanes.masks.arch, [stem]) else ()
         # A name at the top of the file may be meant for any of them.
         if sum(texts[it].count(ending.encode()) for it in outer) != self._sources[name].count(
             ending.encode()
@@ -145,14 +143,14 @@ class Loaders:
         feature = named_feature(cpu.arch, words) if self._guesses else None
         return None if feature is None else feature in cpu.features
 
-    def _evaluate(self, name: str, ending: str, cpu: int) -> Trace | None:
-        """What a file does on one CPU, on import or in a function. None if its import fails."""
+    def _evaluate(self, name: str, stem: str, cpu: int) -> Trace | None:
+        """What a file does on one CPU, on import and in its roots for a stem. None if it fails."""
         known = facts(self._lanes.cpus[cpu], self._format)
         interpreter = Interpreter(known, partial(self._member, cpu), partial(self._guess, cpu))
         interpreter.modules = self._modules[cpu]
         if not self._import(interpreter, name):
             return None
-        roots, top = set(self._roots(name, ending)), self._tree(name).body
+        roots, top = set(self._roots(name, stem) if stem else ()), self._tree(name).body
         for function in interpreter.trace.functions:
             if function.tree in roots:
                 roots.remove(function.tree)
@@ -175,10 +173,10 @@ class Loaders:
             if name != path and needed in text and re.search(pattern, text)
         ]
 
-    def _loaded_by(self, name: str, path: str) -> int:
+    def _loaded_by(self, name: str, path: str, *, roots: bool) -> int:
         found, refused = 0, []
         for cpu in self._lanes.members(self._lanes.judged):
-            if (trace := self._trace(name, _ending(path), cpu)) is None:
+            if (trace := self._trace(name, _stem(path) * roots, cpu)) is None:
                 refused.append(cpu)
                 continue
             for text, sure in trace.loads.items():
@@ -195,9 +193,12 @@ class Loaders:
         top = path.endswith("__init__.py") and path.count("/") == 1
         if top or len(chain) > _LONGEST_CHAIN or len(names) > _MOST_LOADERS:
             return everyone, ""
-        for name in names:
+        # A package's own import mostly settles it.
+        for name in sorted(names, key=lambda it: (it.count("/"), not it.endswith("__init__.py"))):
             try:
-                loaded = self._loaded_by(name, path)
+                loaded = self._loaded_by(name, path, roots=False)
+                if loaded != both(self._lanes.judged):
+                    loaded = self._loaded_by(name, path, roots=True)
             except _UNREADABLE:
                 return everyone, ""
             above, chooser = self.cpus(name, (*chain, path)) if loaded & ~found else (0, "")
@@ -214,7 +215,7 @@ class Loaders:
         stem, members = _stem(path), self._lanes.members(cpus & self._lanes.judged)
         for name in self.mentioning(path)[:_MOST_LOADERS]:
             with suppress(*_UNREADABLE):
-                traces = filter(None, (self._trace(name, _ending(path), it) for it in members))
+                traces = filter(None, (self._trace(name, _stem(path), it) for it in members))
                 uses = {
                     frozenset(
                         it

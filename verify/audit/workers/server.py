@@ -31,6 +31,7 @@ def read_links(path: Path) -> list[Links | Unanalysed]:
                     image.soname,
                     tuple(image.needed),
                     imports,
+                    image.program,
                     tuple(image.search_path),
                     frozenset(image.exports if image.format == "elf" else ()),
                     frozenset(image.preemptible_names().values()),
