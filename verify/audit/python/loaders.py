@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import PurePosixPath
@@ -95,19 +95,23 @@ class Loaders:
             if isinstance(it, ast.FunctionDef)
         }
         outer = [it for it in texts if it in tree.body]
-        found = [ending := stem.rpartition("_")[2]]
+        ending = stem.rpartition("_")[2]
         # The name of a build for one level is often put together.
-        found += IMPORTERS + OPENERS if named_feature(self._lanes.masks.arch, [stem]) else ()
+        loading = IMPORTERS + OPENERS if named_feature(self._lanes.masks.arch, [stem]) else ()
+
+        def leading(words: list[str], among: Iterable[ast.FunctionDef]) -> set[ast.FunctionDef]:
+            found = {it for it in outer if it.name in words}
+            for word in words:
+                fresh = [it for it in among if it not in found and word.encode() in texts[it]]
+                words += [it.name for it in fresh if it in outer or it.name in called]
+                found.update(fresh)
+            return found
+
+        roots = leading([ending, *loading], texts)
         # A name at the top of the file may be meant for any of them.
-        if sum(texts[it].count(ending.encode()) for it in outer) != self._sources[name].count(
-            ending.encode()
-        ):
-            found += [it.name for it in outer[:_MOST_LOADERS]]
-        roots = {it for it in outer if it.name in found}
-        for word in found:
-            fresh = [it for it, text in texts.items() if it not in roots and word.encode() in text]
-            found += [it.name for it in fresh if it in outer or it.name in called]
-            roots.update(fresh)
+        inside = sum(texts[it].count(ending.encode()) for it in outer)
+        if inside != self._sources[name].count(ending.encode()):
+            roots |= leading([it.name for it in outer[:_MOST_LOADERS]], outer)
         return {it for it in roots if it.name not in called}
 
     def _import(self, interpreter: Interpreter, name: str) -> bool:
