@@ -1,11 +1,12 @@
 """Fetches a project's source: a folder, an archive, a git repository or an sdist."""
 
-import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
+# The standard library has no extraction filters before Python 3.11.4.
+import backports.tarfile as tarfile
 from packaging.requirements import Requirement
 
 from simdwheel import process, store, wheels

@@ -1,5 +1,7 @@
 import shutil
 import subprocess
+import sys
+import sysconfig
 
 import pytest
 
@@ -31,6 +33,19 @@ def test_an_archive_by_path_and_by_url(tmp_path, form):
         assert validated(SourceSpec, source).project_name == "thing"
     with pytest.raises(BuildError, match="was expected"):
         fetched({"path": archive, "sha256": "0" * 64})
+
+
+def test_an_archive_unpacks_on_the_systems_older_patch_release(tmp_path):
+    """Debian 12 has Python 3.11.2."""
+    python = f"/usr/bin/python3.{sys.version_info.minor}"
+    need(python)
+    write_tree(tmp_path / "in", {"setup.py": "here"})
+    archive = shutil.make_archive(tmp_path / "old", "gztar", tmp_path / "in")
+    code = f"""
+import site; site.addsitedir({sysconfig.get_path("purelib")!r})
+from simdwheel.builders.sources import SourceSpec, fetch
+print((fetch(SourceSpec(path={archive!r})) / "setup.py").read_text())"""
+    assert subprocess.check_output([python, "-c", code], text=True) == "here\n"
 
 
 def test_a_damaged_archive_is_named(tmp_path):
