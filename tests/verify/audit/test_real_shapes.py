@@ -264,3 +264,24 @@ def test_a_first_use_stub_that_runs_on_into_the_dispatcher(tmp_path):
     "mov %rax, slot(%rip); ret; .data; slot: .quad first; .text");"""
     source = f"{code} {HIDDEN} kernel dispatch; {RUN} {{ return dispatch(a, n) + 1; }}"
     assert audited(tmp_path, source, *KERNELS).requires.level == "avx2"
+
+
+@pytest.mark.parametrize(
+    ("test", "expected"), [("ask(7).b >> 5", DISPATCHED), ("ask(1).c >> 28", ("avx2", None, None))]
+)
+def test_a_long_check_that_returns_a_struct_and_leaves_cpuid_to_a_leaf(test, expected, tmp_path):
+    source = f"""typedef struct {{ unsigned a, b, c, d; }} leaf;
+    typedef struct {{ int wide, rest[15]; }} features;
+    APART leaf ask(int number) {{
+        leaf it;
+        __asm__("cpuid" : "=a"(it.a), "=b"(it.b), "=c"(it.c), "=d"(it.d) : "a"(number), "c"(0));
+        return it;
+    }}
+    APART features describe(void) {{
+        __asm__ volatile(".rept 3000; cld; .endr");
+        return (features){{{test} & 1}};
+    }}
+    static features found; {ON_LOADING} {{ found = describe(); }}
+    {RUN} {{ return found.wide ? fast(a, n) : plain(a, n); }}"""
+    target = audited(tmp_path, source, *KERNELS)
+    assert (verdict(target), target.rules) == (expected, ())

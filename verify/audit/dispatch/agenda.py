@@ -24,6 +24,8 @@ class Agenda:
         """The functions on the way to a fault. The others only get a glance."""
         self.distances: dict[int, int] = {}
         """How many calls or variables lie between each and the code that asks the CPU."""
+        self.through_a_leaf: set[int] = set()
+        """The callers of a function that holds little but `cpuid`. They are the real checks."""
         self.counts: dict[int, int] = defaultdict(int)
         self._evaluator, self._near, self._left_for_remote = evaluator, near, _FOR_REMOTE
         self._queue: list[tuple[int, int, int, int]] = []
@@ -47,6 +49,10 @@ class Agenda:
                 self._queue, (self._turn(node), self.counts.get(node, 0), distance, node)
             )
 
+    def is_first_hand(self, node: int) -> bool:
+        """Whether a function gets the CPU's raw answers."""
+        return not self.distances[node] or node in self.through_a_leaf
+
     def _is_remote(self, node: int) -> bool:
         return not self._near[node] and node not in self.needed
 
@@ -57,7 +63,7 @@ class Agenda:
         """Those that only act on an answer wait until it is settled, as they may be thousands."""
         if node in self.needed or self._is_remote(node):
             return 2 + (node in self.needed)
-        return int(self._is_large(node) and node not in self._evaluator.variables.asking)
+        return int(self._is_large(node) and not self.is_first_hand(node))
 
     def _budget(self, node: int, again: bool) -> int:
         evaluator, steps = self._evaluator, self._evaluator.steps
@@ -67,7 +73,7 @@ class Agenda:
             return 0
         if node in self.needed:
             return _FOR_A_VISIT if evaluator.aware[node] else FOR_A_RETRY
-        if not self.distances[node]:
+        if self.is_first_hand(node):
             return 8 * _FOR_A_GLANCE
         if node in evaluator.variables.loaders:
             return 8 * _FOR_A_GLANCE * (steps < _FOR_GLANCES)

@@ -36,7 +36,7 @@ _LARGEST_NEAR, _LARGEST_FAR = 16384, 1024
 # Where this many functions consult one thing, they act on it, and only small ones pass it on.
 _CROWD, _LARGEST_IN_A_CROWD = 48, 128
 _LARGEST_WRAPPER, _LARGEST_OBJECT, _WIDEST_ACCESS = 256, 4096, 15
-_LARGEST_TABLE, _LARGEST_SETTER = 512, 512
+_LARGEST_TABLE, _LARGEST_SETTER, _LARGEST_LEAF = 512, 512, 64
 _SAVES_A_PLACE, _CATCHES_A_SIGNAL = ("sigsetjmp", "__sigsetjmp"), ("signal", "sigaction")
 _FAILURE = 0xFFFFFFFF
 
@@ -116,9 +116,16 @@ class Checks:
         nodes = distinct(joined(asking))
         evaluator.aware[nodes] = True
         self.variables.asking = set(nodes.tolist())
+        for node in nodes[graph.sizes[nodes] <= _LARGEST_LEAF].tolist():
+            if len(callers := callers_of(graph, node)) <= _CROWD:
+                self._agenda.through_a_leaf.update(callers.tolist())
         self.any = bool(evaluator.aware.any())
         for node in nodes[self.live[nodes]].tolist():
             self._agenda.add(node, 0)
+
+    def first_hand(self) -> set[int]:
+        """The functions that get the CPU's raw answers."""
+        return self.variables.asking | self._agenda.through_a_leaf
 
     def _last_resorts(self) -> Ints:
         """The functions that try an instruction and catch the signal, or read the kernel's list."""
@@ -267,7 +274,8 @@ class Checks:
             for field, value in effects.lost.items()
             if not distance or (field != NOWHERE and all(it[1] != UNSET for it in cases(value)))
         ]
-        return passed + stored * (distance == 0 or (distance < _NEAR and size <= _LARGEST_FAR))
+        small = distance < _NEAR and size <= _LARGEST_FAR
+        return passed + stored * (small or self._agenda.is_first_hand(node))
 
     def _picked(self, node: int, effects: Effects) -> list[Value]:
         relays = not self.evaluator.pickers.isdisjoint((*effects.followed, *effects.calls))
@@ -305,7 +313,7 @@ class Checks:
                 del self.visits[node]
             for cell in self.variables.give_up(node):
                 self._changed(cell, distance)
-            if not distance and self.graph.sizes[node] <= 2 * _LARGEST_FAR:
+            if self._agenda.is_first_hand(node) and self.graph.sizes[node] <= 2 * _LARGEST_FAR:
                 evaluator.aware[callers_of(self.graph, node)] = True
             return
         self._take(node, effects)

@@ -161,7 +161,7 @@ class Search:
     def lost(self) -> int:
         """What the answers are about that went where they cannot be traced."""
         checks, graph = self.checks, self.graph
-        unfollowed = (it for it in checks.variables.asking if not checks.visits.get(it))
+        unfollowed = (it for it in checks.first_hand() if not checks.visits.get(it))
         if checks.live[ints([*unfollowed, *checks.unmodelled])].any():
             return self.lanes.anything
         found = union(
