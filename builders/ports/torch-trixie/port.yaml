@@ -11,7 +11,7 @@ source:
     third_party/eigen:
       debian: pool/main/e/eigen3/eigen3_3.4.0.orig.tar.bz2
       sha256: b4c198460eba6f28d34894e3a5710998818515104d6e74e5cc331ce31e46e626
-patches: [precompiled-headers.patch]
+patches: [precompiled-headers.patch, registration.patch]
 prepare:
   # Debian's patches, less the one that fixes the version. A wheel needs the RPATH that they empty.
   - for name in $(grep -v version debian/patches/series); do patch -p1 < debian/patches/$name; done
