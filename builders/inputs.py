@@ -30,6 +30,8 @@ _OF_THE_SESSION = re.compile(
     r"|(LC|XDG|SSH|TERM|TMUX|GITHUB|RUNNER|PYTHON|PYTEST|PIP|UV|NOX|SIMDWHEEL|S?CCACHE|DOCKER)\w*"
     r"|CI(_\w+)?|MAKEFLAGS|MFLAGS|MAKELEVEL|CMAKE_BUILD_PARALLEL_LEVEL"
 )
+_NAMES_A_FILE = re.compile(r"CMAKE_(TOOLCHAIN_FILE|ARGS)|SKBUILD_CMAKE_\w+|DIST_EXTRA_CONFIG")
+_STEM = re.compile(r"[A-Z][A-Z\d_]+_")
 _ABSOLUTE_PATH = re.compile(
     r"(?:^|(?<=[\s=:;,@])|(?<=-[IL])|(?<=-isystem)|(?<=-iquote)|(?<=-idirafter)|(?<=-include))/[^\s:;,'\"]+"
 )
@@ -45,11 +47,18 @@ def _variables(sources: Iterable[Path], job: Job) -> dict[str, str]:
     """The inherited variables that can reach the compiler."""
     named = set(re.findall(r"\w+", " ".join(job.project.prepare)))
     named = named.union(*map(tree.words_of_build_files, sources))
-    return {
+    # A build may put a name together, as in f"MY_{feature}".
+    stems = tuple(it for it in named if _STEM.fullmatch(it))
+    found = {
         name: value
         for name, value in os.environ.items()
-        if (name in named or _TOOLCHAIN.fullmatch(name)) and not _OF_THE_SESSION.fullmatch(name)
+        if name in named or name.startswith(stems) or _TOOLCHAIN.fullmatch(name)
+        if not _OF_THE_SESSION.fullmatch(name)
     }
+    # Beside the job count, this holds assignments that override those of each Makefile.
+    if assigned := re.findall(r"(?<!\S)\w+[:+?]?=(?:\\.|\S)*", os.environ.get("MAKEFLAGS", "")):
+        found["MAKEFLAGS"] = " ".join(assigned)
+    return found
 
 
 def _is_for_the_compiler(path: Path) -> bool:
@@ -118,14 +127,15 @@ def _words(script: str) -> list[str]:
 
 
 def outside_files(job: Job, calls: Iterable[Call]) -> dict[str, str]:
-    """The digest of each file outside the source that `prepare`, `env` or a compiler call names."""
+    """The digest of each file outside the source that a setting or a compiler call names."""
     if job.project.execution.executor != "host":
         return {}
     calls = list(calls)
     words = {word for call in calls for word in (call.program, *call.args) if "/" in word}
     script = re.sub(r"(?<![\w/])~(?=/)", "$HOME", " ".join(job.project.prepare))
     words.add(os.path.expandvars(re.sub(r">+\s*\S+", "", script)))
-    words.update(job.project.env.values(), job.variant.env.values())
+    words.update(job.project.env.values(), job.variant.env.values(), job.project.options.values())
+    words.update(value for name, value in os.environ.items() if _NAMES_A_FILE.fullmatch(name))
     if (responses := job.folder.root / "responses").is_file():
         words.update(os.fsdecode(responses.read_bytes()).splitlines())
     named = {it for word in words for it in _ABSOLUTE_PATH.findall(word)}

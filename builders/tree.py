@@ -22,6 +22,8 @@ _BUILD_FILE = re.compile(
     r"|setup\.(py|cfg)|MANIFEST\.in|SCons\w+|\.bazelrc)$|\.(ma?k|c?make|am|m4|sh|toml|bzl)$"
     r"|^((_?build\w*|setup\w*|tools|scripts)/.*)?[^/]*\.py$"
 )
+_COMPILED_OR_PROSE = re.compile(r"(?i)\.([ch](c|h|pp|xx)?|cuh?|f\d*|s|md|rst|log)$")
+_LONGEST_SETTINGS = 1 << 16
 _NEVER_SOURCE = re.compile(r"\.(nox|tox|\w+_cache)|__pycache__|\.DS_Store")
 _BUILD_FOLDER_MARKS = ("CMakeCache.txt", "meson-private", "pyvenv.cfg", "CACHEDIR.TAG", OUTPUT_MARK)
 _SETUPTOOLS_OUTPUT = re.compile(r"(lib|temp|bdist)\.\w+-.+|lib")
@@ -128,14 +130,25 @@ def is_code(name: str) -> bool:
     return bool(_CODE.search(name) or _BUILD_FILE.search(name))
 
 
+def _may_be_included(path: Path) -> bool:
+    """Whether a build file that names it may be taking settings from it."""
+    return not _COMPILED_OR_PROSE.search(path.name) and path.stat().st_size < _LONGEST_SETTINGS
+
+
 def words_of_build_files(source: Path) -> set[str]:
-    """Each word in the files that steer a build. The variables that it reads are among them."""
+    """Each word in the build files and those that they include, and so each variable read."""
     source = source.resolve()
 
     def find() -> set[str]:
-        files = (it for it in _entries(source, source) if it.is_file())
-        chosen = (it for it in files if _BUILD_FILE.search(it.relative_to(source).as_posix()))
-        return {word.decode() for it in chosen for word in re.findall(rb"\w+", it.read_bytes())}
+        files = {it for it in _entries(source, source) if it.is_file()}
+        chosen = {it for it in files if _BUILD_FILE.search(it.relative_to(source).as_posix())}
+        left = {it for it in files - chosen if _may_be_included(it)}
+        words = set[str]()
+        while chosen:
+            found = {word for it in chosen for word in re.findall(rb"[\w.+-]+", it.read_bytes())}
+            words |= set(map(bytes.decode, found))
+            left -= (chosen := {it for it in left if it.name in words})
+        return {part for word in words for part in re.findall(r"\w+", word)}
 
     if not is_fetched(source):
         return find()

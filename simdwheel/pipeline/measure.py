@@ -17,7 +17,6 @@ from simdwheel.matrix.model import Matrix, Project
 from simdwheel.matrix.source import SourceSpec
 from simdwheel.pipeline.evidence.built import BuiltWheel, find_built
 from simdwheel.pipeline.evidence.folder import LEDGER, MANIFEST, UNFINISHED, Folder
-from simdwheel.pipeline.evidence.policy import EFFORT
 from simdwheel.pipeline.stages.compare import comparison_stage, would_replace_an_answer
 from simdwheel.progress import say
 from simdwheel.verify.bench import design
@@ -35,6 +34,8 @@ AnySide = str | Path | Side
 AnyWorkload = str | Path | WorkloadSpec
 
 _ALIKE = 0.75
+# The settings of a benchmark that change how long it looks, and not what it measures.
+_EFFORT = {"pairs", "min_speedup", "timeout", "memory"}
 
 
 @dataclass(frozen=True)
@@ -206,7 +207,7 @@ def _is_the_releases(task: Project, project: Project) -> bool:
     ours, theirs = (
         (
             it.workload and it.workload.model_dump(exclude={"checkout"}),
-            it.bench.model_dump(exclude=EFFORT),
+            it.bench.model_dump(exclude=_EFFORT),
         )
         for it in (task, project)
     )

@@ -63,7 +63,7 @@ class Request:
     @property
     def workspace(self) -> Workspace:
         """Where the user's files are named from."""
-        return Workspace(self.matrix.path.parent)
+        return Workspace(self.matrix.path.parent, is_whole=True)
 
     @property
     def pythons(self) -> tuple[str | None, ...]:

@@ -4,7 +4,7 @@ import pytest
 
 from simdwheel.builders.inputs import named_files
 from simdwheel.verify.bench.usage import files_named
-from tests.sample import checks, not_passed, write_sample
+from tests.sample import FILES, checks, not_passed, write_sample
 from tests.support import need, simdwheel_json, write_tree
 from tests.verify.fixtures import wheel
 
@@ -68,3 +68,32 @@ def test_a_clean_release_takes_the_newest_dependency(tmp_path):
     status, report = simdwheel_json("release", "--clean", cwd=tmp_path, env=env)
     assert report["wheels"][0]["sha256"] == first["wheels"][0]["sha256"]
     assert (status, not_passed(report, "sse2")) == (4, {"emulation": "unverified"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "env"),
+    [
+        ("include settings.inc", {"KERNEL_ARCH": "-Werror=none"}),
+        ("PART = ARCH\nOWN = $(KERNEL_$(PART))", {"KERNEL_ARCH": "-Werror=none"}),
+        ("", {"MAKEFLAGS": r"-j2 OWN=-g\ -Werror=none"}),
+    ],
+)
+def test_variables_that_reach_a_makefile_indirectly(line, env, tmp_path):
+    files = {"inner/Makefile": f"{line}\n{FILES['inner/Makefile']}"}
+    files["inner/settings.inc"] = "OWN = $(KERNEL_ARCH)"
+    write_sample(tmp_path, files, policy=ONE)
+    assert simdwheel_json("build", "sse2", cwd=tmp_path)[0] == 0
+    assert simdwheel_json("build", "sse2", cwd=tmp_path, env=env)[0] == 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("as_an_option", [True, False])
+def test_an_outside_file_that_configures_the_build(as_an_option, tmp_path):
+    write_tree(tmp_path, {"site.cmake": ""})
+    site = str(tmp_path / "site.cmake")
+    write_sample(tmp_path, policy=ONE, more=f"options: {{include: {site}}}" * as_an_option)
+    env = {} if as_an_option else {"CMAKE_TOOLCHAIN_FILE": site}
+    assert simdwheel_json("release", cwd=tmp_path, env=env)[0] == 0
+    write_tree(tmp_path, {"site.cmake": "add_compile_options(-mavx2)"})
+    assert simdwheel_json("gate", cwd=tmp_path)[0] == 4

@@ -247,7 +247,8 @@ def test_a_folder_that_holds_another_variant_is_not_taken_as_built(project):
 
 def test_a_release_with_another_workload_does_not_answer_for_the_matrix(project):
     (project / "quick.py").write_text("import sample\ndef run(): return sample.ANSWER")
-    run("release", project, "--workload", "quick.py", "--pairs", "2")
+    report = run("release", project, "--workload", "quick.py", "--pairs", "2")[1]
+    assert "another workload" in checks(report, "sse2")["workload"]["message"]
     status, report = run("gate", project)
     assert (status, not_passed(report, "sse2")) == (4, {"emulation": "unverified"})
     assert "an option has changed" in checks(report, "avx2")["results"]["message"]
@@ -258,6 +259,28 @@ def test_the_gate_names_a_source_that_stood_in_for_the_matrixs(project):
     shutil.copytree(project / "project", project / "other")
     run("build", project, "sse2", "--no-bench", "--project", "sample", "--source", "other")
     assert "other, in place of" in checks(run("gate", project)[1], "sse2")["source"]["message"]
+
+
+def test_the_gate_names_an_option_that_the_matrix_lacks(project):
+    run("build", project, "sse2", "--no-bench", "--option", "fast=off")
+    assert "--option fast" in checks(run("gate", project)[1], "sse2")["options"]["message"]
+
+
+def test_a_comparison_depends_on_its_memory_limit(project):
+    matrix = project / "matrix.yaml"
+    matrix.write_text(matrix.read_text().replace("pairs: 6", "pairs: 6, memory: 1MB"))
+    assert not_passed(run("gate", project)[1], "avx2")["speedup"] == "unverified"
+
+
+@pytest.mark.parametrize(
+    ("change", "status"),
+    [("touch setup.cfg", 4), ("rm top.c", 4), ("rm -r inner; touch inner.txt", 0)],
+)
+def test_built_wheels_in_another_checkout(change, status, project, tmp_path):
+    """A whole folder that is absent may be a submodule."""
+    other = shutil.copytree(project, tmp_path / "other", symlinks=True)
+    subprocess.run(change, shell=True, cwd=other / "project", check=True)
+    assert run("release", other, "--built")[0] == status
 
 
 def test_a_release_is_not_its_own_previous_one(project):

@@ -116,6 +116,8 @@ class Manifest:
     """For a wheel to publish: the sha256 of each variant's wheel that went into it."""
     other_source: str | None = None
     """The source that an option put in place of the matrix's."""
+    other_options: tuple[str, ...] = ()
+    """The names of the recipe's options that were set otherwise than in the matrix."""
 
     @property
     def label(self) -> str:

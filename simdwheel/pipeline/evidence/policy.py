@@ -8,8 +8,6 @@ from simdwheel.matrix.base import Section
 from simdwheel.matrix.model import Matrix, Project
 from simdwheel.matrix.source import SourceSpec
 
-EFFORT = {"pairs", "min_speedup", "timeout", "memory"}
-"""The settings of a benchmark that change how long it looks, and not what it measures."""
 _BUILD_KEYS = {
     "repair",
     "recipe",
@@ -53,6 +51,8 @@ class ProjectPolicy:
     """The level of each variant of the matrix."""
     settings: dict[str, str] = field(default_factory=dict)
     """A key for what the matrix says of each sort of evidence, the same on every machine."""
+    other_workload: bool = False
+    """Whether an option put another workload in place of the matrix's."""
 
     def key(self, kind: str, variant: str) -> str:
         """The key of `settings` for one piece of evidence. Empty if the matrix has no say in it."""
@@ -92,7 +92,7 @@ def _settings(matrix: Matrix, project: Project) -> dict[str, str]:
         project.execution.model_dump(include={"executor", "image", "base_image", "dockerfile"}),
         (policy.import_guard, policy.repairs),
     ]
-    bench = project.bench.model_dump(exclude=EFFORT, exclude_defaults=True)
+    bench = project.bench.model_dump(exclude={"pairs", "min_speedup"}, exclude_defaults=True)
     found: dict[str, object] = {
         **{f"ledger {name}": [*built, variant] for name, variant in matrix.variants.items()},
         "ledger": built,
@@ -113,7 +113,9 @@ def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
     variants = tuple(matrix.variant(v)[0] for v in policy.variants or matrix.variants)
     # The options of one command must not make the gate refuse what it made. But a run of another
     # workload says nothing about the matrix's.
-    if (written := matrix.projects.get(name)) and written.workload:
+    written, is_other = matrix.projects.get(name), False
+    if written and written.workload:
+        is_other = _portable(written.workload, matrix) != _portable(project.workload, matrix)
         written = written.model_copy(update={"workload": project.workload})
     return ProjectPolicy(
         variants=variants if name in matrix.projects else (),
@@ -128,6 +130,7 @@ def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
         publish=policy.publish if name in matrix.projects else (),
         levels={variant: each.level for variant, each in matrix.variants.items()},
         settings=_settings(matrix, written) if written else {},
+        other_workload=is_other,
         waivers=tuple(
             Waived(waiver.check, waiver.reason, proper(waiver.variant))
             for waiver in policy.waivers

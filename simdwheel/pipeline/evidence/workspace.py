@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from simdwheel import store
-from simdwheel.builders.tree import DIGEST_LENGTH, file_digest, names_digest
+from simdwheel.builders.tree import DIGEST_LENGTH, file_digest, is_code, names_digest
 from simdwheel.verify.bench.usage import FOLDER
 
 
@@ -15,6 +15,8 @@ class Workspace:
     """The folder of the matrix."""
 
     root: Path = Path()
+    is_whole: bool = False
+    """Whether it is meant to hold the source, and not only the matrix."""
 
     @property
     def place(self) -> str:
@@ -46,10 +48,17 @@ class Workspace:
         """The files that are no longer what they were at some place.
 
         Another checkout may lack submodules, generated files, modes and the machine's libraries.
-        There, only the content of a file of the project that is present counts.
+        There, only the content of a file of the project that is present counts; and in a whole
+        one, code that is gone from a folder that is not.
         """
         if place == self.place:
             return [name for name, old in files.items() if self._digest(name) != old]
         own = ((name, old) for name, old in files.items() if not Path(name).is_absolute())
-        pairs = ((name, old, file_digest(self.root / name)) for name, old in own)
-        return [name for name, old, new in pairs if new and new.rstrip("x") != old.rstrip("x")]
+        found = [(name, old, file_digest(self.root / name)) for name, old in own]
+        kept = {Path(name).parent for name, _, new in found if new and self.is_whole}
+        return [
+            name
+            for name, old, new in found
+            if new.rstrip("x") != old.rstrip("x")
+            if new or (is_code(name) and Path(name).parent in kept)
+        ]

@@ -33,18 +33,14 @@ def _why_stale(
         return "the matrix or an option has changed its settings"
     files = entry.files | _source_files(piece, evidence)
     changed = workspace.changed(files, entry.place) if workspace else []
-    if (
-        workspace
-        and entry.place == workspace.place
-        and piece.kind is LEDGER
-        and piece.record.sources
-    ):
+    if workspace and piece.kind is LEDGER and piece.record.sources:
+        is_home = entry.place == workspace.place
         for place, name in evidence.manifest.source_folders.items():
             if (workspace.root / (folder := Path(name))).is_dir():
                 inside = (Path(it) for it in files if Path(it).is_relative_to(folder))
                 known = {it.relative_to(folder).as_posix() for it in inside}
                 new = tree.added(workspace.root / folder, known, extra=place != ".")
-                changed += [str(folder / it) for it in new]
+                changed += [str(folder / it) for it in new if is_home or tree.is_code(it)]
     return f"{some(changed, 3)} changed" if changed else None
 
 

@@ -88,6 +88,18 @@ def _findings(
         yield from published.published_checks(evidence, target, case.policy, siblings)
 
 
+def _departures(manifest: Manifest, policy: ProjectPolicy) -> Iterator[Check]:
+    """What a command's options put in place of the matrix's settings."""
+    if manifest.other_source:
+        message = f"It was built from {manifest.other_source}, in place of the matrix's source."
+        yield Check("source", "skipped", message)
+    if manifest.other_options:
+        message = f"It was built with --option {some(manifest.other_options)}, unlike the matrix."
+        yield Check("options", "skipped", message)
+    if policy.other_workload:
+        yield Check("workload", "skipped", "It ran another workload in place of the matrix's.")
+
+
 def _checks(
     case: _Case,
     family: Sequence[WheelEvidence],
@@ -111,9 +123,7 @@ def _checks(
         advice = f"Run `simdwheel {command}` again, or delete its folder if it is left over."
         yield Check("evidence", "unverified", problem, advice)
         return
-    if manifest.other_source:
-        message = f"It was built from {manifest.other_source}, in place of the matrix's source."
-        yield Check("source", "skipped", message)
+    yield from _departures(manifest, case.policy)
     own = {it.manifest.python for it in family if it.manifest.variant == manifest.variant}
     if others := [it for it in case.policy.pythons if it not in own and _serves(evidence, it)]:
         message = f"It serves Python {some(others)} too, and was run only on {manifest.python}."

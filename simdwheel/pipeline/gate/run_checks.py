@@ -71,7 +71,7 @@ def emulation_check(
         return Finding("unverified", message, _elsewhere(evidence, "verify"))
     result: Result = "unverified" if policy.require_emulation else "skipped"
     message = f"It was not emulated{f' as {level}' if level else ''}."
-    return Finding(result, message, f"Install qemu-user, and run {again}. It has no AVX-512.")
+    return Finding(result, message, f"Run {again}. That needs qemu-user, which has no AVX-512.")
 
 
 def _faulty(evidence: WheelEvidence) -> list[Comparison]:

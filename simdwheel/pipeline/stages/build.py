@@ -48,7 +48,8 @@ def _manifest(request: Request, job: Job, policy: ProjectPolicy, old: Manifest |
     specs = {".": job.project.source, **job.project.source.extra}
     folders = {place: it.path for place, it in specs.items() if it.path and it.path.is_dir()}
     was_emulated = old and (old.owes_emulation or "emulation" in old.evidence)
-    given, listed = job.project.source, request.matrix.projects.get(job.name, job.project).source
+    written = request.matrix.projects.get(job.name, job.project)
+    given, listed = job.project.source, written.source
     is_listed = (
         given.path.resolve() == listed.path.resolve()
         if given.path and listed.path
@@ -66,6 +67,9 @@ def _manifest(request: Request, job: Job, policy: ProjectPolicy, old: Manifest |
         source_folders={place: request.workspace.name(it) for place, it in folders.items()},
         owes_emulation=request.thorough or bool(was_emulated),
         other_source=None if is_listed else str(given),
+        other_options=tuple(
+            k for k, v in job.project.options.items() if written.options.get(k) != v
+        ),
     )
 
 
