@@ -22,6 +22,8 @@ env:
   CC: clang
   CXX: clang++
   LDFLAGS: -fuse-ld=lld
+  # Or PyTorch links GCC's libgomp, which lacks what clang's code calls, and the import fails.
+  CMAKE_LIBRARY_PATH: /usr/lib/llvm-19/lib
   # Without these, ccache keeps no unit that uses a precompiled header.
   CCACHE_SLOPPINESS: pch_defines,time_macros,include_file_mtime,include_file_ctime
   CXXFLAGS: -Xclang -fno-pch-timestamp
