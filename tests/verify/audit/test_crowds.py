@@ -91,3 +91,17 @@ def test_an_import_that_is_only_in_doubt_is_no_version_to_choose(tmp_path):
     }
     files["x/outer.so"] = library(tmp_path / "outer.so", outer, link=f"-s -L{tmp_path} -linner")
     assert audit(wheel(tmp_path, files), cpu="nehalem").exit_code in (1, 4)
+
+
+def test_a_version_that_lingers_in_a_register_while_the_picker_calls_out(tmp_path):
+    body = """push %rbx; push %r12; push %r13; mov %rdi, %rbx; mov %r8, %r12; xor %edi, %edi;
+    call lock@PLT; call level; test %eax, %eax; mov %rbx, %rax; cmovnz %r12, %rax;
+    pop %r13; pop %r12; pop %rbx; ret""".replace("\n", "")
+    source = f"""__asm__(".text; .type choose, @function; choose: .cfi_startproc; {body};"
+    ".cfi_endproc");
+    __attribute__((used, noipa)) static int level(void) {{ return HAS_AVX2; }}
+    __attribute__((visibility("hidden"))) kernel *choose(kernel *, int, int, int, kernel *);
+    kernel wide; API int run(int *a, int n) {{ return choose(plain, 0, 0, 0, wide)(a, n); }}"""
+    path = library(tmp_path / "x.so", source, (LAUNCHER, V3), *KERNELS)
+    target = target_of(path)
+    assert (verdict(target), target.rules) == (DISPATCHED, ("versions-offered",))

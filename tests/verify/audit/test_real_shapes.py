@@ -149,7 +149,8 @@ def test_a_long_fill_wipes_the_answer(flags, tmp_path):
     assert audited(tmp_path, (source, flags), *KERNELS).requires.level == "avx2"
 
 
-def test_a_probe_that_catches_the_signal_is_a_check(tmp_path):
+@pytest.mark.parametrize("beside", ["", "API int has_sse4(void) { return cpuid(1, 2) >> 20 & 1; }"])
+def test_a_probe_that_catches_the_signal_is_a_check(beside, tmp_path):
     source = f"""#include <setjmp.h>
     #include <signal.h>
     static sigjmp_buf back;
@@ -160,7 +161,7 @@ def test_a_probe_that_catches_the_signal_is_a_check(tmp_path):
         __asm__ volatile("vpaddd %ymm0, %ymm0, %ymm0");
         return 1;
     }}
-    {RUN} {{ return works() ? fast(a, n) : plain(a, n); }}"""
+    {RUN} {{ return works() ? fast(a, n) : plain(a, n); }} {beside}"""
     assert audited(tmp_path, source, *KERNELS).requires.level == "sse2"
 
 

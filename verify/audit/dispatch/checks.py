@@ -110,9 +110,8 @@ class Checks:
                         )
                     )
                 self._wake(callers_of(graph, node), value, 1)
-        if not any(map(len, asking)):
-            asking.append(self._last_resorts())
-            self.unmodelled += asking[-1].tolist()
+        asking.append(self._last_resorts(joined(asking)))
+        self.unmodelled += asking[-1].tolist()
         nodes = distinct(joined(asking))
         evaluator.aware[nodes] = True
         self.variables.asking = set(nodes.tolist())
@@ -127,9 +126,11 @@ class Checks:
         """The functions that get the CPU's raw answers."""
         return self.variables.asking | self._agenda.through_a_leaf
 
-    def _last_resorts(self) -> Ints:
+    def _last_resorts(self, asking: Ints) -> Ints:
         """The functions that try an instruction and catch the signal, or read the kernel's list."""
         trying = np.intersect1d(self._users(_SAVES_A_PLACE), self._users(_CATCHES_A_SIGNAL))
+        if len(asking):
+            return np.setdiff1d(trying[self.evaluator.watched[trying]], asking)
         if len(trying):
             return trying
         texts = self.graph.spelling(rb"/proc/cpuinfo\0")

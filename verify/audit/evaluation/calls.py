@@ -101,11 +101,13 @@ def _unfollowed(machine: Machine, state: State, given: dict[int, Value], node: i
     is_given_an_answer = any(
         machine.lanes.varies(it, state.lanes) and not machine.points(it) for it in given.values()
     )
-    chooses = is_given_an_answer or (node is not None and evaluator.aware[node])
+    # The versions that a picker holds may only be lying in the registers of arguments.
+    in_a_picker = not evaluator.pickers.isdisjoint(evaluator.active)
+    chooses = is_given_an_answer or in_a_picker or (node is not None and evaluator.aware[node])
     if is_told(evaluator, state, node, given):
         machine.lose(state, of_cases([(state.lanes, 1, 0), (~state.lanes, 0, 0)]), lanes=ALL)
     ways = state.sure, state.always
-    if node in evaluator.pickers:
+    if in_a_picker or node in evaluator.pickers:
         state.sure = state.always = 0
     for value in given.values():
         machine.give(state, value, offered=bool(chooses))
