@@ -13,6 +13,13 @@ default: demo
 
 policy:
   variants: [sse2, avx2]
+  waivers:
+    - check: unresolved
+      project: torch-trixie
+      variant: sse2
+      reason: >-
+        Debian's SLEEF tries FMA and catches the signal, and its zstd keeps the answer on BMI2 in
+        a context. The audit follows neither.
 
 projects:
   # A small CNN, whose kernels are in a CMake ExternalProject that overwrites its flags.
