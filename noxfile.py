@@ -3,6 +3,7 @@
 # dependencies = [
 #   "archspec>=0.2.5",
 #   "auditwheel>=6.4; sys_platform == 'linux'",
+#   "backports.tarfile>=1.2",
 #   "beautifulsoup4>=4.13",
 #   "docker>=7",
 #   "filelock>=3.13",
