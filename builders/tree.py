@@ -147,7 +147,8 @@ def words_of_build_files(source: Path) -> set[str]:
         while chosen:
             found = {word for it in chosen for word in re.findall(rb"[\w.+-]+", it.read_bytes())}
             words |= set(map(bytes.decode, found))
-            left -= (chosen := {it for it in left if it.name in words})
+            chosen = {it for it in left if it.name in words}
+            left -= chosen
         return {part for word in words for part in re.findall(r"\w+", word)}
 
     if not is_fetched(source):
