@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support import need
-from tests.verify.fixtures import RUN, V3, kernel, library, target_of, verdict, wheel
+from tests.verify.fixtures import KERNELS, RUN, V3, kernel, library, target_of, verdict, wheel
 
 SHARED = kernel("shared").replace("APART", "API APART")
 CALLS_SHARED = "kernel shared; API int {}(const int *a, int n) {{ return shared(a, n) + 1; }}"
@@ -106,3 +106,31 @@ def test_a_module_may_hold_a_copy_of_a_function_that_calls_its_guarded_library(t
     module += "API void *PyInit_top(void) { if (HAS_AVX2) n = wide(a, n); return a; }"
     build(tmp_path / "top.so", module, wrapper, link=f"{AT_HOME} -lwide")
     assert audited(tmp_path) == ("sse2", "avx2", None)
+
+
+TRAMPOLINE = """
+static int first(void), (*volatile table[2])(void) = {first, first};
+static int real(void) { return HAS_AVX2; }
+static int first(void) { table[1] = real; return table[1](); }
+API int has_it(void) { return table[1](); }
+"""
+REPLACEABLE = "API void replace(int (*other)(void)) { table[1] = other; }"
+
+
+@pytest.mark.parametrize(
+    ("more", "condition", "level", "basis"),
+    [
+        ("", "has_it()", "sse2", "proved"),
+        ("", "!has_it()", "avx2", None),
+        (REPLACEABLE, "has_it()", "sse2", "inferred"),
+    ],
+)
+def test_a_check_may_lie_behind_a_table_that_is_filled_on_first_use(
+    more, condition, level, basis, tmp_path
+):
+    build(tmp_path / "libasks.so", TRAMPOLINE + more)
+    run = f"int has_it(void); {RUN} {{ return {condition} ? fast(a, n) : plain(a, n); }}"
+    top = build(tmp_path / "top.so", run, *KERNELS, link=f"{AT_HOME} -lasks")
+    assert crashes_as_nehalem(top) == (level == "avx2")
+    target = target_of(wheel(tmp_path, {f"x/{it.name}": it for it in tmp_path.glob("*.so")}))
+    assert (target.requires.level, target.basis) == (level, basis)

@@ -25,7 +25,7 @@ from simdwheel.verify.audit.evaluation.values import (
 )
 from simdwheel.verify.audit.messages import Answer
 from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints, joined
-from simdwheel.verify.binary.cfg.accesses import Touch
+from simdwheel.verify.binary.cfg.accesses import WIDEST_ACCESS, Touch
 from simdwheel.verify.binary.cfg.graph import Graph
 from simdwheel.verify.binary.features import union
 
@@ -35,7 +35,7 @@ _FARTHEST, _NEAR = 8, 3
 _LARGEST_NEAR, _LARGEST_FAR = 16384, 1024
 # Where this many functions consult one thing, they act on it, and only small ones pass it on.
 _CROWD, _LARGEST_IN_A_CROWD = 48, 128
-_LARGEST_WRAPPER, _LARGEST_OBJECT, _WIDEST_ACCESS = 256, 4096, 15
+_LARGEST_WRAPPER, _LARGEST_OBJECT = 256, 4096
 _LARGEST_TABLE, _LARGEST_SETTER, _LARGEST_LEAF = 512, 512, 64
 _SAVES_A_PLACE, _CATCHES_A_SIGNAL = ("sigsetjmp", "__sigsetjmp"), ("signal", "sigaction")
 _FAILURE = 0xFFFFFFFF
@@ -213,7 +213,7 @@ class Checks:
             value,
             distance + 1,
         )
-        writers = graph.users(address - _WIDEST_ACCESS, address + size, Touch.WRITE)
+        writers = graph.users(address - WIDEST_ACCESS, address + size, Touch.WRITE)
         for node in writers[self.live[writers]].tolist():
             if node not in self.visits and node not in self._agenda.counts:
                 self._agenda.add(node, _FARTHEST)
@@ -296,7 +296,7 @@ class Checks:
             return False
         near = {node, *graph.targets[graph.outgoing.of(node)].tolist()} & effects.followed.keys()
         users = (
-            graph.users(it - _WIDEST_ACCESS, it + 8, how)
+            graph.users(it - WIDEST_ACCESS, it + 8, how)
             for it in self.variables.sets(node)
             for how in (Touch.WRITE, Touch.ADDRESS)
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from simdwheel.verify.audit.dispatch import trampolines
 from simdwheel.verify.audit.dispatch.checks import Checks
 from simdwheel.verify.audit.dispatch.search import Search
 from simdwheel.verify.audit.evaluation.lanes import MAY
@@ -69,14 +70,8 @@ def export_answers(checks: Checks, names: frozenset[str]) -> dict[str, Answer]:
         # A method's definition begins with its name, and the function follows.
         for site in graph.sites[graph.incoming.of(node)].tolist() if checks.result_of(node) else ():
             if (text := graph.pointer_at(site - image.word)) is not None and graph.pointer_at(site):
-                named.append(
-                    (
-                        image.read(text, _LONGEST_NAME)
-                        .partition(b"\0")[0]
-                        .decode(errors="replace"),
-                        node,
-                    )
-                )
+                spelt = image.read(text, _LONGEST_NAME).partition(b"\0")[0]
+                named.append((spelt.decode(errors="replace"), node))
     cells = [it for cells in checks.variables.tracked.values() for it in cells]
     homes = graph.nodes_at(it[0] - checks.evaluator.space.origin for it in cells).tolist()
     by_home: dict[int, Answer] = {}
@@ -84,12 +79,15 @@ def export_answers(checks: Checks, names: frozenset[str]) -> dict[str, Answer]:
         by_home.setdefault(home, {})[
             pointer - checks.evaluator.space.pointer(graph.span(home)[0])
         ] = size, _portable(checks, value)
-    for name, node in (it for it in named if it[0]):
+    for name, entry in (it for it in named if it[0]):
+        behind = trampolines.targets(checks, entry) if checks.any else set()
+        known = [it for it in behind if it is not None and checks.result_of(it)]
+        node = known[0] if len(known) == len(behind) == 1 else entry
         result = _portable(checks, returned := checks.result_of(node))
         # What a kernel happens to leave in the register is no answer.
         telling = not checks.evaluator.watched[node] or checks.lanes.about_known(of_cases(result))
         if returned is not None and telling:
             found[name] = {None: (image.word, result)}
-        elif node in by_home or checks.consults.get(node):
+        elif node in by_home or checks.consults.get(node) or known:
             found[name] = by_home.get(node, {})
     return found

@@ -25,7 +25,7 @@ from simdwheel.verify.audit.evaluation.values import (
     merge,
     of_cases,
 )
-from simdwheel.verify.binary.cfg.accesses import Touch
+from simdwheel.verify.binary.cfg.accesses import WIDEST_ACCESS, Touch
 from simdwheel.verify.binary.cfg.graph import IMPORTS
 
 _MOST_CHANGES, _LARGEST_FLAG = 15, 3
@@ -93,7 +93,7 @@ class Variables:
                 if len(graph.users(address, address + size, Touch.WRITE))
                 else initial
             )
-        written = len(graph.users(address - 15, address + size, Touch.WRITE))
+        written = len(graph.users(address - WIDEST_ACCESS, address + size, Touch.WRITE))
         known = len(graph.incoming.of(node)) or node in self.exported
         return None if written or known else initial
 

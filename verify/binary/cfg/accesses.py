@@ -7,6 +7,9 @@ import numpy as np
 from simdwheel.verify.binary.arrays import Bools, Ints
 from simdwheel.verify.binary.formats.image import Image
 
+WIDEST_ACCESS = 15
+"""How far before a variable an access may begin, and still reach it."""
+
 
 class Touch(IntEnum):
     """How code uses a variable."""
