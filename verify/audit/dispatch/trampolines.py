@@ -32,9 +32,9 @@ def targets(checks: Checks, node: int) -> set[int | None]:
     is_lazy = first is not None and graph.node_at(first) in graph.users(slot, slot + 1, Touch.READ)
     values: list[Value] = [] if is_lazy else [space.stored(slot, word)]
     for writer in graph.users(slot - WIDEST_ACCESS, slot + word, Touch.WRITE).tolist():
-        after = effects.exit if (effects := checks.visits.get(writer)) else None
-        values.append(
-            after and load(after.memory, space.pointer(slot), word, after.lanes, lambda *_: 0)
-        )
+        effects, left = checks.visits.get(writer), None
+        if effects and (after := effects.exit):
+            left = load(after.memory, space.pointer(slot), word, after.lanes, lambda *_: 0)
+        values.append(left)
     held = (it for value in values for it in cases(value) if it[1:] != (0, 0))
     return {None if unknown else space.node(bits) for _, bits, unknown in held}
