@@ -114,3 +114,21 @@ def test_a_library_without_section_headers_or_unwind_tables(tmp_path):
         data[0x28:0x30], data[0x3C:0x40] = bytes(8), bytes(4)
         (tmp_path / "x.so").write_bytes(data)
         assert target_of(tmp_path / "x.so").requires.level == expected
+
+
+@pytest.mark.parametrize(("first", "level"), [("narrow", "sse2"), ("wide", "avx2")])
+def test_macho_finds_a_library_by_its_rpaths(first, level, tmp_path):
+    triple, shared = "x86_64-apple-macos11", kernel("fast").replace("APART", "API APART")
+    for folder, flags in (("wide", KERNELS[1][1]), ("narrow", "-O3 -march=x86-64")):
+        name = "-Wl,-install_name,@rpath/libk.dylib"
+        cross(tmp_path / folder / "libk.dylib", triple, f"{MACHO} {name}", (shared, flags))
+    paths = " ".join(f"-Wl,-rpath,@loader_path/{it}" for it in (first, "narrow", "wide"))
+    link = f"{MACHO} -L{tmp_path}/wide -lk"
+    cross(tmp_path / "top.so", triple, f"{link} {paths}", UNGUARDED.replace("run", "PyInit_top"))
+    wide = f"{link} -Wl,-rpath,@loader_path/wide"
+    cross(tmp_path / "top_avx2.so", triple, wide, UNGUARDED.replace("run", "PyInit_top_avx2"))
+    built = (*tmp_path.glob("*.so"), *tmp_path.rglob("*.dylib"))
+    files = {f"x/{it.relative_to(tmp_path)}": it for it in built}
+    python = "import cpuinfo\nif 'avx2' in cpuinfo.get_cpu_info()['flags']: from . import top_avx2"
+    path = wheel(tmp_path, files | {"x/__init__.py": python}, tag="py3-none-macosx_11_0_x86_64")
+    assert verdict(target_of(path))[::2] == (level, None)
