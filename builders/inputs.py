@@ -30,13 +30,17 @@ _OF_THE_SESSION = re.compile(
     r"|(LC|XDG|SSH|TERM|TMUX|GITHUB|RUNNER|PYTHON|PYTEST|PIP|UV|NOX|SIMDWHEEL|S?CCACHE|DOCKER)\w*"
     r"|CI(_\w+)?|MAKEFLAGS|MFLAGS|MAKELEVEL|CMAKE_BUILD_PARALLEL_LEVEL"
 )
-_NAMES_A_FILE = re.compile(r"CMAKE_(TOOLCHAIN_FILE|ARGS)|SKBUILD_CMAKE_\w+|DIST_EXTRA_CONFIG")
+_NAMES_A_FILE = re.compile(
+    r"CMAKE_(TOOLCHAIN_FILE|ARGS)|SKBUILD_CMAKE_\w+|DIST_EXTRA_CONFIG|CPATH|LIBRARY_PATH"
+    r"|\w+_INCLUDE_PATH"
+)
 _STEM = re.compile(r"[A-Z][A-Z\d_]+_")
 _ABSOLUTE_PATH = re.compile(
     r"(?:^|(?<=[\s=:;,@])|(?<=-[IL])|(?<=-isystem)|(?<=-iquote)|(?<=-idirafter)|(?<=-include))/[^\s:;,'\"]+"
 )
 _FOR_THE_COMPILER = re.compile(r"\.(h(h|pp|xx)?|in[cl]|[it]pp|tcc|cuh|def|mod|a|cmake|pc)")
 _INCLUDED_TOO = ("", ".c", ".cc", ".cpp", ".cxx")
+_LINKED = (".a", ".so", ".o")
 _INSTALLED = re.compile(
     r"^/(usr|lib\w*|s?bin|dev|proc)/|/(include/python3|site-packages/|\.rustup/)"
 )
@@ -78,6 +82,10 @@ def _is_ones_own(folder: str) -> bool:
     return not (is_shared or store.cache_dir().resolve().is_relative_to(real))
 
 
+def _is_readable(path: str | Path) -> bool:
+    return os.path.isfile(path) and os.access(path, os.R_OK)  # noqa: PTH113
+
+
 def _files_below(name: str) -> Iterator[Path]:
     for top, folders, files in os.walk(name, followlinks=True):
         folders[:] = (it for it in folders if _is_ones_own(f"{top}/{it}"))
@@ -88,7 +96,7 @@ def named_files(texts: Iterable[str]) -> Iterator[Path]:
     """What the paths in flags and variables lead to: a file, or a folder's headers and archives."""
     for name in sorted({it for text in texts for it in _ABSOLUTE_PATH.findall(text)}):
         found = []
-        if os.path.isfile(name) and os.access(name, os.R_OK):  # noqa: PTH113
+        if _is_readable(name):
             found = [Path(name)]
         elif _is_ones_own(name):
             found = sorted(filter(_is_for_the_compiler, islice(_files_below(name), _MOST_FILES)))
@@ -126,6 +134,19 @@ def _words(script: str) -> list[str]:
     return list(dict.fromkeys(re.findall(r"[\w.*+-]*\w[\w.*+-]*", re.sub(r">+\s*\S+", "", script))))
 
 
+def _with_their_includes(files: Iterable[Path]) -> list[Path]:
+    """A compiler looks beside the including file first, which may lead out of the named folders."""
+    found = list(files)
+    seen = set(found)
+    for path in found:
+        for name in tree.included_by(path) if path.suffix not in _LINKED else ():
+            other = Path(os.path.realpath(path.parent / name.replace("\0", "")))
+            if other not in seen and _is_ones_own(str(other.parent)) and _is_readable(other):
+                seen.add(other)
+                found.append(other)
+    return found
+
+
 def outside_files(job: Job, calls: Iterable[Call]) -> dict[str, str]:
     """The digest of each file outside the source that a setting or a compiler call names."""
     if job.project.execution.executor != "host":
@@ -150,7 +171,8 @@ def outside_files(job: Job, calls: Iterable[Call]) -> dict[str, str]:
     candidates = (
         Path(top, f"lib{it}.{kind}") for top in folders for it in libraries for kind in ("so", "a")
     )
-    return {str(path): tree.file_digest(path) for path in (*named_files(own), *candidates)}
+    files = (*_with_their_includes(named_files(own)), *candidates)
+    return {str(path): tree.file_digest(path) for path in files}
 
 
 def _stamp(path: Path) -> tuple[str, object]:

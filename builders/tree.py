@@ -23,6 +23,9 @@ _BUILD_FILE = re.compile(
     r"|^((_?build\w*|setup\w*|tools|scripts)/.*)?[^/]*\.py$"
 )
 _COMPILED_OR_PROSE = re.compile(r"(?i)\.([ch](c|h|pp|xx)?|cuh?|f\d*|s|md|rst|log)$")
+_INCLUDE = re.compile(
+    rb"""(?i)(?:include(?:_str|_bytes)?|embed|incbin)[\s!(\\]*["'<]([^"'>\\\n]+)"""
+)
 _LONGEST_SETTINGS = 1 << 16
 _NEVER_SOURCE = re.compile(r"\.(nox|tox|\w+_cache)|__pycache__|\.DS_Store")
 _BUILD_FOLDER_MARKS = ("CMakeCache.txt", "meson-private", "pyvenv.cfg", "CACHEDIR.TAG", OUTPUT_MARK)
@@ -159,14 +162,21 @@ def words_of_build_files(source: Path) -> set[str]:
     return set(saved.read_text(errors="replace").split())
 
 
+def included_by(path: Path) -> list[str]:
+    """The names in a file's `#include` lines, and in their kin in assembly, Fortran and Rust."""
+    return [os.fsdecode(it) for it in _INCLUDE.findall(path.read_bytes())]
+
+
 def essential(source: Path, files: Mapping[str, str], *, extra: bool = False) -> dict[str, str]:
     """A listing, less git's state and the notes and reports that come and go beside a project.
 
-    Such a file lies at the top, is no code, and is named by no build file there. An `extra` source
-    has none.
+    Such a file lies at the top, is no code, and is neither named by a build file there nor
+    included by any code. An `extra` source has none.
     """
     tops = [source / name for name in files if "/" not in name and _BUILD_FILE.search(name)]
     named = b"\n".join(path.read_bytes() for path in tops if path.is_file())
+    code = (path for name in files if _CODE.search(name) and (path := source / name).is_file())
+    named += os.fsencode("\n".join(it for path in code for it in included_by(path)))
     return {
         name: content
         for name, content in files.items()

@@ -97,3 +97,25 @@ def test_an_outside_file_that_configures_the_build(as_an_option, tmp_path):
     assert simdwheel_json("release", cwd=tmp_path, env=env)[0] == 0
     write_tree(tmp_path, {"site.cmake": "add_compile_options(-mavx2)"})
     assert simdwheel_json("gate", cwd=tmp_path)[0] == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changed", ["include/api.h", "src/inner.h"])
+def test_headers_that_cpath_leads_to(changed, tmp_path):
+    write_tree(tmp_path / "lib", {"include/api.h": '#include "../src/inner.h"', "src/inner.h": ""})
+    write_sample(tmp_path, {"top.c": "#include <api.h>\n" + FILES["top.c"]}, policy=ONE)
+    env = {"CPATH": str(tmp_path / "lib/include")}
+    assert simdwheel_json("release", cwd=tmp_path, env=env)[0] == 0
+    (tmp_path / "lib" / changed).write_text("#error")
+    assert simdwheel_json("gate", cwd=tmp_path)[0] == 4
+    assert simdwheel_json("release", cwd=tmp_path, env=env)[0] == 5
+
+
+@pytest.mark.slow
+def test_a_table_at_the_top_that_code_includes(tmp_path):
+    code = 'int table[] = {\n#include "../values.txt"\n};\n' + FILES["inner/kernel.c"]
+    write_sample(tmp_path, {"inner/kernel.c": code, "values.txt": "3"}, policy=ONE)
+    assert simdwheel_json("build", "sse2", cwd=tmp_path)[0] == 0
+    (tmp_path / "project/values.txt").write_text("4")
+    assert simdwheel_json("gate", cwd=tmp_path)[0] == 4
+    assert simdwheel_json("release", "--built", cwd=tmp_path)[0] == 4

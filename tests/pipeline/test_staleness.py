@@ -261,6 +261,11 @@ def test_the_gate_names_a_source_that_stood_in_for_the_matrixs(project):
     assert "other, in place of" in checks(run("gate", project)[1], "sse2")["source"]["message"]
 
 
+def test_the_table_names_a_minimum_that_an_option_lowered(project):
+    result = simdwheel("release", "--min-speedup", "1.1", cwd=project)
+    assert (result.returncode, "passed; skipped minimum" in result.stdout) == (0, True)
+
+
 def test_the_gate_names_an_option_that_the_matrix_lacks(project):
     run("build", project, "sse2", "--no-bench", "--option", "fast=off")
     assert "--option fast" in checks(run("gate", project)[1], "sse2")["options"]["message"]

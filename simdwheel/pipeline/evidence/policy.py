@@ -53,6 +53,8 @@ class ProjectPolicy:
     """A key for what the matrix says of each sort of evidence, the same on every machine."""
     other_workload: bool = False
     """Whether an option put another workload in place of the matrix's."""
+    lower_minimum: bool = False
+    """Whether an option put `min_speedup` below the matrix's."""
 
     def key(self, kind: str, variant: str) -> str:
         """The key of `settings` for one piece of evidence. Empty if the matrix has no say in it."""
@@ -117,11 +119,13 @@ def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
     if written and written.workload:
         is_other = _portable(written.workload, matrix) != _portable(project.workload, matrix)
         written = written.model_copy(update={"workload": project.workload})
+    minimum = project.bench.min_speedup or policy.min_speedup
+    asked = (written and written.bench.min_speedup) or policy.min_speedup
     return ProjectPolicy(
         variants=variants if name in matrix.projects else (),
         baseline=proper(baseline.variant),
         has_workload=project.workload is not None,
-        min_speedup=project.bench.min_speedup or policy.min_speedup,
+        min_speedup=minimum,
         max_op_slowdown=policy.max_op_slowdown,
         previous=policy.previous,
         require_emulation=policy.require_emulation,
@@ -131,6 +135,7 @@ def policy_for(matrix: Matrix, name: str, project: Project) -> ProjectPolicy:
         levels={variant: each.level for variant, each in matrix.variants.items()},
         settings=_settings(matrix, written) if written else {},
         other_workload=is_other,
+        lower_minimum=(minimum or 0) < (asked or 0),
         waivers=tuple(
             Waived(waiver.check, waiver.reason, proper(waiver.variant))
             for waiver in policy.waivers

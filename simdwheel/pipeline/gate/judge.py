@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from pathlib import Path
 
 from simdwheel import wheels
 from simdwheel.errors import Exit, worst
@@ -17,9 +18,7 @@ from simdwheel.pipeline.evidence.workspace import Workspace
 from simdwheel.pipeline.gate import binding, published
 from simdwheel.pipeline.gate.checks import BENCH_CHECKS, CHECKS, Subject
 from simdwheel.pipeline.gate.results import Check, Finding, GateReport, Result, WheelVerdict
-from simdwheel.pipeline.gate.run_checks import (
-    comparisons_of,
-)
+from simdwheel.pipeline.gate.run_checks import comparisons_of
 from simdwheel.text import some
 from simdwheel.verify.audit.results import verdict_of
 
@@ -90,14 +89,16 @@ def _findings(
 
 def _departures(manifest: Manifest, policy: ProjectPolicy) -> Iterator[Check]:
     """What a command's options put in place of the matrix's settings."""
-    if manifest.other_source:
-        message = f"It was built from {manifest.other_source}, in place of the matrix's source."
-        yield Check("source", "skipped", message)
-    if manifest.other_options:
-        message = f"It was built with --option {some(manifest.other_options)}, unlike the matrix."
-        yield Check("options", "skipped", message)
-    if policy.other_workload:
-        yield Check("workload", "skipped", "It ran another workload in place of the matrix's.")
+    departures = {
+        "source": manifest.other_source
+        and f"It was built from {manifest.other_source}, in place of the matrix's source.",
+        "options": manifest.other_options
+        and f"It was built with --option {some(manifest.other_options)}, unlike the matrix.",
+        "workload": policy.other_workload and "It ran another workload in place of the matrix's.",
+        "minimum": policy.lower_minimum and "It was held to a lower speedup than the matrix asks.",
+    }
+    advice = "Before you publish, run `simdwheel release` without that option."
+    yield from (Check(name, "skipped", it, advice) for name, it in departures.items() if it)
 
 
 def _checks(
@@ -205,12 +206,23 @@ def _missing(cases: Sequence[_Case], *, publishes: bool) -> Iterator[WheelVerdic
             yield _without_evidence(cases[0].evidence.manifest.project, name, problem, python)
 
 
+def _beside(own: WheelVerdict, others: Sequence[WheelVerdict]) -> WheelVerdict:
+    """Two jobs seldom build the same bytes, and one may have skipped what the other failed."""
+    for other in others if own.wheel and own.exit_code == Exit.PASSED else ():
+        is_twin = Path(other.wheel or "").name == Path(own.wheel or "").name
+        if is_twin and other.exit_code == Exit.FAILED:
+            advice = "Put that right, or delete its folder if it is left over."
+            check = Check("evidence", "unverified", f"Another build failed: {other.wheel}", advice)
+            return replace(own, verdict="unverified", checks=(*own.checks, check))
+    return own
+
+
 def _judge_project(cases: Sequence[_Case], checks: Sequence[CheckName]) -> list[WheelVerdict]:
     family, passed, verdicts = [it.evidence for it in cases], list[WheelEvidence](), []
     for case in cases:
         verdicts.append(_verdict(case.evidence, tuple(_checks(case, family, passed, checks))))
         passed += [case.evidence] * (verdicts[-1].exit_code == Exit.PASSED)
-    return verdicts
+    return [_beside(it, verdicts) for it in verdicts]
 
 
 def judge(

@@ -12,7 +12,7 @@ from packaging.version import Version
 
 from simdwheel import store, wheels
 from simdwheel.builders.publish import variants
-from simdwheel.errors import Exit
+from simdwheel.errors import Exit, UsageError
 from simdwheel.pipeline.evidence import pages
 from simdwheel.pipeline.evidence.folder import mark_output
 from simdwheel.pipeline.gate.results import GateReport, WheelVerdict
@@ -92,6 +92,12 @@ def write_index(report: GateReport, root: Path) -> list[Path]:
     for verdict in offered(report):
         name = wheels.parse_name(Path(verdict.wheel or "")).project
         passed[root / (PUBLISHED if verdict.parts else verdict.variant) / name].append(verdict)
+    for first, *others in passed.values():
+        if rival := next((it for it in others if it.project != first.project), None):
+            raise UsageError(
+                f"{first.wheel} and {rival.wheel} are of two projects, and would share a page of "
+                "the index. Gate each project's folder with an index of its own."
+            )
     with store.locked(root):
         touched = set()
         for project in sorted({it.project for it in report.wheels}):

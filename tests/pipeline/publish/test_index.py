@@ -1,11 +1,14 @@
 """An index lists only what passed, keeps earlier releases, and touches only its own files."""
 
 import shutil
+import textwrap
 from itertools import permutations
 
+import pytest
+
 import simdwheel as api
-from tests.sample import listed, write_matrix
-from tests.support import simdwheel, write_tree
+from tests.sample import FILES, listed, write_matrix, write_sample
+from tests.support import need, simdwheel, write_tree
 
 
 def gate(folder):
@@ -49,3 +52,36 @@ def test_the_order_of_folders_does_not_matter(copy, monkeypatch):
     (report,) = {repr(api.gate(*order)) for order in permutations(folders)}
     assert "bench.json" in report
     assert api.gate(*folders).exit_code == 4
+
+
+@pytest.mark.slow
+def test_a_trial_build_does_not_replace_the_released_wheel(tmp_path):
+    write_sample(tmp_path, policy="{variants: [sse2]}")
+    assert simdwheel("build", "sse2", cwd=tmp_path).returncode == 0
+    assert gate(tmp_path).returncode == 0
+    (released,) = tmp_path.glob("site/sse2/*/*.whl")
+    before = released.read_bytes()
+    write_tree(shutil.copytree(tmp_path / "project", tmp_path / "trial"), {"sample.py": ""})
+    assert simdwheel("build", "sse2", "--source", "trial", cwd=tmp_path).returncode == 0
+    result = gate(tmp_path)
+    assert (result.returncode, "trial/sse2" in result.stderr) == (2, True)
+    assert released.read_bytes() == before
+
+
+@pytest.mark.slow
+def test_a_build_is_not_offered_while_another_of_its_name_has_failed(tmp_path):
+    need("qemu-x86_64")
+    stub = """
+    import mmap
+    page = mmap.mmap(-1, 4096, prot=7)
+    page.write(bytes.fromhex("c5f877c3"))  # vzeroupper; ret
+    ctypes.CFUNCTYPE(None)(ctypes.addressof(ctypes.c_char.from_buffer(page)))()
+    """
+    module = textwrap.dedent(FILES["sample.py"]) + textwrap.dedent(stub)
+    write_sample(tmp_path, {"sample.py": module}, policy="{variants: [sse2]}")
+    assert simdwheel("release", "--out", "a", cwd=tmp_path).returncode == 1
+    env = {"CFLAGS": "-g"}
+    assert simdwheel("build", "sse2", "--out", "b", cwd=tmp_path, env=env).returncode == 0
+    assert simdwheel("gate", "a", "b", "--index", "site", cwd=tmp_path).returncode == 1
+    assert listed(tmp_path / "site") == []
+    assert simdwheel("pick", "a", "b", cwd=tmp_path).stdout == ""
