@@ -16,10 +16,10 @@ policy:
   waivers:
     - check: unresolved
       project: torch-trixie
-      variant: sse2
       reason: >-
-        Debian's SLEEF tries FMA and catches the signal, and its zstd keeps the answer on BMI2 in
-        a context. The audit follows neither.
+        Debian's SLEEF tries FMA and catches the signal, and its AVX-512 functions are called by
+        ATen's kernels of that level. Its zstd keeps the answer on BMI2 in a context. The audit
+        follows none of these.
 
 projects:
   # A small CNN, whose kernels are in a CMake ExternalProject that overwrites its flags.

@@ -122,7 +122,11 @@ def unresolved_check(ledger: Ledger, target: Target, *, strict: bool = False) ->
         elif _is_above(binary.unresolved, level):
             declared += units
     if undeclared:
-        names = [f"{some(b.unresolved)} in {PurePosixPath(b.path).name}" for b in undeclared]
+        names = [
+            f"{some([it for it in binary.unresolved if _is_above([it], level)])} in "
+            f"{PurePosixPath(binary.path).name}"
+            for binary in undeclared
+        ]
         message = f"The audit found neither a guard nor an unguarded path for {some(names)}."
         advice = (
             f"Run `simdwheel audit --explain` on {target.name}. Waive it if the code is guarded."
