@@ -175,8 +175,10 @@ def essential(source: Path, files: Mapping[str, str], *, extra: bool = False) ->
     """
     tops = [source / name for name in files if "/" not in name and _BUILD_FILE.search(name)]
     named = b"\n".join(path.read_bytes() for path in tops if path.is_file())
-    code = (path for name in files if _CODE.search(name) and (path := source / name).is_file())
-    named += os.fsencode("\n".join(it for path in code for it in included_by(path)))
+    code = [] if extra else [source / name for name in files if _CODE.search(name)]
+    named += os.fsencode(
+        "\n".join(it for path in code if path.is_file() for it in included_by(path))
+    )
     return {
         name: content
         for name, content in files.items()
