@@ -191,7 +191,12 @@ class _Package:
         )
         required &= ~self.lanes.common
         sure = (it for it in unit.importers if it in self.units and it.loaded & bit << SURE)
-        if failing := rank(whole(union(self.units[it].fates[cpu].required for it in sure))):
+        anyway = union(self.units[it].fates[cpu].required for it in sure) | union(
+            self.units[it].fates[cpu].at_load
+            for it in (unit, *unit.libraries)
+            if it in self.units and not HWCAPS.search(it.name)
+        )
+        if failing := rank(whole(anyway)):
             return rank(whole(required)) > failing
         doubts = fate.unresolved & uncalled & ~called
         return bool(required | doubts & ~self.lanes.common)

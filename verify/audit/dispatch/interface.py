@@ -57,9 +57,12 @@ def export_needs(search: Search, names: frozenset[str]) -> dict[str, int]:
 
 
 def _portable(checks: Checks, value: Value) -> tuple[tuple[int, int, int], ...]:
-    """A value's cases, with those unknown that point into this binary."""
-    node = checks.evaluator.space.node
-    return tuple((it[0], 0, WORD) if node(it[1]) is not None else it for it in cases(value))
+    """A value's cases, with those unknown that point into this binary or into a frame."""
+    space = checks.evaluator.space
+    return tuple(
+        (it[0], 0, WORD) if space.node(it[1]) is not None or space.on_stack(it[1]) else it
+        for it in cases(value)
+    )
 
 
 def export_answers(checks: Checks, names: frozenset[str]) -> dict[str, Answer]:

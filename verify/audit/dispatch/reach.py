@@ -57,6 +57,7 @@ class Ways:
         graph, self.wanted = self.graph, wanted
         self._plain = np.flatnonzero(wanted[graph.targets])
         self._rows.clear()
+        self._taken_in: tuple[object, ...] = ()
         self.update()
 
     def _cpus(self, ways: int) -> int:
@@ -86,9 +87,18 @@ class Ways:
             for target in set(taken[self.wanted[taken] & ~watched[taken]].tolist()):
                 yield node, target, self._mask(ways), POINTER
 
+    def _inputs(self) -> tuple[object, ...]:
+        """What the edges follow from. The aware functions only grow in number."""
+        evaluator = self.checks.evaluator
+        picking = evaluator.inscrutable & evaluator.pickers
+        return np.count_nonzero(evaluator.aware), picking, dict(self.checks.visits)
+
     def update(self) -> None:
         """Take in the evaluations."""
         graph, visits, everyone = self.graph, self.checks.visits, both(self.lanes.all)
+        if (state := self._inputs()) == self._taken_in:
+            return
+        self._taken_in = state
         for node, effects in visits.items():
             if effects is None:
                 self._rows.pop(node, None)
@@ -148,6 +158,7 @@ class Ways:
         self._apply_cuts()
 
     def _apply_cuts(self) -> None:
+        self._last: tuple[Needs, Needs] | None = None
         if self._cuts:
             keys = self.sources << 32 | self.targets
             edges = np.flatnonzero(among(keys, ints(sorted(self._cuts))))
@@ -173,7 +184,11 @@ class Ways:
 
     def forward(self, roots: Needs, masks: Needs | None = None) -> Needs:
         """The mask of each node, from those of the roots. `masks` replaces the edges' own."""
-        return self._spread(roots.copy(), self.masks if masks is None else masks, None, back=False)
+        if masks is not None:
+            return self._spread(roots.copy(), masks, None, back=False)
+        if self._last is None or not np.array_equal(self._last[0], roots):
+            self._last = roots.copy(), self.forward(roots, self.masks)
+        return self._last[1]
 
     def backward(self, seeds: Needs, masks: Needs, through: Needs | None = None) -> Needs:
         """For each node, the CPUs that it can take to a seed, passing only nodes that let them."""

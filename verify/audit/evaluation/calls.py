@@ -42,7 +42,7 @@ def _arguments(
         machine.evaluator.convention,
         machine.space.image.word,
     )
-    given = {it: state.registers.get(it) for it in convention.arguments}
+    given = {it: state.registers[it] for it in convention.arguments if it in state.registers}
     if tail and None not in nodes:  # Assembly jumps on with an answer in any register.
         given |= {
             k: v
@@ -54,10 +54,8 @@ def _arguments(
         for slot, value in given.items()
         if value is not None and slot not in state.spent
     }
-    pointers = frozenset(slot for slot, value in given.items() if machine.points(value))
-    answers = frozenset(
-        slot for slot, value in given.items() if slot not in pointers and not isinstance(value, int)
-    )
+    pointers = frozenset([slot for slot, value in given.items() if machine.points(value)])
+    answers = frozenset([slot for slot, it in given.items() if type(it) is not int]) - pointers
     for slots, cautious in ((pointers, True), (answers, False)):
         if slots and (cautious or not inner) and None not in nodes:
             for slot in slots.difference(
@@ -82,8 +80,7 @@ def _after(machine: Machine, state: State, *, leaf: bool = False) -> None:
 
     After a `leaf`, which made no call that was not followed, so do constants.
     """
-    convention = machine.evaluator.convention
-    kept = {*convention.preserved, convention.stack}
+    kept = machine.evaluator.kept
     state.registers = {
         slot: value
         for slot, value in state.registers.items()
@@ -193,7 +190,7 @@ def follow(
     state.lanes, state.sure = after.lanes, state.sure & after.sure
     state.always &= after.lanes
     _after(machine, state, leaf=_UNKNOWN_CALL not in found.clobbers)
-    for slot in found.clobbers - {*convention.preserved, convention.stack}:
+    for slot in found.clobbers - evaluator.kept:
         state.registers.pop(slot, None)
         if slot in after.registers and slot in (*convention.results, *evaluator.vector_results):
             state.registers[slot] = after.registers[slot]

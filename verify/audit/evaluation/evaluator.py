@@ -46,6 +46,8 @@ class Evaluator:
         """Small functions that read the environment."""
         image = graph.image
         self.space, self.convention = Space(graph), convention_of(image)
+        self.kept = frozenset({*self.convention.preserved, self.convention.stack})
+        """The registers that a call leaves as they were."""
         self.variables = Variables(self.space, lanes, loaders)
         self.aware: Bools = np.zeros(len(graph), bool)
         """The functions that ask the CPU, or may use an answer."""

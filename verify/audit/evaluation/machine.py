@@ -137,6 +137,8 @@ class Machine:
         offered: bool = False,
     ) -> None:
         """Let a value get away, whether it is a pointer or an answer."""
+        if value is None:
+            return
         if self.points(value):
             self.release(state, value, lanes, offered=offered)
         elif self.lanes.varies(value, state.lanes):
@@ -316,14 +318,16 @@ class Machine:
     def run(self, state: State, ops: Sequence[Op]) -> None:
         """Evaluate ops that do not branch."""
         registers, mask = state.registers, self.evaluator.add.mask
-        get = registers.get
+        get, floor = registers.get, self.space.floor
         for kind, out, first, constant, second, other, detail in ops:
             a = get(first, constant)
             if kind == CALC:
                 b = get(second, other)
                 if type(a) is int and type(b) is int:
                     registers[out] = detail.exact(a, b)
-                elif a is None and b is None:
+                elif a is None and (
+                    b is None or (type(b) is int and b < floor and not detail.absorbs)
+                ):
                     registers[out] = None
                 else:
                     registers[out] = self._calculate(state, detail, a, b, out)

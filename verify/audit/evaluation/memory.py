@@ -1,6 +1,6 @@
 """What one call has written, by aligned words. Whatever it has not written shows through."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import pairwise
 
 from simdwheel.verify.audit.evaluation.values import ALL, Value, extract, insert, merge
@@ -22,8 +22,11 @@ def _part(cell: Cell, start: int, end: int) -> Cell:
 def pieces(cells: tuple[Cell, ...], start: int, end: int) -> Iterator[Cell]:
     """Cells that cover a range exactly. Those for its gaps were written in no lane."""
     for cell in cells:
-        first, last = max(cell[0], start), min(cell[0] + cell[1], end)
-        if first < last:
+        if cell[0] == start and cell[1] == end - start:
+            yield cell
+            return
+        if cell[0] < end and start < cell[0] + cell[1]:
+            first, last = max(cell[0], start), min(cell[0] + cell[1], end)
             if start < first:
                 yield start, first - start, None, 0, ALL
             yield _part(cell, first, last)
@@ -39,6 +42,8 @@ def load(memory: Memory, address: int, size: int, lanes: int, outer: Reader) -> 
         cells += memory.get((address >> 3) + 1, ())
     if not cells:
         return outer(address, size)
+    if (cell := cells[0])[0] == address and cell[1] == size and not cell[4] & lanes:
+        return cell[2]
     whole: Value = 0
     for start, length, value, written, kept in pieces(cells, address, address + size):
         part = value
@@ -79,34 +84,45 @@ def overlay(memory: Memory, cell: Cell) -> None:
     return None
 
 
+def _aligned(a: tuple[Cell, ...], b: tuple[Cell, ...]) -> Iterable[tuple[Cell, Cell]]:
+    """The cells of a word on two paths, cut so that they pair up."""
+    if not a or not b:
+        gaps = [(it[0], it[1], None, 0, ALL) for it in a or b]
+        return zip(a or gaps, b or gaps, strict=True)
+    if [it[:2] for it in a] == [it[:2] for it in b]:
+        return zip(a, b, strict=True)
+    bounds = sorted({at for cell in a + b for at in (cell[0], cell[0] + cell[1])})
+    return [(next(pieces(a, *it)), next(pieces(b, *it))) for it in pairwise(bounds)]
+
+
 def _joined(
     a: tuple[Cell, ...], lanes_a: int, b: tuple[Cell, ...], lanes_b: int, merger: Merger
 ) -> Iterator[Cell]:
-    bounds = sorted({at for cell in a + b for at in (cell[0], cell[0] + cell[1])})
-    for start, end in pairwise(bounds):
-        x, y = next(pieces(a, start, end)), next(pieces(b, start, end))
+    for x, y in _aligned(a, b):
         if x == y:
             yield x
         else:
             wrote_a, wrote_b = x[3] & lanes_a, y[3] & lanes_b
             value = x[2] if x[2] == y[2] else merger(x[2], wrote_a, y[2], wrote_b)
             kept = x[4] & lanes_a | y[4] & lanes_b
-            yield start, end - start, value, wrote_a | wrote_b if kept else ALL, kept
+            yield x[0], x[1], value, wrote_a | wrote_b if kept else ALL, kept
 
 
 def join(a: Memory, lanes_a: int, b: Memory, lanes_b: int, merger: Merger, own: range) -> Memory:
     """The memory where two paths meet. Under the words in `own`, nothing shows through."""
     both = a.copy()
-    for word in (*(word for word, it in a.items() if b.get(word) != it), *b.keys() - a.keys()):
+    if a == b:
+        return both
+    for word in [word for word, it in a.items() if b.get(word) != it] + [*b.keys() - a.keys()]:
         x, y = a.get(word, ()), b.get(word, ())
         if len(x) == len(y) == 1 and x[0][:2] == y[0][:2] and not x[0][4] | y[0][4]:
             cells: tuple[Cell, ...] = (
                 (*x[0][:2], merger(x[0][2], lanes_a, y[0][2], lanes_b), ALL, 0),
             )
-        elif word in own and not (x and y) and all(it[2] is None for it in x + y):
+        elif word in own and not (x and y) and not [it for it in x or y if it[2] is not None]:
             cells = ()
         else:
-            cells = tuple(it for it in _joined(x, lanes_a, y, lanes_b, merger) if it[3])
+            cells = tuple([it for it in _joined(x, lanes_a, y, lanes_b, merger) if it[3]])
         if cells:
             both[word] = cells
         else:

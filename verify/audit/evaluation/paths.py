@@ -86,11 +86,11 @@ def join(machine: Machine, a: State, b: State, *, widen: int = 0) -> State:
     lanes = a.lanes | b.lanes
     opaque = bool(a.lanes & b.lanes & ~(a.sure & b.sure))
     both = State({}, {}, lanes, a.sure | b.sure, a.always | b.always, a.exposed | b.exposed)
-    both.spent = frozenset(
-        it
-        for it in a.spent | b.spent
-        if all(it in s.spent or s.registers.get(it) is None for s in (a, b))
-    )
+    both.spent = a.spent
+    if a.spent != b.spent:
+        both.spent = a.spent & b.spent | {
+            it for it in a.spent ^ b.spent if (b if it in a.spent else a).registers.get(it) is None
+        }
     both.dirty = a.dirty or b.dirty or a.exposed != b.exposed
     released: list[Value] = []
 
@@ -115,11 +115,11 @@ def join(machine: Machine, a: State, b: State, *, widen: int = 0) -> State:
 
     stack = machine.evaluator.convention.stack
     for slot in a.registers.keys() | b.registers.keys():
-        x, y = a.registers.get(slot), b.registers.get(slot)
-        if x != y and slot == stack and isinstance(x, int) and isinstance(y, int):
-            x = x if widen else min(x, y)
-        elif x != y:
-            x = None if slot in both.spent and widen else merger(x, a.lanes, y, b.lanes)
+        if (x := a.registers.get(slot)) != (y := b.registers.get(slot)):
+            if slot == stack and isinstance(x, int) and isinstance(y, int):
+                x = x if widen else min(x, y)
+            else:
+                x = None if slot in both.spent and widen else merger(x, a.lanes, y, b.lanes)
         if x is not None:
             both.registers[slot] = x
     both.memory = memory.join(a.memory, a.lanes, b.memory, b.lanes, merger, machine.own_words)

@@ -16,11 +16,6 @@ WIDTH = 96
 that get there with no step that could depend on the CPU, and those that get there on any input."""
 
 
-def ways(may: int, sure: int, always: int) -> int:
-    """See `WIDTH`."""
-    return may | sure << WIDTH | always << 2 * WIDTH
-
-
 class ExhaustedError(Exception):
     """The evaluation has used up its budget."""
 
@@ -50,10 +45,10 @@ class State:
 
     def ways(self, lanes: int = -1) -> int:
         """The ways here, of some lanes."""
-        return ways(self.lanes & lanes, self.sure & lanes, self.always & lanes)
+        return self.lanes & lanes | (self.sure & lanes | (self.always & lanes) << WIDTH) << WIDTH
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Effects:
     """What a call does, with the calls that were followed from it."""
 

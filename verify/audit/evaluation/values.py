@@ -68,6 +68,7 @@ def of_cases(found: Iterable[Case], opaque: bool = False, mask: int = WORD) -> V
     return _split(listed, opaque and shared != 0)
 
 
+@cache
 def blurred(value: Value) -> Value:
     """With one case for each lane: the bits on which its cases agree."""
     if not isinstance(value, Split):
@@ -86,8 +87,11 @@ def blurred(value: Value) -> Value:
 
 def crowded(value: Value) -> bool:
     """Whether a lane has more cases than are worth keeping apart."""
-    if not isinstance(value, Split) or len(value.cases) <= _CHOICES:
-        return False
+    return type(value) is Split and len(value.cases) > _CHOICES and _crowds_a_lane(value)
+
+
+@cache
+def _crowds_a_lane(value: Split) -> bool:
     counts = [ALL] + [0] * (_CHOICES + 1)
     for lanes, _, _ in value.cases:
         counts[1:] = [more | fewer & lanes for fewer, more in pairwise(counts)]
@@ -181,5 +185,5 @@ def outcomes(condition: Value) -> tuple[int, int]:
 
 def forget() -> None:
     """Free what was remembered of one binary."""
-    for remembered in (_split, merge, calculate, outcomes):
+    for remembered in (_split, blurred, _crowds_a_lane, merge, calculate, outcomes):
         remembered.cache_clear()

@@ -268,8 +268,9 @@ class Walk:
 
     def _branch(self, block: Block, target: int, state: State, condition: Value) -> None:
         machine = self.machine
-        yes, no = (lanes & state.lanes for lanes in outcomes(condition))
-        if yes & no:
+        yes, no = outcomes(condition)
+        yes, no = yes & state.lanes, no & state.lanes
+        if yes & no and self._loops:
             ranks = [
                 self.function.rank(it) if self.function.holds(it) else None
                 for it in (target, block.end)

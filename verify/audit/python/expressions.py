@@ -56,6 +56,8 @@ class Expressions(ABC):
         self.facts, self._member, self._guess = facts, member, guess
         self.trace = Trace()
         self.modules: dict[str, Scope] = {}
+        self.consulted: set[str] = set()
+        """The keys of the facts that it has read."""
         self._sure, self._steps, self._depth = True, 0, 0
 
     @abstractmethod
@@ -152,6 +154,7 @@ class Expressions(ABC):
             return value
         for ending, fact in self.facts.items():
             if value.dotted.endswith(ending) and f".{value.dotted}".endswith(f".{ending}"):
+                self.consulted.add(ending)
                 return fact
         return value if (found := self._member(self, value.dotted)) is None else found
 
@@ -241,6 +244,7 @@ class Expressions(ABC):
                 else apply(BUILTINS[name], *given, partial=name in ("list", "tuple", "reversed"))
             )
         if name in ("open", "pathlib.Path") and given[:1] == ["/proc/cpuinfo"]:
+            self.consulted.add("/proc/cpuinfo")
             return self.facts["/proc/cpuinfo"]
         if name in _JOINS:
             return apply(lambda *parts: "/".join(parts), *map(as_text, given), partial=True)

@@ -73,8 +73,11 @@ class Loaders:
             for name, it in named.items()
             if None in it
         }
-        self._lanes, self._format, self._guesses = lanes, binary_format, guesses
-        self._tree, self._trace = cache(self._parse), cache(self._evaluate)
+        self._lanes, self._guesses = lanes, guesses
+        self._tree, self._evaluated = cache(self._parse), cache(self._evaluate)
+        self._facts = [facts(cpu, binary_format) for cpu in lanes.cpus]
+        self._has_asked = False
+        """Whether any Python so far got an answer that depends on the CPU."""
         self._modules: list[dict[str, Scope]] = [{} for _ in lanes.cpus]
         self._roots, self.mentioning = cache(self._find_roots), cache(self._mentioning)
 
@@ -124,6 +127,7 @@ class Loaders:
 
     def _member(self, cpu: int, interpreter: Interpreter, dotted: str) -> Any:
         if found := self._answers.get(dotted):
+            self._has_asked = True
             mine = self._lanes.of(1 << cpu) & ~self._lanes.early
             return either(
                 *(
@@ -145,13 +149,25 @@ class Loaders:
     def _guess(self, at: int, words: list[str]) -> bool | None:
         cpu = self._lanes.cpus[at]
         feature = named_feature(cpu.arch, words) if self._guesses else None
+        self._has_asked |= feature is not None
         return None if feature is None else feature in cpu.features
 
-    def _evaluate(self, name: str, stem: str, cpu: int) -> Trace | None:
+    def _trace(self, name: str, stem: str, cpu: int) -> Trace | None:
         """What a file does on one CPU, on import and in its roots for a stem. None if it fails."""
-        known = facts(self._lanes.cpus[cpu], self._format)
+        first = None if self._has_asked else self._evaluated(name, stem, 0)
+        return self._evaluated(name, stem, cpu) if self._has_asked else first
+
+    def _evaluate(self, name: str, stem: str, cpu: int) -> Trace | None:
+        known = self._facts[cpu]
         interpreter = Interpreter(known, partial(self._member, cpu), partial(self._guess, cpu))
         interpreter.modules = self._modules[cpu]
+        try:
+            return self._run(interpreter, name, stem)
+        finally:
+            asked = interpreter.consulted
+            self._has_asked |= any(it[key] != known[key] for it in self._facts for key in asked)
+
+    def _run(self, interpreter: Interpreter, name: str, stem: str) -> Trace | None:
         if not self._import(interpreter, name):
             return None
         roots, top = set(self._roots(name, stem) if stem else ()), self._tree(name).body

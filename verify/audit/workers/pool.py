@@ -83,7 +83,8 @@ class Workers:
         with self._lock:
             if self._closed:
                 return None
-            return self._idle.pop() if self._idle else self._start()
+            # The last to finish may have most to clear away.
+            return self._idle.pop(0) if self._idle else self._start()
 
     def _ask(
         self, request: AnalysisRequest | Path, path: Path, progress: Callable[[str], None]

@@ -6,8 +6,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
 
 from simdwheel.cpus import Cpu
+from simdwheel.verify.audit.evaluation.values import WORD
 from simdwheel.verify.audit.inputs.contents import Contents
-from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Links, Unanalysed
+from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Answer, Links, Unanalysed
 from simdwheel.verify.audit.workers.linking import LinkedBinary, connect
 from simdwheel.verify.audit.workers.pool import Workers
 from simdwheel.verify.binary.features import union
@@ -55,15 +56,26 @@ def _is_dwarfed(unit: LinkedBinary, others: Iterable[LinkedBinary]) -> bool:
     return any(it.path.stat().st_size > _DWARFS * unit.path.stat().st_size for it in others)
 
 
+def _decides(answer: Answer) -> bool:
+    """Whether an answer rules out any value on any CPU."""
+    return any(
+        lanes & ~union(it[0] for it in found if it[2] == WORD)
+        for _, found in answer.values()
+        for lanes, _, _ in found
+    )
+
+
 def _holds(guessed: AnalysisRequest, result: Analysis | Unanalysed, job: AnalysisRequest) -> bool:
     """Whether a result stands, now that the binary's libraries have been analysed."""
     if guessed == job or isinstance(result, Unanalysed):
         return True
-    # A lost answer matters only where something is in doubt.
+    # An answer that is lost, or decides nothing, matters only where something is in doubt.
     doubts = any(
         it.required or it.unresolved or {*it.rules} - {"unused"} for it in result.fates[1:]
     )
-    if replace(guessed, lost=job.lost) == job and not (doubts or job.imported):
+    vague = {name: it for name, it in job.answers.items() if not _decides(it)}
+    alike = replace(guessed, lost=job.lost, answers=guessed.answers | vague) == job
+    if alike and not (doubts or job.imported):
         return True
     # Checks matter only to code above the baseline, or to the binaries that import them in turn.
     return not (

@@ -11,6 +11,8 @@ from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Links, Un
 from simdwheel.verify.binary.formats.image import ForeignError, FormatError, NotForCpuError
 from simdwheel.verify.binary.formats.reader import map_file, parts, read_image
 
+_BYTES_KEPT, _OBJECTS_KEPT = 96 << 20, 2_000_000
+
 
 def read_links(path: Path) -> list[Links | Unanalysed]:
     """The links of each architecture in a file that a CPU could run."""
@@ -64,11 +66,18 @@ def _send(message: object) -> None:
 
 def serve() -> None:
     """Answer a Path with its links, and a request with its analysis. Strings report progress."""
-    # The analysis makes millions of small tuples and few cycles.
+    # The analysis makes millions of small tuples and few cycles. A collection takes up to a
+    # second, so it waits until the memory is wanted.
     gc.disable()
+    analysed = 0
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         request = pickle.load(sys.stdin.buffer)
         try:
+            size = request.path.stat().st_size if isinstance(request, AnalysisRequest) else 0
+            if size and (analysed + size > _BYTES_KEPT or gc.get_count()[0] > _OBJECTS_KEPT):
+                gc.collect(0)
+                analysed = 0
+            analysed += size
             _send(
                 analyse(request, _send)
                 if isinstance(request, AnalysisRequest)
@@ -80,4 +89,3 @@ def serve() -> None:
             _send(Unanalysed(error.strerror or str(error)))
         except MemoryError:
             _send(Unanalysed("there is too little memory to analyse it"))
-        gc.collect(0)

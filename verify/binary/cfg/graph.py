@@ -15,6 +15,7 @@ from simdwheel.verify.binary.cfg.accesses import Touch
 from simdwheel.verify.binary.decode.sweep import Ref, Sweep
 from simdwheel.verify.binary.features import IDLE
 from simdwheel.verify.binary.formats.image import Image
+from simdwheel.verify.binary.formats.reader import release
 
 Needs = NDArray[np.uint64]
 
@@ -323,9 +324,11 @@ def build(image: Image, sweep: Sweep) -> Graph:
     keep = sweep.kinds <= Ref.ADDRESS
     sites = joined([sweep.sites[keep], runs_on - 1, slots])
     ends = joined([sweep.targets[keep], runs_on, pointers])
-    kinds = joined(
-        [sweep.kinds[keep], np.full(len(runs_on), Ref.JUMP), np.full(len(slots), Ref.ADDRESS)]
-    )
+    added = np.repeat(np.array([Ref.JUMP, Ref.ADDRESS], np.uint8), (len(runs_on), len(slots)))
+    kinds = np.concatenate([sweep.kinds[keep], added])
+    # In a big library, each of these arrays takes some 50 MB.
+    vector_counts = np.diff(np.searchsorted(sweep.vector, bounds))
+    sweep.sites = sweep.targets = sweep.vector = ints()
 
     edges = np.searchsorted(sweep.extended, bounds)
     class_masks = np.array(sweep.class_masks, np.uint64)
@@ -337,9 +340,13 @@ def build(image: Image, sweep: Sweep) -> Graph:
     sources, entered = nodes(sites), nodes(ends)
     targets, is_code = aliases[entered], image.inside(bounds[:-1], code=True)
     keep = sources != targets
+    inner = np.flatnonzero(keep & (ends != bounds[entered]) & is_code[entered])
     side_entries = defaultdict(set)
-    for at in np.flatnonzero(keep & (ends != bounds[entered]) & is_code[entered]).tolist():
-        side_entries[int(entered[at])].add((int(ends[at]), int(sources[at])))
+    for node, end, source in zip(
+        *(it[inner].tolist() for it in (entered, ends, sources)), strict=True
+    ):
+        side_entries[node].add((end, source))
+    del ends, entered
 
     exits = sweep.stops[accesses.leaves(image, sweep.stops)]
     returns = ~is_code | (np.diff(np.searchsorted(exits, bounds)) > 0)
@@ -351,6 +358,7 @@ def build(image: Image, sweep: Sweep) -> Graph:
     jumps = np.flatnonzero(kinds == Ref.JUMP)
     while len(jumps := jumps[~returns[sources[jumps]]]) and returns[targets[jumps]].any():
         returns[sources[jumps[returns[targets[jumps]]]]] = True
+    release(image.blob)
     return Graph(
         image=image,
         bounds=bounds,
@@ -360,7 +368,7 @@ def build(image: Image, sweep: Sweep) -> Graph:
         sources=sources[keep],
         targets=targets[keep],
         sites=sites[keep],
-        kinds=kinds[keep].astype(np.uint8),
+        kinds=kinds[keep],
         side_entries=dict(side_entries),
         slots=slots,
         pointers=pointers,
@@ -372,7 +380,7 @@ def build(image: Image, sweep: Sweep) -> Graph:
         class_masks=class_masks & ~np.uint64(IDLE),
         own=own,
         work=work,
-        vector_counts=np.diff(np.searchsorted(sweep.vector, bounds)),
+        vector_counts=vector_counts,
         probes=distinct(nodes(sweep.probes)),
         returns=returns,
     )

@@ -101,10 +101,13 @@ def _live_ops(ops: list[Op], live: set[int], branches: bool) -> tuple[Op, ...]:
         kept = []
         for op in reversed(ops):
             if op[0] in (STORE, IF, LABEL) or op[1] in live:
-                live -= set() if branches or op[0] == STORE else {op[1]}
+                if not branches and op[0] != STORE:
+                    live.discard(op[1])
                 live.update(_inputs(op))
                 kept.append(op)
     kept.reverse()
+    if not branches:
+        return tuple(kept)
     labels = {op[6]: at for at, op in enumerate(kept) if op[0] == LABEL}
     return tuple((*op[:6], labels[op[6]]) if op[0] == IF else op for op in kept)
 
@@ -140,10 +143,16 @@ class _Lifter:
         if kind == LABEL:
             self.copies, self.sums, self.parts = {}, {}, {}
         elif kind not in (STORE, IF) and out not in _FRESH:
-            self.copies = {k: v for k, v in self.copies.items() if out not in (k, v[0])}
-            self.sums = {k: v for k, v in self.sums.items() if out != k and out not in v[0]}
-            self.parts = {k: v for k, v in self.parts.items() if out not in (k[0], v[0])}
+            self.forget(out)
         return out, None
+
+    def forget(self, slot: int) -> None:
+        """Drop what is known in terms of a slot that was just written."""
+        self.copies = {k: v for k, v in self.copies.items() if k != slot != v[0]}
+        if self.sums:
+            self.sums = {k: v for k, v in self.sums.items() if k != slot and slot not in v[0]}
+        if self.parts:
+            self.parts = {k: v for k, v in self.parts.items() if k[0] != slot != v[0]}
 
     def sum_of(self, a: Operand) -> tuple[dict[int, int], int]:
         return ({}, a[1]) if a[1] is not None else self.sums.get(a[0], ({a[0]: 1}, 0))

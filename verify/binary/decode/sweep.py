@@ -1,7 +1,7 @@
 """What a sweep over all the code of a binary finds, on any architecture."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from enum import IntEnum
 from typing import Any
 
@@ -47,15 +47,20 @@ class Sweep:
     """Returns and unconditional jumps."""
 
 
+def _type_of(name: str) -> type[np.integer]:
+    return np.uint8 if name in ("classes", "kinds") else np.int64
+
+
 class Collector:
     """Gathers a sweep from batches of code."""
 
     def __init__(self) -> None:
-        self._parts: dict[str, list[NDArray[Any]]] = defaultdict(list)
+        # A list of parts would take twice the memory to join, and leave holes in the heap.
+        self._fields: dict[str, bytearray] = defaultdict(bytearray)
 
     def add(self, name: str, values: NDArray[Any]) -> None:
         """Add to one field of `Sweep`."""
-        self._parts[name].append(values)
+        self._fields[name] += np.ascontiguousarray(values, _type_of(name)).data
 
     def refer(self, kind: Ref, sites: Ints, targets: Ints) -> None:
         """Add references of one kind."""
@@ -77,25 +82,14 @@ class Collector:
 
     def finish(self, class_masks: list[int]) -> Sweep:
         """The whole sweep."""
-
-        def wide(name: str) -> Ints:
-            return joined(self._parts.pop(name, []))
-
-        def narrow(name: str) -> Bytes:
-            return np.concatenate([np.zeros(0, np.uint8), *self._parts.pop(name, [])])
-
-        return Sweep(
-            wide("extended"),
-            narrow("classes"),
-            class_masks,
-            wide("vector"),
-            wide("sites"),
-            wide("targets"),
-            narrow("kinds"),
-            wide("probes"),
-            np.sort(wide("junk")),
-            np.sort(wide("stops")),
-        )
+        found = {
+            it.name: np.frombuffer(self._fields.pop(it.name, bytearray()), _type_of(it.name))
+            for it in fields(Sweep)
+            if it.name != "class_masks"
+        }
+        for name in ("junk", "stops"):
+            found[name].sort()
+        return Sweep(class_masks=class_masks, **found)
 
 
 def known_starts(image: Image) -> Ints:
