@@ -42,3 +42,12 @@ def test_scalar_code_that_no_levels_flag_gives_is_a_kernel(tmp_path):
     half = 'APART void half(void) { __asm__ volatile("vcvtsh2ss %xmm0, %xmm0, %xmm0"); }'
     loses = LOSES.replace("HAS_AVX2", "cpuid(7, 1)")
     assert level(tmp_path, loses + half + "API void run(int flag) { if (flag) half(); }") == "sse2"
+
+
+def test_a_variable_that_is_set_from_an_answer_that_was_lost_is_still_a_check(tmp_path):
+    source = f"""static unsigned flags; unsigned mix(void);
+    APART unsigned ask(void) {{ return cpuid(7, 1); }}
+    {ON_LOADING} {{ __asm__ volatile(".rept 300; cld; .endr"); flags = ask() / mix() | 1; }}
+    {RUN} {{ return flags & 32 ? fast(a, n) : plain(a, n); }}"""
+    target = target_of(library(tmp_path / "x.so", source, *KERNELS))
+    assert (target.requires.level, target.unresolved[-1]) == ("sse2", "avx2")

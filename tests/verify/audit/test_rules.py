@@ -8,6 +8,7 @@ from tests.verify.fixtures import (
     KERNELS,
     ON_LOADING,
     RUN,
+    UNGUARDED,
     V3,
     V4,
     kernel,
@@ -109,3 +110,40 @@ def test_a_native_function_answers_for_the_feature_that_python_names(asked, rule
 def test_a_proof_passes_strictly(tmp_path):
     report = audit(library(tmp_path / "x.so", GUARDED, *KERNELS), max_level="sse2", strict=True)
     assert (report.exit_code, report.targets[0].basis, report.targets[0].rules) == (0, "proved", ())
+
+
+def behind_a_flag(folder, more="", level=1, body="sum += a[i] * a[i] + (a[i] >> 3)"):
+    """A stripped library, whose flag seems to be part of a table of which the address is taken."""
+    state = "struct { int table[64]; long long before; int level; } state"
+    first = f"{state} = {{{{1}}, 1, {level}}}; API int *table(void) {{ return state.table; }}"
+    first += "API void set_before(long long to) { state.before = to; }"
+    guarded = f"""extern __attribute__((visibility("hidden"))) {state};
+    APART int fast(const int *a, int n) {{
+        __asm__ goto("cmpl $5, %0; jl %l1" :: "m"(state.level) :: narrow);
+        int sum = 0;
+        for (int i = 0; i < n; i++) {body};
+        return sum;
+        narrow: return plain(a, n);
+    }}"""
+    return library(folder / "x.so", first + more + UNGUARDED, KERNELS[0], (guarded, f"-O3 {V3}"))
+
+
+def test_a_flag_that_nothing_sets_keeps_its_first_value(tmp_path):
+    target = target_of(path := behind_a_flag(tmp_path))
+    assert (target.requires.level, target.unresolved, target.rules) == ("sse2", (), ("never-set",))
+    assert audit(path, max_level="sse2", strict=True).exit_code == 4
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"level": 5},
+        {"more": "API void set(int to) { state.level = to; }"},
+        {"more": "API int *find(void) { return &state.level; }"},
+        {"more": 'API void fill(void) { __asm__("movups %%xmm0, %0" : "=m"(state.before)); }'},
+        {"body": "sum = *(volatile double *)a"},
+    ],
+    ids=["starts set", "named", "address taken", "wide store", "no kernel"],
+)
+def test_a_flag_that_may_be_set_guards_nothing(change, tmp_path):
+    assert audit(behind_a_flag(tmp_path, **change), cpu="nehalem").exit_code == 1

@@ -364,7 +364,7 @@ class Checks:
             self.variables.accepted = lanes.of(lanes.all & ~union(self.refusals.values()))
         asking = self.variables.asking
         if node in asking or (
-            self.graph.sizes[node] <= _LARGEST_WRAPPER and not asking.isdisjoint(effects.followed)
+            self.graph.sizes[node] <= _LARGEST_SETTER and not asking.isdisjoint(effects.followed)
         ):
             self.variables.near_asking.add(node)
         for cell in self.variables.publish(node, after.memory, effects.reads):
@@ -373,7 +373,10 @@ class Checks:
         self.told |= union(map(lanes.about, passed)) | effects.lost_about
         self.told |= lanes.about_known(self.result_of(node)) * (node in asking)
         self.told |= union(lanes.about_lanes(yes, yes | no) for yes, no in effects.checks.values())
-        if distance and self.graph.sizes[node] > _LARGEST_NEAR:
+        # A member may be mistaken for another, so what is read from one is passed no further.
+        guessed = not effects.members.isdisjoint(self.variables.fields)
+        guessed = guessed and node not in evaluator.answering
+        if distance and (guessed or self.graph.sizes[node] > _LARGEST_NEAR):
             return
         if node not in evaluator.answering and (passed or self._sets_a_variable(node, effects)):
             evaluator.answering.add(node)

@@ -7,7 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from simdwheel.levels import parse_level
-from simdwheel.verify.audit.dispatch import entries, evidence, flags, interface, requirement
+from simdwheel.verify.audit.dispatch import (
+    entries,
+    evidence,
+    flags,
+    interface,
+    never_set,
+    requirement,
+)
 from simdwheel.verify.audit.dispatch.checks import Checks
 from simdwheel.verify.audit.dispatch.nearness import near
 from simdwheel.verify.audit.dispatch.reach import Ways
@@ -43,6 +50,7 @@ class _Judge:
         evaluator = Evaluator(graph, lanes, watched, set(self.entries.loading.tolist()))
         self.checks = Checks(evaluator, self.entries, self.live.copy(), near(graph, holders))
         self.checks.find(job.answers)
+        never_set.assume(evaluator, self.live)
         self.search = Search(self.checks, Ways(self.checks, self.own, work), roots)
         self.fates = [Fate()] * lanes.asked.stop
         self.evidence: list[Evidence] = []
@@ -234,9 +242,10 @@ class _Judge:
             ]
 
         before, counts = measure()
-        if self.checks.variables.trusts_an_aim:
-            held = _all(self.own[self.live]) & ~self.lanes.common
-            self._excuse("no-override", [held & it for it in self.lanes.lacks], before)
+        held, variables = _all(self.own[self.live]) & ~self.lanes.common, self.checks.variables
+        assumed = {"no-override": variables.trusts_an_aim, "never-set": variables.never_set}
+        for name in filter(assumed.get, assumed):
+            self._excuse(name, [held & it for it in self.lanes.lacks], before)
         for name, apply in rules.each():
             if (
                 any(

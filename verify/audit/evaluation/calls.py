@@ -1,5 +1,6 @@
 """What a call does to a state: all that its callee does if it is followed, and else the worst."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,10 @@ _MOST_STACK_ARGUMENTS = 16
 _UNKNOWN_CALL = -1
 """Among clobbers: it made a call that was not followed."""
 _UNKNOWN_POP = 0x400
+# cmp rcx, [cookie]; jne fail; and then rol rcx, 16 on x86-64, or ret on i686.
+_COOKIE_CHECK = re.compile(
+    rb"(?s)\x48\x3b\x0d.{4}\xf2?\x75.\x48\xc1\xc1\x10|\x3b\x0d.{4}\xf2?\x75.[\xf2\xf3]?\xc3"
+)
 
 
 def _arguments(
@@ -217,11 +222,21 @@ def _own_address(machine: Machine, state: State, target: Value, back: int | None
     return True
 
 
+def _checks_the_cookie(machine: Machine, target: Value) -> bool:
+    """Whether a call is of MSVC's stack check, which comes after a function has set its result."""
+    image = machine.space.image
+    return (
+        image.format == "pe"
+        and isinstance(target, int)
+        and bool(_COOKIE_CHECK.match(image.read(target - machine.space.origin, 16)))
+    )
+
+
 def call(
     machine: Machine, state: State, target: Value, back: int | None = None, *, tail: bool = False
 ) -> State | None:
     """The state after a call, or a jump to another function. It uses up `state`."""
-    if _own_address(machine, state, target, back):
+    if _own_address(machine, state, target, back) or _checks_the_cookie(machine, target):
         return state
     evaluator, graph, effects = machine.evaluator, machine.space.graph, machine.effects
     stack = evaluator.convention.stack

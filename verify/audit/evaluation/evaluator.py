@@ -130,6 +130,9 @@ class Evaluator:
         graph = self.graph
         long = graph.sizes[node] > (MODEST if graph.work[node] else 2 * MODEST)
         long = long and node not in self.gates
+        # A switch may rest on a register that was set long before, and has to be told from others.
+        if self.aware[node] and graph.sizes[node] <= 4 * MODEST and self.function(node).switches:
+            return False
         return (
             bool(long)
             and graph.image.arch == "x86_64"
@@ -172,6 +175,7 @@ class Evaluator:
         return (
             any(map(self.bears_on_the_cpu, pointers))
             or self.space.pointer(address) >> 3 in self.variables.tracked
+            or self.space.pointer(address) in self.variables.never_set
         )
 
     def is_asking(self) -> bool:

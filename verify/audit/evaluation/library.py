@@ -35,7 +35,12 @@ UNMODELLED = frozenset(
     | {"__x86_get_cpu_features", "__x86_get_cpuid_feature_leaf", "__cpu_features2"}
 )
 """Other imports that describe the CPU. Their answers are opaque."""
-ENVIRONMENT = frozenset({"getenv", "secure_getenv", "__secure_getenv"})
+_INTO_A_BUFFER = frozenset({"getenv_s", "_wgetenv_s"})
+ENVIRONMENT = frozenset(
+    {"getenv", "secure_getenv", "__secure_getenv", "_wgetenv", *_INTO_A_BUFFER}
+    | {"GetEnvironmentVariableA", "GetEnvironmentVariableW"}
+)
+"""Each returns 0 for a variable that is not set."""
 _TO_PYTHON = frozenset({"PyLong_FromLong", "PyLong_FromUnsignedLong", "PyBool_FromLong"})
 _WRITING = ("memcpy", "memmove", "memset")
 _LONGEST = 1024
@@ -137,6 +142,9 @@ def model(machine: Machine, state: State, node: int, top: int) -> tuple[Value] |
     if name in UNMODELLED:
         return (OPAQUE,)
     if name in ENVIRONMENT and evaluator.in_a_check():
+        if name in _INTO_A_BUFFER:  # It gives a length of 0, and an empty string.
+            machine.write(state, a, machine.space.image.word, 0)
+            machine.write(state, b, 1 + name.startswith("_w"), 0)
         return (0,)
     if name in _TO_PYTHON and machine.lanes.varies(a, state.lanes):
         return (a,)  # The object stands for its number, which Python may go on to test.

@@ -22,6 +22,7 @@ from simdwheel.verify.audit.evaluation.values import (
     cases,
     crowded,
     insert,
+    is_opaque,
     merge,
     of_cases,
 )
@@ -59,6 +60,8 @@ class Variables:
         """If set, these writers are taken never to run, nor any that stores an unknown."""
         self.trusts_an_aim = False
         """Whether a pointer to the answers was taken to stay, though some code may change it."""
+        self.never_set: set[int] = set()
+        """The flags that are taken to keep the value in the file."""
         self.first: set[int] = set()
         """The writers that are taken to run before any function that only reads what they set."""
         self.asking: set[int] = set()
@@ -112,6 +115,8 @@ class Variables:
                 part = merge(
                     self.space.stored(start - self.space.origin, length), unset, value, ~unset
                 )
+            elif start in self.never_set:
+                part = self.space.stored(start - self.space.origin, length)
             else:
                 part = self._plain(start, length)
                 if isinstance(part, Split) and (aim := self._aim(start, length)):
@@ -265,8 +270,10 @@ class Variables:
     def _tells(self, writer: _Writer, cell: Cell) -> bool:
         """Whether what is written, or the fact that it is, depends on the CPU."""
         lanes, value = self.lanes, cell[2]
+        if is_opaque(value) and writer.asks:
+            return True
         if value is None or value is OPAQUE:
-            return value is OPAQUE and writer.asks
+            return False
         wrote = lanes.of(lanes.cpus_of(cell[3] & ~lanes.early) & writer.cpus)
         about = lanes.about(value) or (writer.asks and lanes.about_known(value))
         return bool(about or lanes.about_lanes(wrote, self.accepted))

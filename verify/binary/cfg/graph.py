@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from simdwheel.verify.binary.arrays import Bools, Bytes, Ints, among, distinct, ints, joined, within
 from simdwheel.verify.binary.cfg import accesses, layout
 from simdwheel.verify.binary.cfg.accesses import Touch
-from simdwheel.verify.binary.decode.sweep import Ref, Sweep
+from simdwheel.verify.binary.decode.sweep import Ref, Sweep, is_switch_in_data
 from simdwheel.verify.binary.features import IDLE
 from simdwheel.verify.binary.formats.image import Image
 from simdwheel.verify.binary.formats.reader import release
@@ -305,7 +305,9 @@ def build(image: Image, sweep: Sweep) -> Graph:
     through = sweep.targets[stubs]
     stubs = stubs[among(through, slots) & ~among(through, touched[touches == Touch.WRITE])]
     _load_pointers(image, sweep, slots, pointers)
-    taken = joined([sweep.targets[sweep.kinds == Ref.ADDRESS], image.targets])
+    read = sweep.targets[sweep.kinds == Ref.ACCESS]
+    switches = read[is_switch_in_data(image, sweep.sites[sweep.kinds == Ref.ACCESS], read)]
+    taken = joined([sweep.targets[sweep.kinds == Ref.ADDRESS], image.targets, switches])
     objects = layout.data_starts(image, taken[taken < IMPORTS])
     code_ends = ints(it.address + it.size for it in image.sections if it.code)
     made_up = IMPORTS + IMPORT_SIZE * np.arange(len(names) + 1)

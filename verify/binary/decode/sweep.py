@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from simdwheel.verify.binary.arrays import Bools, Bytes, Ints, among, distinct, ints, joined
 from simdwheel.verify.binary.formats.image import Image
 
+_LONGEST_ROUTINE = 4096
+
 
 class Ref(IntEnum):
     """How an instruction refers to an address."""
@@ -99,6 +101,13 @@ def known_starts(image: Image) -> Ints:
     return distinct(starts[image.inside(starts, code=True)])
 
 
+def is_switch_in_data(image: Image, sites: Ints, targets: Ints) -> Bools:
+    """Whether each target lists the offsets of cases near its site, as in assembly for Windows."""
+    found = image.inside(targets, code=False) & (image.format == "pe" and image.word == 8)
+    found[found] = abs(image.words_at(targets[found], "<u4") - sites[found]) < _LONGEST_ROUTINE
+    return found
+
+
 def anchored(image: Image, sites: Ints, displacements: Ints) -> tuple[Ints, Ints]:
     """The references among displacements that may be counted from `image.anchor`."""
     targets = displacements + (image.anchor or 0)
@@ -106,7 +115,7 @@ def anchored(image: Image, sites: Ints, displacements: Ints) -> tuple[Ints, Ints
         # Offsets into structures look the same, so only tables of pointers or cases count.
         cases = image.inside(targets, code=True) & (abs(targets - sites) < 1 << 16)
         cases[cases] = abs(image.words_at(targets[cases], "<u4") - sites[cases]) < 1 << 16
-        keep = among(targets, image.slots) | cases
+        keep = among(targets, image.slots) | cases | is_switch_in_data(image, sites, targets)
     else:
         keep = image.inside(targets, code=False) | among(targets, image.starts)
     return sites[keep], targets[keep]
