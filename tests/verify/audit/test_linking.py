@@ -116,6 +116,24 @@ API int has_it(void) { return table[1](); }
 """
 REPLACEABLE = "API void replace(int (*other)(void)) { table[1] = other; }"
 
+# A compiler may store two pointers in one move, which names only the first.
+IN_PAIRS = """
+typedef long pair __attribute__((vector_size(16), aligned(8)));
+static int first(void), (*volatile table[2])(void) = {first, first};
+static int real(void) { return HAS_AVX2; }
+APART void fill(void) { *(volatile pair *)table = (pair){(long)real, (long)real}; }
+static int first(void) { fill(); return table[1](); }
+API __attribute__((naked)) int has_it(void) { __asm__("jmp *table+8(%rip)"); }
+"""
+
+
+def test_a_slot_that_is_filled_along_with_its_neighbour_is_no_constant(tmp_path):
+    build(tmp_path / "libasks.so", IN_PAIRS)
+    run = f"int has_it(void); {RUN} {{ return has_it() ? fast(a, n) : plain(a, n); }}"
+    build(tmp_path / "top.so", run, *KERNELS, link=f"{AT_HOME} -lasks")
+    target = target_of(wheel(tmp_path, {f"x/{it.name}": it for it in tmp_path.glob("*.so")}))
+    assert (target.requires.level, target.unresolved) == ("sse2", ())
+
 
 @pytest.mark.parametrize(
     ("more", "condition", "level", "basis"),

@@ -4,6 +4,7 @@ import pytest
 
 from simdwheel.verify.audit.dispatch.flags import kernel_needs
 from simdwheel.verify.binary.cfg import graph
+from simdwheel.verify.binary.decode import aarch64_sweep
 from simdwheel.verify.binary.decode.x86_sweep import sweep
 from simdwheel.verify.binary.formats.reader import map_file, parts, read_image
 from tests.verify.fixtures import (
@@ -286,3 +287,24 @@ def test_a_long_check_that_returns_a_struct_and_leaves_cpuid_to_a_leaf(test, exp
     {RUN} {{ return found.wide ? fast(a, n) : plain(a, n); }}"""
     target = audited(tmp_path, source, *KERNELS)
     assert (verdict(target), target.rules) == (expected, ())
+
+
+@pytest.mark.parametrize(("asked", "expected"), [(1, DISPATCHED), (0, ("avx2", None, None))])
+def test_a_check_that_is_looked_up_in_a_table(asked, expected, tmp_path):
+    source = f"""int avx(void) {{ return HAS_AVX; }} int avx2(void) {{ return HAS_AVX2; }}
+    int (*checks[])(void) = {{avx, avx2, 0}};
+    __attribute__((noipa)) int has(int feature) {{
+        __asm__ volatile(".rept 40; cld; .endr");
+        return checks[feature] ? checks[feature]() : 0;
+    }}
+    {RUN} {{ return has({asked}) ? fast(a, n) : plain(a, n); }}"""
+    target = audited(tmp_path, source, *KERNELS)
+    assert (verdict(target), target.rules) == (expected, ())
+
+
+def test_an_odd_address_among_arm_code_begins_no_function(tmp_path):
+    code = '__asm__(".text; nop; 1: nop; nop; ret; .data; .balign 8; .quad 1b + 3; .text");'
+    path = library(tmp_path / "x.so", code, compiler="aarch64-linux-gnu-gcc")
+    image = read_image(parts(map_file(path))[0])
+    found = graph.build(image, aarch64_sweep.sweep(image))
+    assert not (found.bounds[:-1][found.is_code] % 4).any()

@@ -8,6 +8,7 @@ import numpy as np
 from simdwheel.verify.audit.dispatch.agenda import FOR_A_RETRY, FOR_A_RULE, Agenda
 from simdwheel.verify.audit.dispatch.entries import Entries
 from simdwheel.verify.audit.dispatch.pickers import picked
+from simdwheel.verify.audit.dispatch.tables import callers_of, looked_up_by
 from simdwheel.verify.audit.evaluation import library
 from simdwheel.verify.audit.evaluation.evaluator import Evaluator
 from simdwheel.verify.audit.evaluation.memory import Cell
@@ -26,7 +27,6 @@ from simdwheel.verify.audit.evaluation.values import (
 from simdwheel.verify.audit.messages import Answer
 from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints, joined
 from simdwheel.verify.binary.cfg.accesses import WIDEST_ACCESS, Touch
-from simdwheel.verify.binary.cfg.graph import Graph
 from simdwheel.verify.binary.features import union
 
 # Real checks lie within a few calls of cpuid, and get simpler on the way. What these limits leave
@@ -36,19 +36,9 @@ _LARGEST_NEAR, _LARGEST_FAR = 16384, 1024
 # Where this many functions consult one thing, they act on it, and only small ones pass it on.
 _CROWD, _LARGEST_IN_A_CROWD = 48, 128
 _LARGEST_WRAPPER, _LARGEST_OBJECT = 256, 4096
-_LARGEST_TABLE, _LARGEST_SETTER, _LARGEST_LEAF = 512, 512, 64
+_LARGEST_SETTER, _LARGEST_LEAF = 512, 64
 _SAVES_A_PLACE, _CATCHES_A_SIGNAL = ("sigsetjmp", "__sigsetjmp"), ("signal", "sigaction")
 _FAILURE = 0xFFFFFFFF
-
-
-def callers_of(graph: Graph, node: int) -> Ints:
-    """The functions that refer to a node, or to a small table that leads to it."""
-    found = [graph.sources[graph.incoming.of(node)]]
-    for _ in range(2):
-        tables = found[-1][~graph.is_code[found[-1]] & (graph.sizes[found[-1]] <= _LARGEST_TABLE)]
-        found.append(graph.sources[graph.incoming.of_all(distinct(tables))])
-    nodes = distinct(joined(found))
-    return nodes.compress(graph.is_code[nodes])
 
 
 class Checks:
@@ -161,7 +151,13 @@ class Checks:
         # The further into an object a member lies, the less likely it is mistaken for another.
         fields = {it for it in self.variables.fields if it[1]}
         turns = [
-            (-max(fields & found.members, default=(-1,))[0], not aware[node], sizes[node], node)
+            (
+                sizes[node] > _LARGEST_IN_A_CROWD,
+                -max(fields & found.members, default=(-1,))[0],
+                not aware[node],
+                sizes[node],
+                node,
+            )
             for node in again
             if (found := self.visits.get(node))
         ]
@@ -264,6 +260,8 @@ class Checks:
             or (accessor and is_opaque(first))
             else []
         )
+        if accessor and not self.evaluator.answering.isdisjoint(looked_up_by(self.graph, node)):
+            passed.append(OPAQUE)
         passed += [it for it in others if accessor and lanes.about(it)]
         passed += self.pointed_at_by_result(node) + self._picked(node, effects)
         passed += [OPAQUE] * (size <= 2 * _LARGEST_FAR and node in self.variables.asking)

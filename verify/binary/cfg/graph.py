@@ -225,16 +225,21 @@ def _drop_data(image: Image, sweep: Sweep, starts: Ints) -> None:
     )
 
 
+def _in_the_linkers(image: Image, places: Ints) -> Bools:
+    """Whether each address is a slot that the linker made, as those of the GOT are."""
+    linkers = [section for section in image.sections if section.slots]
+    firsts = ints(section.address for section in linkers)
+    listed = within(places, firsts, firsts + ints(section.size for section in linkers))
+    return listed | among(places, np.sort(ints(image.imports)))
+
+
 def _load_pointers(image: Image, sweep: Sweep, slots: Ints, pointers: Ints) -> None:
     """Make each load of a stored pointer a reference to where that pointer leads."""
     loads = np.flatnonzero(sweep.kinds >= Ref.ACCESS)
     near = among(sweep.targets[loads], slots) | among(sweep.targets[loads] + image.word, slots)
     loads = loads[near][~accesses.writes(image, sweep.sites[loads[near]])]
     places, sites = sweep.targets[loads], sweep.sites[loads]
-    linkers = [section for section in image.sections if section.slots]
-    firsts = ints(section.address for section in linkers)
-    own = ~within(places, firsts, firsts + ints(section.size for section in linkers))
-    own &= ~among(places, np.sort(ints(image.imports))) & (sweep.kinds[loads] == Ref.ACCESS)
+    own = ~_in_the_linkers(image, places) & (sweep.kinds[loads] == Ref.ACCESS)
     # A displacement may be that of a whole table, and a vector load takes several pointers.
     more = [(sites[tables := own & (image.anchor is not None)], places[tables])]
     widths = accesses.widths(image, sites)
@@ -302,8 +307,9 @@ def build(image: Image, sweep: Sweep) -> Graph:
     stubs = layout.stub_jumps(image, sweep)
     touched, touch_sites, touches = _touches(image, sweep, slots, pointers)
     # A jump through a pointer that code writes is a dispatcher.
-    through = sweep.targets[stubs]
-    stubs = stubs[among(through, slots) & ~among(through, touched[touches == Touch.WRITE])]
+    through, written = sweep.targets[stubs], touched[touches == Touch.WRITE]
+    changed = within(through, written, written + accesses.WIDEST_ACCESS + 1)
+    stubs = stubs[among(through, slots) & ~(changed & ~_in_the_linkers(image, through))]
     _load_pointers(image, sweep, slots, pointers)
     read = sweep.targets[sweep.kinds == Ref.ACCESS]
     switches = read[is_switch_in_data(image, sweep.sites[sweep.kinds == Ref.ACCESS], read)]

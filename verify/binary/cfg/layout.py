@@ -85,6 +85,7 @@ def code_starts(image: Image, sweep: Sweep) -> Ints:
     stubs = joined([stubs, _listed_stubs(image, loads)])
     loose = joined([called, taken, image.ends, known_starts(image)])
     loose = loose[~within(loose, image.starts, image.ends)]
+    loose = loose[loose % 4 == 0] if image.arch == "aarch64" else loose
     starts = distinct(joined([sections, image.starts, stubs, loose]))
     starts = starts[image.inside(starts, code=True)]
 
