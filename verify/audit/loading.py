@@ -10,6 +10,7 @@ from simdwheel import embedded
 from simdwheel.levels import LADDERS, parse_level
 from simdwheel.verify.audit.evaluation.lanes import MAY, SURE, Lanes, both
 from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Unanalysed
+from simdwheel.verify.audit.namesakes import contested
 from simdwheel.verify.audit.python.loaders import Loaders
 from simdwheel.verify.audit.workers.linking import HWCAPS, LinkedBinary
 from simdwheel.verify.binary.features import rank, union
@@ -259,6 +260,11 @@ def settle(
     units: Sequence[LinkedBinary], sources: Mapping[str, bytes], lanes: Lanes, analyse: Analyse
 ) -> None:
     """Set `loaded` for one architecture's binaries, and narrow each analysis to its callers."""
+    for unit, names in contested(units).items():
+        if unit.job and unit.analysis and (unit.analysis.function_count or unit.job.needs):
+            job = replace(unit.job, contested=frozenset(names))
+            if isinstance(result := analyse(job), Analysis):
+                unit.job, unit.analysis = job, result
     if not (faulty := sorted(filter(_needs, units), key=lambda it: len(it.importers))):
         return
     package = _Package(units, sources, lanes, analyse)

@@ -54,6 +54,8 @@ class AnalysisRequest:
     """The names that the loader takes from it for binaries that do not link to it."""
     preempted: frozenset[str] = frozenset()
     """Its own functions that the loader replaces with another binary's."""
+    contested: frozenset[str] = frozenset()
+    """Its checks and flags that a binary which is loaded with it exports too, with other values."""
 
     @property
     def called(self) -> frozenset[str]:

@@ -6,7 +6,17 @@ import sys
 import pytest
 
 from tests.support import need
-from tests.verify.fixtures import KERNELS, RUN, V3, kernel, library, target_of, verdict, wheel
+from tests.verify.fixtures import (
+    KERNELS,
+    ON_LOADING,
+    RUN,
+    V3,
+    kernel,
+    library,
+    target_of,
+    verdict,
+    wheel,
+)
 
 SHARED = kernel("shared").replace("APART", "API APART")
 CALLS_SHARED = "kernel shared; API int {}(const int *a, int n) {{ return shared(a, n) + 1; }}"
@@ -152,3 +162,22 @@ def test_a_check_may_lie_behind_a_table_that_is_filled_on_first_use(
     assert crashes_as_nehalem(top) == (level == "avx2")
     target = target_of(wheel(tmp_path, {f"x/{it.name}": it for it in tmp_path.glob("*.so")}))
     assert (target.requires.level, target.basis) == (level, basis)
+
+
+@pytest.mark.parametrize(
+    ("definition", "use"),
+    [
+        ("API int has_it(void) { return CHECK; }", "has_it()"),
+        (f"API int has_it; {ON_LOADING} {{ has_it = CHECK; }}", "has_it"),
+    ],
+    ids=["check", "flag"],
+)
+@pytest.mark.parametrize("other", ["HAS_AVX2", "cpuid(1, 2) >> 20 & 1"])
+def test_a_check_that_an_earlier_library_exports_too(definition, use, other, tmp_path):
+    build(tmp_path / "libfirst.so", definition.replace("CHECK", other))
+    work = f"API int work(const int *a, int n) {{ return {use} ? fast(a, n) : plain(a, n); }}"
+    build(tmp_path / "libsecond.so", definition.replace("CHECK", "HAS_AVX2") + work, *KERNELS)
+    run = f"kernel work; {RUN} {{ return work(a, n) + 1; }}"
+    top = build(tmp_path / "top.so", run, link=f"{AT_HOME} -lfirst -lsecond")
+    assert crashes_as_nehalem(top) == (other != "HAS_AVX2")
+    assert audited(tmp_path)[::2] == ("sse2", None if other == "HAS_AVX2" else "avx2")

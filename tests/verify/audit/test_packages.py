@@ -23,6 +23,11 @@ BY_NAME = ASKS + (
     "import importlib\ndef load(name):\n return importlib.import_module('._core_' + name, 'x')\n"
     "best = 'avx2' if features['AVX2'] else 'plain'\ncore = load(best)\n"
 )
+SET_LATER = {
+    "x/__init__.py": "from . import config, detect\nif config.FAST:\n from . import _core_avx2",
+    "x/config.py": "FAST = True",
+    "x/detect.py": ASKS + "from . import config\nconfig.FAST = features['AVX2']",
+}
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +41,7 @@ def module(tmp_path_factory):
         ({"x/__init__.py": CHECKED}, ("sse2", "avx2", None)),
         ({"x/__init__.py": CHECKED, "x/setup.py": "copy('_core_avx2.so')"}, ("sse2", "avx2", None)),
         ({"x/__init__.py": CHECKED, "x/more.py": "import x._core_avx2"}, ("avx2", None, None)),
+        (SET_LATER, ("sse2", None, "avx2")),
         ({"x/__init__.py": OPTIONAL.format(False)}, ("sse2", "avx2", None)),
         ({"x/__init__.py": OPTIONAL.format(True)}, ("avx2", None, None)),
         ({"x/__init__.py": CHECKED.replace("AVX2", "SSE42")}, ("avx2", None, None)),

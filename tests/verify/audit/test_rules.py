@@ -112,6 +112,12 @@ def test_a_proof_passes_strictly(tmp_path):
     assert (report.exit_code, report.targets[0].basis, report.targets[0].rules) == (0, "proved", ())
 
 
+def test_a_global_setting_is_not_taken_for_the_answer_that_was_lost(tmp_path):
+    source = "void keep(int); API void make(void) { keep(HAS_AVX2); } int simd = 1;"
+    source += RUN + "{ return simd ? fast(a, n) : plain(a, n); }"
+    assert audit(library(tmp_path / "x.so", source, *KERNELS), cpu="nehalem").exit_code in (1, 4)
+
+
 def behind_a_flag(folder, more="", level=1, body="sum += a[i] * a[i] + (a[i] >> 3)"):
     """A stripped library, whose flag seems to be part of a table of which the address is taken."""
     state = "struct { int table[64]; long long before; int level; } state"
@@ -138,12 +144,13 @@ def test_a_flag_that_nothing_sets_keeps_its_first_value(tmp_path):
     "change",
     [
         {"level": 5},
+        {"level": 0},
         {"more": "API void set(int to) { state.level = to; }"},
         {"more": "API int *find(void) { return &state.level; }"},
         {"more": 'API void fill(void) { __asm__("movups %%xmm0, %0" : "=m"(state.before)); }'},
         {"body": "sum = *(volatile double *)a"},
     ],
-    ids=["starts set", "named", "address taken", "wide store", "no kernel"],
+    ids=["starts set", "starts as zero", "named", "address taken", "wide store", "no kernel"],
 )
 def test_a_flag_that_may_be_set_guards_nothing(change, tmp_path):
     assert audit(behind_a_flag(tmp_path, **change), cpu="nehalem").exit_code == 1

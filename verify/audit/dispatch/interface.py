@@ -65,10 +65,11 @@ def _portable(checks: Checks, value: Value) -> tuple[tuple[int, int, int], ...]:
     )
 
 
-def export_answers(checks: Checks, names: frozenset[str]) -> dict[str, Answer]:
+def export_answers(checks: Checks, job: AnalysisRequest) -> dict[str, Answer]:
     """What some exports, and the methods of a Python module, say about the CPU."""
     graph, image, found = checks.graph, checks.graph.image, dict[str, Answer]()
-    named = [(name, graph.node_at(image.exports[name])) for name in names & image.exports.keys()]
+    names, is_library = job.called & image.exports.keys(), job.imported is not None
+    named = [(name, graph.node_at(image.exports[name])) for name in names]
     for node in checks.evaluator.answering:
         # A method's definition begins with its name, and the function follows.
         for site in graph.sites[graph.incoming.of(node)].tolist() if checks.result_of(node) else ():
@@ -82,6 +83,10 @@ def export_answers(checks: Checks, names: frozenset[str]) -> dict[str, Answer]:
         by_home.setdefault(home, {})[
             pointer - checks.evaluator.space.pointer(graph.span(home)[0])
         ] = size, _portable(checks, value)
+    # Another binary may export a check or a flag of the same name, and the loader picks one.
+    for node in (*by_home, *(checks.evaluator.answering if is_library else ())):
+        if (name := image.name_at(graph.span(node)[0])) in image.exports and image.format == "elf":
+            named.insert(0, (name, node))
     for name, entry in (it for it in named if it[0]):
         behind = trampolines.targets(checks, entry) if checks.any else set()
         known = [it for it in behind if it is not None and checks.result_of(it)]

@@ -21,7 +21,9 @@ def _may_be_set(evaluator: Evaluator, address: int) -> bool:
     # Without symbols, an object seems to run on to the next address that is taken.
     within_reach = graph.image.name_at(start) or address - start < _SMALL_OBJECT
     return bool(
-        node in evaluator.variables.exported
+        # A member that is set through a pointer mostly starts as zero.
+        not evaluator.space.stored(address, _FLAG)
+        or node in evaluator.variables.exported
         or graph.pointer_at(address) is not None
         or (within_reach and len(graph.incoming.of(node)))
         or len(graph.users(address, address + _FLAG, Touch.WRITE))

@@ -14,15 +14,15 @@ _LARGEST_FLAG, _WIDEST_FLAG = 16, 32
 _SMALLEST_TWIN, _MOST_BLOCKS_UP = 48, 4
 
 
-def _is_member(block: Block, arch: str, before: int, registers: frozenset[int]) -> bool:
-    """Whether what an instruction tests comes straight from an object other than the stack."""
+def _is_stored(block: Block, arch: str, before: int, registers: frozenset[int]) -> bool:
+    """Whether what an instruction tests comes straight from memory other than the stack."""
     frame = set(slots(arch, "sp x29" if arch == "aarch64" else "ESP EBP"))
     for at in range(before, -1, -1):
-        _, _, flow, form, target = block.instructions[at]
+        _, _, flow, form, _ = block.instructions[at]
         lifted = lift(arch, form, flow)
         if lifted and (at == before or registers & lifted.writes):
             if any(op[0] == LOAD for op in lifted.ops):
-                return target is None and frame.isdisjoint(lifted.reads)
+                return frame.isdisjoint(lifted.reads)
             if at != before:
                 break
     return False
@@ -31,13 +31,13 @@ def _is_member(block: Block, arch: str, before: int, registers: frozenset[int]) 
 def _tests_a_flag(block: Block, arch: str) -> bool:
     """Whether a block branches on a bit, or on a narrow value that is compared with a small one.
 
-    A member of an object does not count: had it held the answer, `stored-answer` would have told.
+    A variable or a member does not count: had it held the answer, that would have been found.
     """
     flags = frozenset(LANGUAGES[arch].flags)
     for at, (_, _, flow, form, _) in reversed(list(enumerate(block.instructions))):
         lifted = lift(arch, form, flow)
         if lifted and (flags & lifted.writes or (flow == Flow.BRANCH and lifted.reads - flags)):
-            if _is_member(block, arch, at, lifted.reads - flags):
+            if _is_stored(block, arch, at, lifted.reads - flags):
                 return False
             ops = [op for op in lifted.ops if op[0] == CALC]
             if any(op[6].name == "AND" and op[5] is not None for op in ops):

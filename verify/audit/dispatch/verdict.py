@@ -48,6 +48,8 @@ class _Judge:
         holders = self.own & ~np.uint64(lanes.common | RUNGS) != 0
         watched = graph.leads_to(np.flatnonzero(holders))
         evaluator = Evaluator(graph, lanes, watched, set(self.entries.loading.tolist()))
+        contested = graph.nodes_at(graph.image.exports[it] for it in job.contested)
+        evaluator.variables.contested.update(contested.tolist())
         self.checks = Checks(evaluator, self.entries, self.live.copy(), near(graph, holders))
         self.checks.find(job.answers)
         never_set.assume(evaluator, self.live)
@@ -246,7 +248,8 @@ class _Judge:
         assumed = {"no-override": variables.trusts_an_aim, "never-set": variables.never_set}
         for name in filter(assumed.get, assumed):
             self._excuse(name, [held & it for it in self.lanes.lacks], before)
-        for name, apply in rules.each():
+        # The rules take it that a check which was lost is right, and a contested one may not be.
+        for name, apply in () if self.job.contested else rules.each():
             if (
                 any(
                     it & ~fate.required & ~settled
@@ -325,8 +328,7 @@ class _Judge:
             search.follow_readers()
         lost = search.lost() | self.job.lost
         sure = self._require(lost)
-        imported = self.job.imported or frozenset()
-        answers, choices = interface.export_answers(self.checks, imported), evidence.choices(search)
+        answers, choices = interface.export_answers(self.checks, self.job), evidence.choices(search)
         dispatch = list(self._cite_dispatch())
         may = self._infer(self.job.lost if self.checks.only_reads_the_list else lost)
         reached = self._reached(may, sure)

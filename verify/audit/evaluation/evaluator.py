@@ -91,7 +91,8 @@ class Evaluator:
 
     def is_spent(self, node: int) -> bool:
         """Whether to follow a function would cost more than it tells. Its result is opaque."""
-        return node in self.inscrutable or self.costly[node] > _FOR_A_CALLEE
+        unknowable = node in self.inscrutable or node in self.variables.contested
+        return unknowable or self.costly[node] > _FOR_A_CALLEE
 
     def _matters(self, value: Value) -> bool:
         stacked = any(

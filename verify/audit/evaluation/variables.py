@@ -62,6 +62,8 @@ class Variables:
         """Whether a pointer to the answers was taken to stay, though some code may change it."""
         self.never_set: set[int] = set()
         """The flags that are taken to keep the value in the file."""
+        self.contested: set[int] = set()
+        """The checks and flags that another binary defines otherwise. Their values are opaque."""
         self.first: set[int] = set()
         """The writers that are taken to run before any function that only reads what they set."""
         self.asking: set[int] = set()
@@ -107,7 +109,9 @@ class Variables:
         cells = self.tracked.get(pointer >> 3, ()) + self.tracked.get((pointer >> 3) + 1, ())
         whole: Value = 0
         for start, length, value, tracked, loaded in pieces(cells, pointer, pointer + size):
-            if tracked:
+            if tracked and self.contested and self.space.node(start) in self.contested:
+                part: Value = OPAQUE
+            elif tracked:
                 writers = self._writers(start, length)
                 unset = self.lanes.early if all(map(self.first.isdisjoint, writers)) else 0
                 unset |= self.lanes.cold if any(root in it for it in writers) else 0

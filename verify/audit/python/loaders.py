@@ -20,6 +20,7 @@ from simdwheel.verify.audit.python.values import (
     Unknown,
     either,
     facts,
+    is_plain,
     named_feature,
 )
 
@@ -79,6 +80,7 @@ class Loaders:
         self._has_asked = False
         """Whether any Python so far got an answer that depends on the CPU."""
         self._modules: list[dict[str, Scope]] = [{} for _ in lanes.cpus]
+        self._is_set = cache(self._is_set_elsewhere)
         self._roots, self.mentioning = cache(self._find_roots), cache(self._mentioning)
 
     def _parse(self, name: str) -> ast.Module:
@@ -144,7 +146,15 @@ class Loaders:
             trace, interpreter.trace = interpreter.trace, Trace()
             self._import(interpreter, name)
             interpreter.trace = trace
-        return interpreter.modules[name].get(member)
+        value = interpreter.modules[name].get(member)
+        is_setting = member in interpreter.modules[name] and is_plain(value)
+        return either(value, Unknown.OPAQUE) if is_setting and self._is_set(name, member) else value
+
+    def _is_set_elsewhere(self, name: str, member: str) -> bool:
+        """Whether another file may assign to a global of a module."""
+        target = re.escape(f"{_stem(name)}.{member}".encode(errors="replace"))
+        pattern = re.compile(target + rb"\s*[|&]?=(?!=)")
+        return any(pattern.search(self._sources[it]) for it in self.mentioning(name))
 
     def _guess(self, at: int, words: list[str]) -> bool | None:
         cpu = self._lanes.cpus[at]
