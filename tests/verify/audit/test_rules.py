@@ -114,6 +114,7 @@ def test_a_proof_passes_strictly(tmp_path):
 
 def test_a_global_setting_is_not_taken_for_the_answer_that_was_lost(tmp_path):
     source = "void keep(int); API void make(void) { keep(HAS_AVX2); } int simd = 1;"
+    source += "API void set(int to) { simd = to; }"
     source += RUN + "{ return simd ? fast(a, n) : plain(a, n); }"
     assert audit(library(tmp_path / "x.so", source, *KERNELS), cpu="nehalem").exit_code in (1, 4)
 
