@@ -11,7 +11,7 @@ from simdwheel.verify.audit.messages import Analysis, AnalysisRequest, Links, Un
 from simdwheel.verify.binary.formats.image import ForeignError, FormatError, NotForCpuError
 from simdwheel.verify.binary.formats.reader import map_file, parts, read_image
 
-_BYTES_KEPT, _OBJECTS_KEPT = 96 << 20, 2_000_000
+_BYTES_KEPT, _OBJECTS_KEPT = 16 << 20, 1_000_000
 
 
 def read_links(path: Path) -> list[Links | Unanalysed]:
@@ -67,17 +67,13 @@ def _send(message: object) -> None:
 def serve() -> None:
     """Answer a Path with its links, and a request with its analysis. Strings report progress."""
     # The analysis makes millions of small tuples and few cycles. A collection takes up to a
-    # second, so it waits until the memory is wanted.
+    # second, so it waits until there is much to gain.
     gc.disable()
     analysed = 0
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         request = pickle.load(sys.stdin.buffer)
         try:
-            size = request.path.stat().st_size if isinstance(request, AnalysisRequest) else 0
-            if size and (analysed + size > _BYTES_KEPT or gc.get_count()[0] > _OBJECTS_KEPT):
-                gc.collect(0)
-                analysed = 0
-            analysed += size
+            analysed += request.path.stat().st_size if isinstance(request, AnalysisRequest) else 0
             _send(
                 analyse(request, _send)
                 if isinstance(request, AnalysisRequest)
@@ -89,3 +85,6 @@ def serve() -> None:
             _send(Unanalysed(error.strerror or str(error)))
         except MemoryError:
             _send(Unanalysed("there is too little memory to analyse it"))
+        if analysed > _BYTES_KEPT or gc.get_count()[0] > _OBJECTS_KEPT:
+            gc.collect(0)
+            analysed = 0
