@@ -13,6 +13,8 @@ WINEPREFIX=$PWD/wine WINEDEBUG=-all wineboot --init >/dev/null 2>&1
 # A Python starts its workers by its own name, which must therefore start qemu.
 cat >arm/bin/emulated-python <<'END'
 #!/bin/sh
+# With GLib before 2.76, a guest that forks among threads can hang: qemu's issue 285.
+export G_SLICE=always-malloc
 exec qemu-aarch64 -L /usr/aarch64-linux-gnu -0 "$0" "$(dirname "$0")/python" "$@"
 END
 chmod +x arm/bin/emulated-python

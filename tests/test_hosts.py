@@ -44,8 +44,10 @@ class Host:
         env |= {"PYTHONPATH": self.path(self.folder / "site"), "QEMU_CPU": "cortex-a53"}
         env |= {"SIMDWHEEL_CACHE": self.path(self.folder / "cache"), "PIP_NO_INDEX": "1"}
         env |= {"PIP_FIND_LINKS": self.path(self.folder / "index"), "PIP_CONFIG_FILE": "none"}
-        command = [*python, "-m", "simdwheel", *map(str, words)]
-        options = {"input": "", "capture_output": True, "text": True, "timeout": 200}
+        # A run that hangs says where each thread is.
+        command = ["timeout", "-s", "ABRT", "200", *python, "-X", "faulthandler"]
+        command += ["-m", "simdwheel", *map(str, words)]
+        options = {"input": "", "capture_output": True, "text": True, "timeout": 220}
         result = subprocess.run(command, cwd=self.folder, env=env, **options)
         assert "Traceback" not in result.stderr, result.stderr
         return result

@@ -57,6 +57,14 @@ def _fused(
     return found
 
 
+def _again(unit: LinkedBinary, job: AnalysisRequest, analyse: Analyse) -> Analysis:
+    """Analyse a binary once more. If that fails, the first result stands."""
+    if isinstance(result := analyse(job), Analysis):
+        unit.job, unit.analysis = job, result
+    assert unit.analysis
+    return unit.analysis
+
+
 class _Package:
     def __init__(
         self,
@@ -76,11 +84,6 @@ class _Package:
             Loaders(sources, answers, lanes, kind, guesses=it) for it in (False, True)
         )
 
-    def again(self, unit: LinkedBinary, job: AnalysisRequest) -> None:
-        """Analyse a binary once more. If that fails, the first and more cautious result stands."""
-        if isinstance(result := self.analyse(job), Analysis):
-            unit.job, unit.analysis, self.units[unit] = job, result, result
-
     def find_openers(self, plugins: Sequence[LinkedBinary]) -> None:
         """Have each binary that spells a plugin's name tell which CPUs get to use that name."""
         whole = self.lanes.masks.whole
@@ -99,7 +102,8 @@ class _Package:
             if unit.job and (
                 named := {name: it for name, it in above.items() if name.encode() in text}
             ):
-                self.again(unit, replace(unit.job, needs=unit.job.needs | named))
+                job = replace(unit.job, needs=unit.job.needs | named)
+                self.units[unit] = _again(unit, job, self.analyse)
 
     def _by_the_loader(self, unit: LinkedBinary) -> int | None:
         return self.fused.get(re.sub(r"^[^/]+\.data/(plat|pure)lib/", "", unit.name))
@@ -225,7 +229,7 @@ class _Package:
                 entered[name] |= reached.get(name, mask) & mask & importer.loaded
         judged = self.lanes.members(unit.loaded & self.lanes.judged)
         if unit.job and any(self._may_gain(unit, entered, cpu) for cpu in judged):
-            self.again(unit, replace(unit.job, entered=entered))
+            self.units[unit] = _again(unit, replace(unit.job, entered=entered), self.analyse)
         if not unit.importers:
             self._steer(unit)
 
@@ -262,9 +266,7 @@ def settle(
     """Set `loaded` for one architecture's binaries, and narrow each analysis to its callers."""
     for unit, names in contested(units).items():
         if unit.job and unit.analysis and (unit.analysis.function_count or unit.job.needs):
-            job = replace(unit.job, contested=frozenset(names))
-            if isinstance(result := analyse(job), Analysis):
-                unit.job, unit.analysis = job, result
+            _again(unit, replace(unit.job, contested=frozenset(names)), analyse)
     if not (faulty := sorted(filter(_needs, units), key=lambda it: len(it.importers))):
         return
     package = _Package(units, sources, lanes, analyse)

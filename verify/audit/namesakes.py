@@ -35,8 +35,8 @@ def contested(units: Sequence[LinkedBinary]) -> dict[LinkedBinary, set[str]]:
         for user, names in first.preempts.items():
             for name in names & answers.get(user, {}).keys():
                 mine = answers[user][name]
-                decides = None in mine and len(_known(mine, None)) > 1
-                if decides and (not theirs.get(name) or _conflict(mine, theirs[name])):
+                is_a_check = None in mine and len(_known(mine, None)) > 1
+                if is_a_check and (not theirs.get(name) or _conflict(mine, theirs[name])):
                     found[user].add(name)
     # Each writes its own value to a flag that they share.
     for root in (it for it in answers if not it.importers):

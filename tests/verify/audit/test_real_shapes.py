@@ -3,7 +3,7 @@
 import pytest
 
 from simdwheel.verify.audit.dispatch.flags import kernel_needs
-from simdwheel.verify.binary.cfg import graph
+from simdwheel.verify.binary.cfg import builder
 from simdwheel.verify.binary.decode import aarch64_sweep
 from simdwheel.verify.binary.decode.x86_sweep import sweep
 from simdwheel.verify.binary.formats.reader import map_file, parts, read_image
@@ -85,7 +85,7 @@ def test_the_cold_part_of_a_kernel_is_no_mark_of_a_flag(tmp_path):
         ("last", "addps %xmm1, %xmm0; ret"),
     )
     image = read_image(parts(map_file(library(tmp_path / "x.so", code)))[0])
-    found = graph.build(image, sweep(image))
+    found = builder.build(image, sweep(image))
     assert (found.own != 0).sum() == (kernel_needs(found) != 0).sum() == 2
 
 
@@ -306,5 +306,5 @@ def test_an_odd_address_among_arm_code_begins_no_function(tmp_path):
     code = '__asm__(".text; nop; 1: nop; nop; ret; .data; .balign 8; .quad 1b + 3; .text");'
     path = library(tmp_path / "x.so", code, compiler="aarch64-linux-gnu-gcc")
     image = read_image(parts(map_file(path))[0])
-    found = graph.build(image, aarch64_sweep.sweep(image))
+    found = builder.build(image, aarch64_sweep.sweep(image))
     assert not (found.bounds[:-1][found.is_code] % 4).any()

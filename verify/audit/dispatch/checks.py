@@ -26,7 +26,7 @@ from simdwheel.verify.audit.evaluation.values import (
 )
 from simdwheel.verify.audit.messages import Answer
 from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints, joined
-from simdwheel.verify.binary.cfg.accesses import WIDEST_ACCESS, Touch
+from simdwheel.verify.binary.cfg.accesses import Touch
 from simdwheel.verify.binary.features import union
 
 # Real checks lie within a few calls of cpuid, and get simpler on the way. What these limits leave
@@ -36,7 +36,7 @@ _LARGEST_NEAR, _LARGEST_FAR = 16384, 1024
 # Where this many functions consult one thing, they act on it, and only small ones pass it on.
 _CROWD, _LARGEST_IN_A_CROWD = 48, 128
 _LARGEST_WRAPPER, _LARGEST_OBJECT = 256, 4096
-_LARGEST_SETTER, _LARGEST_LEAF = 512, 64
+_LARGEST_SETTER, _LARGEST_LEAF, _PAIR = 512, 64, 15
 _SAVES_A_PLACE, _CATCHES_A_SIGNAL = ("sigsetjmp", "__sigsetjmp"), ("signal", "sigaction")
 _FAILURE = 0xFFFFFFFF
 
@@ -209,7 +209,7 @@ class Checks:
             value,
             distance + 1,
         )
-        writers = graph.users(address - WIDEST_ACCESS, address + size, Touch.WRITE)
+        writers = graph.writers_of(address, address + size)
         for node in writers[self.live[writers]].tolist():
             if node not in self.visits and node not in self._agenda.counts:
                 self._agenda.add(node, _FARTHEST)
@@ -294,9 +294,8 @@ class Checks:
             return False
         near = {node, *graph.targets[graph.outgoing.of(node)].tolist()} & effects.followed.keys()
         users = (
-            graph.users(it - WIDEST_ACCESS, it + 8, how)
+            joined([graph.writers_of(it, it + 8), graph.users(it - _PAIR, it + 8, Touch.ADDRESS)])
             for it in self.variables.sets(node)
-            for how in (Touch.WRITE, Touch.ADDRESS)
         )
         return (
             any(not near.isdisjoint(it.tolist()) for it in users) or node in self.variables.asking

@@ -3,12 +3,13 @@
 A program may link a library's kernels and its flag, and leave out the code that asks the CPU.
 """
 
+from itertools import islice
+
 import numpy as np
 
 from simdwheel.verify.audit.evaluation.evaluator import Evaluator
 from simdwheel.verify.binary.arrays import Bools
-from simdwheel.verify.binary.cfg.accesses import WIDEST_ACCESS, Touch
-from simdwheel.verify.binary.decode.pcode import STORE, lift
+from simdwheel.verify.binary.cfg.accesses import Touch
 from simdwheel.verify.binary.features import RUNGS
 
 _LARGEST_KERNEL, _MOST_TRIALS, _BUDGET = 2048, 8, 3_000
@@ -26,27 +27,8 @@ def _may_be_set(evaluator: Evaluator, address: int) -> bool:
         or node in evaluator.variables.exported
         or graph.pointer_at(address) is not None
         or (within_reach and len(graph.incoming.of(node)))
-        or len(graph.users(address, address + _FLAG, Touch.WRITE))
+        or len(graph.writers_of(address, address + _FLAG))
     )
-
-
-def _is_overlapped(evaluator: Evaluator, address: int) -> bool:
-    """Whether a store to a variable before an address may reach it."""
-    arch, first = evaluator.graph.image.arch, address - WIDEST_ACCESS
-    for node in evaluator.graph.users(first, address, Touch.WRITE).tolist():
-        function = evaluator.function(node)
-        ends = [
-            target + op[6][0] + op[6][2]
-            for start in function.order
-            for _, _, flow, form, target in function.block(start).instructions
-            if target is not None and first <= target < address
-            if (lifted := lift(arch, form, flow))
-            for op in lifted.ops
-            if op[0] == STORE
-        ]
-        if not ends or max(ends) > address:
-            return True
-    return False
 
 
 def _is_idle(evaluator: Evaluator, node: int) -> bool:
@@ -62,9 +44,9 @@ def assume(evaluator: Evaluator, live: Bools) -> None:
     kernels &= live & (graph.sizes <= _LARGEST_KERNEL) & ~evaluator.aware
     reads = kernels[graph.touchers] & (graph.touches == Touch.READ)
     readers = dict(zip(graph.touched[reads].tolist(), graph.touchers[reads].tolist(), strict=True))
-    unset = [it for it in readers if not _may_be_set(evaluator, it)]
-    for address in unset[:_MOST_TRIALS]:
-        if not (_is_overlapped(evaluator, address) or _is_idle(evaluator, readers[address])):
+    unset = (it for it in readers if not _may_be_set(evaluator, it))
+    for address in islice(unset, _MOST_TRIALS):
+        if not _is_idle(evaluator, readers[address]):
             assumed.add(pointer := evaluator.space.pointer(address))
             if _is_idle(evaluator, readers[address]):
                 evaluator.aware[graph.users(address, address + 1, Touch.READ)] = True

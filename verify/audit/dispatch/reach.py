@@ -50,6 +50,10 @@ class Ways:
         self._needs = cache(self._needs_of)
         self._cuts: dict[int, int] = {}
         self._rows: dict[int, tuple[Effects, list[tuple[int, ...]], list[tuple[int, ...]]]] = {}
+        self._taken_in: tuple[object, ...] = ()
+        """The `_inputs` of the last update."""
+        self._last: tuple[Needs, Needs] | None = None
+        """The roots and the result of the last `forward`, until the edges change."""
         self.want(self.graph.leads_to(np.flatnonzero(own)))
 
     def want(self, wanted: Bools) -> None:
@@ -57,7 +61,7 @@ class Ways:
         graph, self.wanted = self.graph, wanted
         self._plain = np.flatnonzero(wanted[graph.targets])
         self._rows.clear()
-        self._taken_in: tuple[object, ...] = ()
+        self._taken_in = ()
         self.update()
 
     def _cpus(self, ways: int) -> int:
@@ -158,7 +162,7 @@ class Ways:
         self._apply_cuts()
 
     def _apply_cuts(self) -> None:
-        self._last: tuple[Needs, Needs] | None = None
+        self._last = None
         if self._cuts:
             keys = self.sources << 32 | self.targets
             edges = np.flatnonzero(among(keys, ints(sorted(self._cuts))))
@@ -188,7 +192,7 @@ class Ways:
             return self._spread(roots.copy(), masks, None, back=False)
         if self._last is None or not np.array_equal(self._last[0], roots):
             self._last = roots.copy(), self.forward(roots, self.masks)
-        return self._last[1]
+        return self._last[1].copy()
 
     def backward(self, seeds: Needs, masks: Needs, through: Needs | None = None) -> Needs:
         """For each node, the CPUs that it can take to a seed, passing only nodes that let them."""

@@ -3,7 +3,7 @@
 from simdwheel.verify.audit.dispatch.checks import Checks
 from simdwheel.verify.audit.evaluation.memory import load
 from simdwheel.verify.audit.evaluation.values import Value, cases
-from simdwheel.verify.binary.cfg.accesses import WIDEST_ACCESS, Touch
+from simdwheel.verify.binary.cfg.accesses import Touch
 from simdwheel.verify.binary.decode.flow import Flow
 
 _LARGEST = 32
@@ -31,7 +31,7 @@ def targets(checks: Checks, node: int) -> set[int | None]:
     # A stub that fills the variable in, and then jumps through it, is no other target.
     is_lazy = first is not None and graph.node_at(first) in graph.users(slot, slot + 1, Touch.READ)
     values: list[Value] = [] if is_lazy else [space.stored(slot, word)]
-    for writer in graph.users(slot - WIDEST_ACCESS, slot + word, Touch.WRITE).tolist():
+    for writer in graph.writers_of(slot, slot + word).tolist():
         effects, left = checks.visits.get(writer), None
         if effects and (after := effects.exit):
             left = load(after.memory, space.pointer(slot), word, after.lanes, lambda *_: 0)

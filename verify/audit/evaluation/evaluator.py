@@ -130,16 +130,13 @@ class Evaluator:
         """
         graph = self.graph
         long = graph.sizes[node] > (MODEST if graph.work[node] else 2 * MODEST)
-        long = long and node not in self.gates
-        # A switch may rest on a register that was set long before, and has to be told from others.
-        if self.aware[node] and graph.sizes[node] <= 4 * MODEST and self.function(node).switches:
+        if not long or graph.image.arch != "x86_64" or graph.image.absolute:
             return False
-        return (
-            bool(long)
-            and graph.image.arch == "x86_64"
-            and not graph.image.absolute
-            and node not in self.variables.asking
-        )
+        if node in self.gates or node in self.variables.asking:
+            return False
+        # A switch may rest on a register that was set long before, and has to be told from others.
+        modest = self.aware[node] and graph.sizes[node] <= 4 * MODEST
+        return not (modest and self.function(node).switches)
 
     def bears_on_the_cpu(self, value: Value) -> bool:
         """Whether a value is an answer, or leads to one or to something that is watched."""

@@ -26,7 +26,7 @@ from simdwheel.verify.audit.evaluation.values import (
     merge,
     of_cases,
 )
-from simdwheel.verify.binary.cfg.accesses import WIDEST_ACCESS, Touch
+from simdwheel.verify.binary.cfg.accesses import Touch
 from simdwheel.verify.binary.cfg.graph import IMPORTS
 
 _MOST_CHANGES, _LARGEST_FLAG = 15, 3
@@ -92,13 +92,9 @@ class Variables:
         if address >= IMPORTS:
             return OPAQUE if graph.imports.get(node) in UNMODELLED else None
         initial = self.space.stored(address, size)
+        written = len(graph.writers_of(address, address + size))
         if graph.pointer_at(address) is not None:
-            return (
-                merge(initial, ALL, None, ALL)
-                if len(graph.users(address, address + size, Touch.WRITE))
-                else initial
-            )
-        written = len(graph.users(address - WIDEST_ACCESS, address + size, Touch.WRITE))
+            return merge(initial, ALL, None, ALL) if written else initial
         known = len(graph.incoming.of(node)) or node in self.exported
         return None if written or known else initial
 
@@ -226,8 +222,12 @@ class Variables:
         """Like `publish`, for a function that was not evaluated, and may write what it names."""
         graph, memory = self.graph, Memory()
         own = graph.touching.of(root)
-        for address in graph.touched[own[graph.touches[own] == Touch.WRITE]].tolist():
-            store(memory, (self.space.pointer(address), graph.image.word, None, ALL, ALL))
+        own = own[graph.touches[own] == Touch.WRITE]
+        for address, size in zip(
+            graph.touched[own].tolist(), graph.written[own].tolist(), strict=True
+        ):
+            for at in range(0, size, 8):
+                store(memory, (self.space.pointer(address + at), min(size, 8), None, ALL, ALL))
         return self.publish(root, memory)
 
     def refresh(self) -> Iterator[Cell]:

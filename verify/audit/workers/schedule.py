@@ -56,7 +56,7 @@ def _is_dwarfed(unit: LinkedBinary, others: Iterable[LinkedBinary]) -> bool:
     return any(it.path.stat().st_size > _DWARFS * unit.path.stat().st_size for it in others)
 
 
-def _decides(answer: Answer) -> bool:
+def _narrows(answer: Answer) -> bool:
     """Whether an answer rules out any value on any CPU."""
     return any(
         lanes & ~union(it[0] for it in found if it[2] == WORD)
@@ -73,7 +73,7 @@ def _holds(guessed: AnalysisRequest, result: Analysis | Unanalysed, job: Analysi
     doubts = any(
         it.required or it.unresolved or {*it.rules} - {"unused"} for it in result.fates[1:]
     )
-    vague = {name: it for name, it in job.answers.items() if not _decides(it)}
+    vague = {name: it for name, it in job.answers.items() if not _narrows(it)}
     alike = replace(guessed, lost=job.lost, answers=guessed.answers | vague) == job
     if alike and not (doubts or job.imported):
         return True

@@ -47,14 +47,14 @@ def analyse(
 ) -> Analysis:
     """Read, sweep and judge one binary."""
     from simdwheel.verify.audit.dispatch import verdict
-    from simdwheel.verify.binary.cfg import graph
+    from simdwheel.verify.binary.cfg import builder
     from simdwheel.verify.binary.decode import aarch64_sweep, x86_sweep
 
     image = read_image(parts(map_file(job.path))[job.part])
     if job.preempted:
         image.preempt(job.preempted)
     sweep = aarch64_sweep.sweep if image.arch == "aarch64" else x86_sweep.sweep
-    references = graph.build(image, sweep(image, lambda share: progress(f"{share:.0%} decoded")))
+    references = builder.build(image, sweep(image, lambda share: progress(f"{share:.0%} decoded")))
     progress("following its calls")
     return verdict.judge(references, job)
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from simdwheel.verify.binary.arrays import Bools, Bytes, Ints, among, distinct, ints, joined
 from simdwheel.verify.binary.formats.image import Image
 
-_LONGEST_ROUTINE = 4096
+_LONGEST_ROUTINE, _LONGEST_FUNCTION = 4096, 1 << 16
 
 
 class Ref(IntEnum):
@@ -101,11 +101,21 @@ def known_starts(image: Image) -> Ints:
     return distinct(starts[image.inside(starts, code=True)])
 
 
-def is_switch_in_data(image: Image, sites: Ints, targets: Ints) -> Bools:
-    """Whether each target lists the offsets of cases near its site, as in assembly for Windows."""
-    found = image.inside(targets, code=False) & (image.format == "pe" and image.word == 8)
-    found[found] = abs(image.words_at(targets[found], "<u4") - sites[found]) < _LONGEST_ROUTINE
+def _is_switch(image: Image, sites: Ints, targets: Ints, *, code: bool) -> Bools:
+    """Whether each target, in code or in data, lists the offsets of cases near its site."""
+    farthest = _LONGEST_FUNCTION if code else _LONGEST_ROUTINE
+    found = image.inside(targets, code=code)
+    found &= abs(targets - sites) < farthest if code else image.word == 8
+    found[found] = abs(image.words_at(targets[found], "<u4") - sites[found]) < farthest
     return found
+
+
+def switches_in_data(image: Image, sweep: Sweep) -> Ints:
+    """The jump tables that assembly for Windows keeps among its constants."""
+    if image.format != "pe":
+        return ints()
+    sites, targets = (it[sweep.kinds == Ref.ACCESS] for it in (sweep.sites, sweep.targets))
+    return targets[_is_switch(image, sites, targets, code=False)]
 
 
 def anchored(image: Image, sites: Ints, displacements: Ints) -> tuple[Ints, Ints]:
@@ -113,9 +123,8 @@ def anchored(image: Image, sites: Ints, displacements: Ints) -> tuple[Ints, Ints
     targets = displacements + (image.anchor or 0)
     if image.format == "pe":
         # Offsets into structures look the same, so only tables of pointers or cases count.
-        cases = image.inside(targets, code=True) & (abs(targets - sites) < 1 << 16)
-        cases[cases] = abs(image.words_at(targets[cases], "<u4") - sites[cases]) < 1 << 16
-        keep = among(targets, image.slots) | cases | is_switch_in_data(image, sites, targets)
+        keep = among(targets, image.slots) | _is_switch(image, sites, targets, code=True)
+        keep |= _is_switch(image, sites, targets, code=False)
     else:
         keep = image.inside(targets, code=False) | among(targets, image.starts)
     return sites[keep], targets[keep]
