@@ -80,8 +80,9 @@ class _Package:
         tables = {name: embedded.choices_of(text) for name, text in sources.items()}
         sources = {name: text for name, text in sources.items() if tables[name] is None}
         self.fused = _fused(tables, sources, lanes)
+        names = [it.name for it in units]
         self.loaders, self.guessing = (
-            Loaders(sources, answers, lanes, kind, guesses=it) for it in (False, True)
+            Loaders(sources, names, answers, lanes, kind, guesses=it) for it in (False, True)
         )
 
     def find_openers(self, plugins: Sequence[LinkedBinary]) -> None:

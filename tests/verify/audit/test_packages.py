@@ -2,6 +2,7 @@
 
 import pytest
 
+from simdwheel import audit
 from tests.verify.fixtures import KERNELS, library, target_of, verdict, wheel
 
 MODULE = "int a[64], n; API void *PyInit__core_avx2(void) { n = fast(a, n); return a; }"
@@ -22,6 +23,12 @@ ASSUMES = (
 BY_NAME = ASKS + (
     "import importlib\ndef load(name):\n return importlib.import_module('._core_' + name, 'x')\n"
     "best = 'avx2' if features['AVX2'] else 'plain'\ncore = load(best)\n"
+)
+EITHER = "if {}:\n from . import _core_avx2\n"
+FALLS_BACK = ASKS + (
+    "import ctypes, importlib\ndef load(name): return importlib.import_module(name, 'x')\n"
+    "done = False\nif features['SSE42']:\n try:\n  {}\n  done = True\n"
+    " except Exception:\n  pass\nif not done:\n from . import _core_avx2\n"
 )
 SET_LATER = {
     "x/__init__.py": "from . import config, detect\nif config.FAST:\n from . import _core_avx2",
@@ -64,6 +71,9 @@ def test_a_module_for_one_level_is_judged_by_the_python_that_imports_it(
     ("source", "expected"),
     [
         (ASSUMES, ("avx2", None, None)),
+        (EITHER.format("unknown() or __package__"), ("avx2", None, None)),
+        (EITHER.format("not (unknown() and '')"), ("avx2", None, None)),
+        (EITHER.format("unknown() or ''"), ("sse2", None, "avx2")),
         (BY_NAME, ("sse2", "avx2", None)),
         (BY_NAME + "def run(name): return load(name)", ("sse2", "avx2", None)),
         (BY_NAME + "def run(name='avx2'): return load(name)", ("avx2", None, None)),
@@ -78,6 +88,30 @@ def test_a_module_for_one_level_is_judged_by_the_python_that_imports_it(
 def test_every_way_into_a_python_loader_counts(source, expected, module, tmp_path):
     path = wheel(tmp_path, {"x/__init__.py": source, "x/_core_avx2.abi3.so": module})
     assert verdict(target_of(path)) == expected
+
+
+@pytest.mark.parametrize(
+    ("load", "expected"),
+    [
+        ("from .absent import *", "failed"),
+        ("from . import absent", "failed"),
+        ("load('.absent')", "failed"),
+        ("ctypes.CDLL('absent.so')", "failed"),
+        ("from .shipped import *", "passed"),
+        ("from . import shipped", "passed"),
+        ("from . import SETTING", "passed"),
+        ("load('.shipped')", "passed"),
+    ],
+)
+def test_a_cpu_whose_build_is_not_shipped_gets_the_fallback(load, expected, module, tmp_path):
+    files = {
+        "x/__init__.py": "SETTING = 1\nfrom . import loader",
+        "x/loader.py": FALLS_BACK.format(load),
+        "x/shipped.py": "",
+        "x/_core_avx2.abi3.so": module,
+    }
+    (check,) = audit(wheel(tmp_path, files), cpu="nehalem", cache=False).checks
+    assert check.verdict == expected
 
 
 @pytest.mark.parametrize(

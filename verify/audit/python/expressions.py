@@ -35,6 +35,7 @@ _PARTS_OF_PATHS = ("os.path.basename", "os.path.dirname", "os.path.split", "os.p
 _HARMLESS = ("print", "warnings.", "logging.", "os.path.", "isinstance", "importlib.util.find_spec")
 IMPORTERS = ("import_module", "__import__")
 OPENERS = ("CDLL", "WinDLL", "LoadLibrary", "load_library", "dlopen")
+Evaluate = Callable[[ast.expr, Scope, Frame], Any]
 
 
 class TooLongError(Exception):
@@ -45,6 +46,7 @@ class Expressions(ABC):
     """`member` gives what a dotted name of the package stands for, or None.
 
     `guess` gives what a native function returns, from its name and those of its arguments.
+    `shipped` holds the stem of each file and folder of the package, and whether it is a folder.
     """
 
     def __init__(
@@ -52,13 +54,16 @@ class Expressions(ABC):
         facts: Mapping[str, Any],
         member: Callable[[Any, str], Any],
         guess: Callable[[list[str]], bool | None],
+        shipped: Mapping[str, bool],
     ) -> None:
-        self.facts, self._member, self._guess = facts, member, guess
+        self.facts, self._member, self._guess, self._shipped = facts, member, guess, shipped
         self.trace = Trace()
         self.modules: dict[str, Scope] = {}
         self.consulted: set[str] = set()
         """The keys of the facts that it has read."""
         self._sure, self._steps, self._depth = True, 0, 0
+        self._misses = 0
+        """How often it has loaded something that may not be installed, and not caught the error."""
 
     @abstractmethod
     def call(self, function: Function, given: list[Any], named: dict[str, Any]) -> Any:
@@ -87,6 +92,7 @@ class Expressions(ABC):
                     text.rpartition(".")[2] if name.endswith(IMPORTERS) else file.partition(".")[0]
                 )
                 self.trace.patterns.update([stem] * (OPAQUE_GAP in stem))
+                self._misses += stem not in self._shipped
 
     def _sides(self, test: Any) -> Iterator[bool]:
         """Each way that a condition may go, with `_sure` as it is on that way."""
@@ -98,6 +104,27 @@ class Expressions(ABC):
         self._sure = sure and Unknown.OPAQUE not in found
         yield from (it for it in (True, False) if found - {not it})
         self._sure = sure
+
+    def _condition(self, node: ast.expr, scope: Scope, frame: Frame) -> Any:
+        """A value of which only the truth matters."""
+        if isinstance(node, ast.BoolOp):
+            return self._connect(node, self._condition, scope, frame)
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return self._operate(node.op, self._condition(node.operand, scope, frame))
+        value = self._value(node, scope, frame)
+        return bool(value) if is_plain(value) else value
+
+    def _connect(self, node: ast.BoolOp, value: Evaluate, scope: Scope, frame: Frame) -> Any:
+        """An `and` or an `or`, whose parts `value` evaluates."""
+        parts, goes_on = node.values, isinstance(node.op, ast.And)
+        first = value(parts[0], scope, frame)
+        stops = either(*(it for it in options(first) if not is_plain(it) or bool(it) != goes_on))
+        rest = parts[1] if len(parts) == 2 else ast.BoolOp(node.op, parts[1:])
+        found = [value(rest, scope, frame) if it == goes_on else stops for it in self._sides(first)]
+        # Whichever way an unknown first part goes, a second that is known may settle it.
+        settled = [it for it in found if is_plain(it) and bool(it) != goes_on]
+        is_flag = settled and settled[0] in (0, 1, None)
+        return settled[0] if is_flag and isinstance(first, Unknown | Name) else either(*found)
 
     def _assign(self, target: ast.expr, value: Any, scope: Scope, frame: Frame) -> None:
         if isinstance(target, ast.Name):
@@ -302,21 +329,10 @@ class Expressions(ABC):
                     if holder is self.facts["os.environ"]
                     else apply(lambda it, at: it[at], holder, index, partial=True)
                 )
-            case ast.BoolOp(op, parts):
-                first, goes_on = value(parts[0]), isinstance(op, ast.And)
-                stops = either(
-                    *(it for it in options(first) if not is_plain(it) or bool(it) != goes_on)
-                )
-                rest = parts[1] if len(parts) == 2 else ast.BoolOp(op, parts[1:])
-                found = [value(rest) if it == goes_on else stops for it in self._sides(first)]
-                # Whichever way an unknown first part goes, a second that is known may settle it.
-                settled = [it for it in found if is_plain(it) and bool(it) != goes_on]
-                is_flag = settled and settled[0] in (0, 1, None)
-                return (
-                    settled[0] if is_flag and isinstance(first, Unknown | Name) else either(*found)
-                )
+            case ast.BoolOp():
+                return self._connect(node, self._value, scope, frame)
             case ast.IfExp(test, yes, no):
-                condition = value(test)
+                condition = self._condition(test, scope, frame)
                 found = [value(yes if it else no) for it in self._sides(condition)]
                 return either(
                     *found,

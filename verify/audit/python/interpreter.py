@@ -32,11 +32,15 @@ def _merged(scopes: Iterable[Scope | None]) -> Scope | None:
 class Interpreter(Expressions):
     """Follows both sides of a condition that is not known."""
 
+    _tries = 0
+    """How many `try` blocks are open."""
+
     def module(self, tree: ast.Module, package: str) -> tuple[Scope, bool]:
         """A module's globals, and whether its import can succeed."""
         scope: Scope = {"__package__": package, "__name__": package, "__file__": Unknown.INPUT}
-        frame = Frame(scope)
+        frame, misses = Frame(scope), self._misses
         after = self._block(tree.body, scope, frame)
+        self._misses = misses
         scope.update(after or {})
         return scope, after is not None
 
@@ -89,17 +93,27 @@ class Interpreter(Expressions):
             scope = self._statement(statement, scope, frame)
         return scope
 
+    def _may_be_missing(self, module: str, dotted: str, scope: Scope, frame: Frame) -> bool:
+        """Whether an import is of another package, or of a module that this one does not ship."""
+        if (top := module.partition(".")[0]) in sys.stdlib_module_names:
+            return False
+        stem, name = module.rpartition(".")[2], dotted.rpartition(".")[2]
+        if top != frame.module["__package__"].partition(".")[0] or stem not in self._shipped:
+            return True
+        if not self._shipped[stem] or name in self._shipped or name in (*scope, "*"):
+            return False
+        return self._tries > 0 and self._member(self, dotted) is None
+
     def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope, frame: Frame) -> None:
         base = getattr(node, "module", None) or ""
         if level := getattr(node, "level", 0):
             parents = frame.module["__package__"].split(".")
             base = ".".join(filter(None, [*parents[: len(parents) - level + 1], base]))
         for alias in node.names:
-            # Another package may not be installed.
-            top, own = (base or alias.name).partition(".")[0], frame.module["__package__"]
-            if top not in sys.stdlib_module_names and top != own.partition(".")[0]:
-                frame.exits.setdefault(ast.Raise, []).append(dict(scope))
             self.load(dotted := f"{base}.{alias.name}".lstrip("."))
+            if self._may_be_missing(base or dotted, dotted, scope, frame):
+                self._misses += 1
+                frame.exits.setdefault(ast.Raise, []).append(dict(scope))
             self.trace.uses.add((dotted, ""))
             whole = base or alias.asname
             scope[alias.asname or alias.name.partition(".")[0]] = Name(
@@ -130,9 +144,12 @@ class Interpreter(Expressions):
         return scope
 
     def _try(self, node: ast.Try, scope: Scope, frame: Frame) -> Scope | None:
-        """A handler counts for what it loads. Its variables count after a `raise` or an import."""
-        outer = frame.exits.pop(ast.Raise, [])
+        """A handler counts for what it loads. Its variables count after a `raise` or a miss."""
+        outer, misses = frame.exits.pop(ast.Raise, []), self._misses
+        self._tries += 1
         ends = [self._block([*node.body, *node.orelse], dict(scope), frame)]
+        self._tries -= 1
+        self._misses = misses if node.handlers else self._misses
         raised, sure = _merged(frame.exits.pop(ast.Raise, [])), self._sure
         self._sure = sure and ends[0] is None
         for handler in node.handlers:
@@ -154,11 +171,14 @@ class Interpreter(Expressions):
         return self._block(node.finalbody, _merged(ends), frame)
 
     def _statement(self, node: ast.stmt, scope: Scope, frame: Frame) -> Scope | None:
+        misses = self._misses
         value = self._value(node.value, scope, frame) if getattr(node, "value", None) else None  # type: ignore[attr-defined]
+        if self._misses != misses:
+            frame.exits.setdefault(ast.Raise, []).append(dict(scope))
         if isinstance(node, ast.Assert):
             value = (
                 OneOf(())
-                if list(self._sides(self._value(node.test, scope, frame))) == [False]
+                if list(self._sides(self._condition(node.test, scope, frame))) == [False]
                 else None
             )
         if value == OneOf(()) or isinstance(
@@ -169,7 +189,7 @@ class Interpreter(Expressions):
             return None
         match node:
             case ast.If(test, body, orelse):
-                condition = self._value(test, scope, frame)
+                condition = self._condition(test, scope, frame)
                 ends = {
                     it: self._block(body if it else orelse, dict(scope), frame)
                     for it in self._sides(condition)

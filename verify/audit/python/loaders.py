@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import PurePosixPath
@@ -60,6 +60,7 @@ class Loaders:
     def __init__(
         self,
         sources: Mapping[str, bytes],
+        binaries: Collection[str],
         answers: Mapping[str, Mapping[str, Answer]],
         lanes: Lanes,
         binary_format: str,
@@ -68,6 +69,9 @@ class Loaders:
     ) -> None:
         self._sources = {name: text for name, text in sources.items() if not _UNUSED.search(name)}
         self._files = {_dotted(name): name for name in self._sources}
+        self._shipped = {_stem(it): False for it in (*sources, *binaries)} | {
+            folder: True for it in (*sources, *binaries) for folder in it.split("/")[:-1]
+        }
         self._answers = {
             f"{_dotted(path)}.{name}()": it[None][1]
             for path, named in answers.items()
@@ -169,7 +173,8 @@ class Loaders:
 
     def _evaluate(self, name: str, stem: str, cpu: int) -> Trace | None:
         known = self._facts[cpu]
-        interpreter = Interpreter(known, partial(self._member, cpu), partial(self._guess, cpu))
+        member, guess = partial(self._member, cpu), partial(self._guess, cpu)
+        interpreter = Interpreter(known, member, guess, self._shipped)
         interpreter.modules = self._modules[cpu]
         try:
             return self._run(interpreter, name, stem)
