@@ -65,6 +65,18 @@ def _again(unit: LinkedBinary, job: AnalysisRequest, analyse: Analyse) -> Analys
     return unit.analysis
 
 
+def _remembering(analyse: Analyse) -> Analyse:
+    """The same, with each request made only once. A request cannot be hashed."""
+    known: list[tuple[AnalysisRequest, Analysis | Unanalysed]] = []
+
+    def once(job: AnalysisRequest) -> Analysis | Unanalysed:
+        if (found := next((it for asked, it in known if asked == job), None)) is None:
+            known.append((job, found := analyse(job)))
+        return found
+
+    return once
+
+
 class _Package:
     def __init__(
         self,
@@ -270,7 +282,7 @@ def settle(
             _again(unit, replace(unit.job, contested=frozenset(names)), analyse)
     if not (faulty := sorted(filter(_needs, units), key=lambda it: len(it.importers))):
         return
-    package = _Package(units, sources, lanes, analyse)
+    package = _Package(units, sources, lanes, _remembering(analyse))
     package.find_openers([it for it in faulty if not it.importers and not package.units[it].module])
     widest = {unit: (unit.job, package.units[unit]) for unit in faulty}
     for unit in faulty:

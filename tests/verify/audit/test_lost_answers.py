@@ -1,6 +1,8 @@
 """An answer that cannot be followed puts in doubt only what it could guard."""
 
-from tests.verify.fixtures import KERNELS, ON_LOADING, RUN, V3, kernel, library, target_of
+import pytest
+
+from tests.verify.fixtures import KERNELS, ON_LOADING, RUN, V3, kernel, library, target_of, verdict
 
 LOSES = "void keep(int); API void make(void) { keep(HAS_AVX2); }"
 
@@ -51,3 +53,27 @@ def test_a_variable_that_is_set_from_an_answer_that_was_lost_is_still_a_check(tm
     {RUN} {{ return flags & 32 ? fast(a, n) : plain(a, n); }}"""
     target = target_of(library(tmp_path / "x.so", source, *KERNELS))
     assert (target.requires.level, target.unresolved[-1]) == ("sse2", "avx2")
+
+
+@pytest.mark.parametrize(
+    ("choice", "expected"),
+    [
+        ("a[-1] ? fast(a, n) : plain(a, n)", ("sse2", None, "avx2")),
+        ("asks_python() ? fast(a, n) : plain(a, n)", ("sse2", None, "avx2")),
+        ("on ? fast(a, n) : plain(a, n)", ("avx2", None, None)),
+        ("n > 99 ? fast(a, n) : plain(a, n)", ("avx2", None, None)),
+        ("a[-1] ? fast(a, n) : 0", ("avx2", None, None)),
+    ],
+)
+def test_with_no_check_a_flag_between_twins_is_the_callers_choice(choice, expected, tmp_path):
+    source = "int asks_python(void); static int on = 1; API void set(int to) { on = to; }"
+    source += f"{RUN} {{ return {choice}; }}"
+    assert verdict(target_of(library(tmp_path / "x.so", source, *KERNELS))) == expected
+
+
+def test_a_pointer_to_a_wrapper_is_in_doubt_however_late_that_is_evaluated(tmp_path):
+    count = range(1000)
+    wrappers = "".join(f"static int w{at}(int *a) {{ return fast(a, {at}); }}" for at in count)
+    stores = "".join(f"to[{at}] = w{at};" for at in count)
+    source = f"{LOSES}{wrappers} API void offer(void *volatile *to) {{ {stores} }}"
+    assert level(tmp_path, source, *KERNELS) == "sse2"

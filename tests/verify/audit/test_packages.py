@@ -154,7 +154,7 @@ def test_reading_the_kernels_list_of_features_leaves_a_doubt(path, expected, tmp
             while (fgets(line, sizeof line, file)) if (strstr(line, " avx2")) return 1;
             return 0;
         }}
-        API int run(int *a, int n) {{ return has() ? fast(a, n) : plain(a, n); }}"""
+        API int run(int *a, int n) {{ return has() ? fast(a, n) : 0; }}"""
     assert verdict(target_of(library(tmp_path / "k.so", source, *KERNELS))) == expected
 
 

@@ -14,11 +14,14 @@ _STRETCHES = 32
 
 
 def _packs_pointers(graph: Graph) -> Bools:
-    """The functions that use vectors only to store the addresses of several others at once."""
+    """The functions that use vectors only to store the addresses of several others at once.
+
+    On aarch64, that takes nothing above the baseline.
+    """
     taken = (graph.kinds == Ref.ADDRESS) & graph.is_code[graph.targets]
     counts = np.bincount(graph.sources[taken], minlength=len(graph))
     found: Bools = (counts >= _PACKED) & (graph.extended_counts <= 2 * counts)
-    return found
+    return found & (graph.image.arch != "aarch64")
 
 
 def kernel_needs(graph: Graph) -> Needs:

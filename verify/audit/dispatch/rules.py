@@ -9,11 +9,10 @@ from functools import cache
 
 import numpy as np
 
-from simdwheel.verify.audit.dispatch import entries
+from simdwheel.verify.audit.dispatch import entries, twins
 from simdwheel.verify.audit.dispatch.entries import Entries
 from simdwheel.verify.audit.dispatch.reach import ALWAYS, CALL, EVERYONE, NONE, OFFER, POINTER
 from simdwheel.verify.audit.dispatch.search import Search
-from simdwheel.verify.audit.dispatch.twins import Twins
 from simdwheel.verify.audit.evaluation.calls import add_arguments
 from simdwheel.verify.audit.evaluation.lanes import MAY
 from simdwheel.verify.audit.evaluation.state import NOWHERE, UNSET, Field
@@ -258,30 +257,9 @@ class Rules:
 
     def _twin_on_a_flag(self) -> bool:
         """A flag that picks a kernel or its twin holds the answer that was lost."""
-        search, ways, lanes = self.search, self.ways, self.lanes
-        wide, newest = (
-            search.evaluate_above(self.lost, always=True),
-            lanes.of(1 << lanes.newest) & ~lanes.early,
-        )
-        cut = np.where(
-            ways.kinds == CALL, wide[ways.targets] & ways.masks & search.reach[ways.sources], NONE
-        )
-
-        @cache
-        def twins(root: int, node: int) -> Twins:
-            found = self.checks.visits[root]
-            checks = {
-                at: bool(yes & no & newest)
-                for at, (yes, no) in (found.checks if found else {}).items()
-            }
-            return Twins(self.checks.evaluator.function(node), checks, wide)
-
-        for edge in np.flatnonzero(cut).tolist():
-            root, target = int(ways.sources[edge]), int(ways.targets[edge])
-            followed = found.followed.keys() if (found := self.checks.visits.get(root)) else set()
-            callers = followed & set(search.graph.callers(ints([target])).tolist())
-            for served in [twins(root, it).picks(target) for it in callers] or [0]:
-                cut[edge] &= np.uint64(served)
+        search, ways = self.search, self.ways
+        # Had a variable or a member held the answer, that would have been found.
+        cut = twins.on_a_flag(search, self.lost, stored=False)
         ways.cut(cut)
         search.reach = ways.forward(search.roots)
         return bool(cut.any())

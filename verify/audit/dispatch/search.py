@@ -25,6 +25,11 @@ class Search:
         self.reach = ways.forward(roots)
         self.settled = self.lanes.common
         """The features that need no more search: those of a level that is plainly required."""
+        self._blind = np.uint64(self.graph.image.arch == "aarch64")
+        """The first Arm CPU hides its ID registers, so code reads the same numbers from /sys, where
+        they are unknown. A doubt about that CPU counts only if the second shares it."""
+        self.is_doubting = False
+        """Whether what is required has been found, so that only doubts are left."""
 
     def _unvisited(self) -> Bools:
         found: Bools = self.graph.is_code & ~self.checks.crowd()
@@ -41,7 +46,11 @@ class Search:
         sites = self.ways.sites
         lacking = for_each(sites.needs & ~np.uint64(ignored), self.lanes.lacking)
         reached: Needs = (self.reach if reach is None else reach)[sites.nodes] & sites.masks
-        return reached & (lacking | lacking << np.uint64(SURE))
+        found = reached & (lacking | lacking << np.uint64(SURE))
+        if self.is_doubting and self._blind:
+            shared = found >> np.uint64(1) | ~self._blind
+            found = np.where(sites.needs & np.uint64(self.lanes.common), found, found & shared)
+        return found
 
     def _update_writers(self) -> bool:
         """Let each writer of a variable count only for the CPUs that call it."""
@@ -61,7 +70,7 @@ class Search:
     def leading(self, stops: Bools | None = None) -> Bools:
         """The nodes on the way to a fault that is not settled, back to the first of some stops."""
         ways = self.ways
-        seeds = ways.by_node(self.faults(ignored=self.settled) & EVERYONE)
+        seeds = ways.by_node(self.faults(ignored=self.settled) & EVERYONE & ~self._blind)
         through = None if stops is None else np.where(stops, NONE, EVERYONE)
         return ways.backward(seeds, ways.masks & self.reach[ways.sources], through).astype(bool)
 
@@ -209,40 +218,38 @@ class Search:
         work = np.where(is_fallback, NONE, work & ~np.uint64(self.settled))
         return for_each(work, lambda it: lanes.kept_from(it, about)) & self.faults()
 
-    def evaluate_above(self, about: int, *, always: bool) -> Needs:
-        """Evaluate the callers of kernels, and theirs. Returns the CPUs that each leads to one.
+    def above(self, about: int, *, always: bool) -> Needs:
+        """The CPUs that each node leads to a kernel, by calls that have been evaluated.
 
         With `always`, only as far as each calls the next on every path.
         """
         ways = self.ways
-        limit = self.checks.evaluator.steps + _FOR_CALLERS
-        for left in reversed(range(_MOST_CALLS_UP + 1)):
-            seeds = ways.by_node(self.kernels(about) & (ways.sites.always if always else EVERYONE))
-            unvisited, taken = self._unvisited(), ways.masks & self.reach[ways.sources]
-            known = (
-                (ways.kinds == ALWAYS)
-                if always
-                else (ways.kinds <= ALWAYS) & ~unvisited[ways.sources]
-            )
-            wide = ways.backward(seeds, np.where(known, taken, NONE))
+        seeds = ways.by_node(self.kernels(about) & (ways.sites.always if always else EVERYONE))
+        known = (
+            (ways.kinds == ALWAYS)
+            if always
+            else (ways.kinds <= ALWAYS) & ~self._unvisited()[ways.sources]
+        )
+        return ways.backward(seeds, np.where(known, ways.masks & self.reach[ways.sources], NONE))
+
+    def evaluate_above(self, about: int, *, always: bool) -> Needs:
+        """Evaluate the callers of kernels, and theirs. Returns what `above` then gives."""
+        ways, sizes, evaluator = self.ways, self.graph.sizes, self.checks.evaluator
+        limit = evaluator.steps + _FOR_CALLERS
+        for _ in range(_MOST_CALLS_UP):
+            wide, unvisited = self.above(about, always=always), self._unvisited()
             # A small function may well take a kernel's address only to call it.
-            small = unvisited & (self.graph.sizes <= _SMALL) & (not always)
-            near = ((ways.kinds <= ALWAYS) | small[ways.sources]) & (
-                wide[ways.targets] & taken != 0
-            )
-            nodes = np.unique(
-                ways.sources[
-                    near & (unvisited & (seeds == 0 if always else ways.work == 0))[ways.sources]
-                ]
-            )
-            nodes = nodes[np.argsort(self.graph.sizes[nodes], kind="stable")][:_MOST_CALLERS]
-            nodes = nodes[
-                self.graph.sizes[nodes].cumsum() < 4 * (limit - self.checks.evaluator.steps)
-            ]
-            if not len(nodes) or not left:
-                break
+            small = unvisited & (sizes <= _SMALL) & (not always)
+            near = (ways.kinds <= ALWAYS) | small[ways.sources]
+            near &= wide[ways.targets] & ways.masks & self.reach[ways.sources] != 0
+            callers = unvisited & (wide == 0 if always else ways.work == 0)
+            nodes = np.unique(ways.sources[near & callers[ways.sources]])
+            nodes = nodes[np.argsort(sizes[nodes], kind="stable")][:_MOST_CALLERS]
+            nodes = nodes[sizes[nodes].cumsum() < 4 * (limit - evaluator.steps)]
+            if not len(nodes):
+                return wide
             for at in range(0, len(nodes), _SOME):
-                if self.checks.evaluator.steps < limit + _FOR_CALLERS:
+                if evaluator.steps < limit + _FOR_CALLERS:
                     self.checks.evaluate(nodes[at : at + _SOME].tolist())
             self._evaluate(ints())
-        return wide
+        return self.above(about, always=always)

@@ -1,10 +1,15 @@
 """Finds the calls at which a flag picks either a kernel or a twin that does the same work."""
 
 from collections import defaultdict
-from functools import reduce
+from functools import cache, reduce
 from operator import and_
 
+import numpy as np
+
+from simdwheel.verify.audit.dispatch.reach import CALL, NONE
+from simdwheel.verify.audit.dispatch.search import Search
 from simdwheel.verify.audit.evaluation.lanes import MAY, SURE
+from simdwheel.verify.binary.arrays import ints
 from simdwheel.verify.binary.cfg.blocks import Block, Function
 from simdwheel.verify.binary.cfg.graph import Needs
 from simdwheel.verify.binary.decode.flow import Flow
@@ -28,16 +33,16 @@ def _is_stored(block: Block, arch: str, before: int, registers: frozenset[int]) 
     return False
 
 
-def _tests_a_flag(block: Block, arch: str) -> bool:
+def _tests_a_flag(block: Block, arch: str, stored: bool) -> bool:
     """Whether a block branches on a bit, or on a narrow value that is compared with a small one.
 
-    A variable or a member does not count: had it held the answer, that would have been found.
+    A variable or a member counts only with `stored`.
     """
     flags = frozenset(LANGUAGES[arch].flags)
     for at, (_, _, flow, form, _) in reversed(list(enumerate(block.instructions))):
         lifted = lift(arch, form, flow)
         if lifted and (flags & lifted.writes or (flow == Flow.BRANCH and lifted.reads - flags)):
-            if _is_stored(block, arch, at, lifted.reads - flags):
+            if not stored and _is_stored(block, arch, at, lifted.reads - flags):
                 return False
             ops = [op for op in lifted.ops if op[0] == CALC]
             if any(op[6].name == "AND" and op[5] is not None for op in ops):
@@ -50,12 +55,14 @@ def _tests_a_flag(block: Block, arch: str) -> bool:
     return False
 
 
-class Twins:
+class _Twins:
     """The branches of one function. `checks` are those that depend on the CPU, and for each,
     whether the newest CPU may go either way. `wide` holds the CPUs that cannot run each node."""
 
-    def __init__(self, function: Function, checks: dict[int, bool], wide: Needs) -> None:
-        self.function, self.checks, self.wide = function, checks, wide
+    def __init__(
+        self, function: Function, checks: dict[int, bool], wide: Needs, stored: bool
+    ) -> None:
+        self.function, self.checks, self.wide, self.stored = function, checks, wide, stored
         self._before: dict[int, list[Block]] = defaultdict(list)
         for block in map(function.block, function.order):
             for start in block.successors:
@@ -101,7 +108,8 @@ class Twins:
             if block.flow != Flow.BRANCH:
                 found &= self.picked(block.start, depth + 1) if depth < _MOST_BLOCKS_UP else 0
             elif self.checks.get(
-                block.instructions[-1][0], _tests_a_flag(block, function.graph.image.arch)
+                block.instructions[-1][0],
+                _tests_a_flag(block, function.graph.image.arch, self.stored),
             ):
                 other = next((it for it in block.successors if it != start), start)
                 beside = self._onward(other) - self._onward(start)
@@ -131,3 +139,30 @@ class Twins:
             ):
                 found.append(self.picked(called if block.flow == Flow.BRANCH else block.start))
         return reduce(and_, found) if found else 0
+
+
+def on_a_flag(search: Search, about: int, *, stored: bool) -> Needs:
+    """For each call of a kernel, the CPUs for which a flag may pick a twin in its place.
+
+    The kernels are those that answers about something could guard. With `stored`, the flag may be
+    a variable or a member.
+    """
+    ways, lanes, visits = search.ways, search.lanes, search.checks.visits
+    wide = search.evaluate_above(about, always=True)
+    newest = lanes.of(1 << lanes.newest) & ~lanes.early
+    taken = wide[ways.targets] & ways.masks & search.reach[ways.sources]
+    cpus: Needs = np.where(ways.kinds == CALL, taken, NONE)
+
+    @cache
+    def twins(root: int, node: int) -> _Twins:
+        branches = found.checks.items() if (found := visits[root]) else ()
+        checks = {at: bool(yes & no & newest) for at, (yes, no) in branches}
+        return _Twins(search.checks.evaluator.function(node), checks, wide, stored)
+
+    for edge in np.flatnonzero(cpus).tolist():
+        root, target = int(ways.sources[edge]), int(ways.targets[edge])
+        followed = found.followed.keys() if (found := visits.get(root)) else set()
+        callers = followed & set(search.graph.callers(ints([target])).tolist())
+        for served in [twins(root, it).picks(target) for it in callers] or [0]:
+            cpus[edge] &= np.uint64(served)
+    return cpus

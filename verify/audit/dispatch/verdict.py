@@ -328,6 +328,7 @@ class _Judge:
             search.follow_readers()
         lost = search.lost() | self.job.lost
         sure = self._require(lost)
+        search.is_doubting = True
         answers, choices = interface.export_answers(self.checks, self.job), evidence.choices(search)
         dispatch = list(self._cite_dispatch())
         may = self._infer(self.job.lost if self.checks.only_reads_the_list else lost)

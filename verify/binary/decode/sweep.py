@@ -115,7 +115,7 @@ def switches_in_data(image: Image, sweep: Sweep) -> Ints:
     if image.format != "pe":
         return ints()
     sites, targets = (it[sweep.kinds == Ref.ACCESS] for it in (sweep.sites, sweep.targets))
-    return targets[_is_switch(image, sites, targets, code=False)]
+    return ints(targets[_is_switch(image, sites, targets, code=False)])
 
 
 def anchored(image: Image, sites: Ints, displacements: Ints) -> tuple[Ints, Ints]:

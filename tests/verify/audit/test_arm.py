@@ -1,0 +1,46 @@
+"""What differs on aarch64."""
+
+import pytest
+
+from simdwheel import audit
+from tests.verify.fixtures import RUN, kernel, library, target_of, verdict
+
+ASKS = "unsigned long getauxval(unsigned long); int from_a_file(void); void keep(long);"
+SVE = (kernel("plain"), "-O3"), (kernel("fast"), "-O3 -march=armv8.2-a+sve")
+
+
+def built(folder, *units):
+    return library(folder / "x.so", *units, compiler="aarch64-linux-gnu-gcc")
+
+
+@pytest.mark.parametrize(
+    ("without_registers", "expected"),
+    [("from_a_file() == 0x461", ("armv8", "sve", None)), ("1", ("sve", None, None))],
+)
+def test_a_kernel_that_hides_the_id_registers_counts_where_its_way_is_sure(
+    without_registers, expected, tmp_path
+):
+    source = f"""{ASKS} static kernel *chosen;
+    __attribute__((constructor)) static void init(void) {{
+        unsigned long has = getauxval(16);
+        chosen = (has >> 11 & 1 ? has >> 22 & 1 : {without_registers}) ? fast : plain;
+    }}
+    {RUN} {{ return chosen(a, n); }}"""
+    path = built(tmp_path, source, *SVE)
+    assert verdict(target_of(path)) == expected
+    assert audit(path, cpu="armv8", cache=False).exit_code != 0
+
+
+def test_a_function_that_stores_pointers_may_be_a_kernel(tmp_path):
+    names = [f"f{at}" for at in range(6)]
+    source = ASKS + "API void ask(void) { keep(getauxval(26)); }"
+    source += "".join(
+        f"static int {it}(int n) {{ return n * {at + 3}; }}" for at, it in enumerate(names)
+    )
+    stores = "".join(f"to[{at}] = {it};" for at, it in enumerate(names))
+    source += f"""APART void make(void *volatile *to) {{ __asm__("bfcvt h0, s0"); {stores} }}
+    API void run(void **to, int n) {{ if (n > 99) make(to); }}"""
+    assert (
+        "bf16"
+        not in target_of(built(tmp_path, (source, "-march=armv8.2-a+bf16"))).requires.features
+    )
