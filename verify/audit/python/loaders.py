@@ -209,14 +209,14 @@ class Loaders:
         ]
 
     def _loaded_by(self, name: str, path: str, *, roots: bool) -> int:
-        found, refused = 0, []
+        found, refused, stem = 0, [], _stem(path)
         for cpu in self._lanes.members(self._lanes.judged):
-            if (trace := self._trace(name, _stem(path) * roots, cpu)) is None:
+            if (trace := self._trace(name, stem * roots, cpu)) is None:
                 refused.append(cpu)
                 continue
             for text, sure in trace.loads.items():
-                found |= (both(1 << cpu) if sure else 1 << cpu) * _names(text, _stem(path))
-            found |= any(_fits(it, _stem(path)) for it in trace.patterns) << cpu
+                found |= (both(1 << cpu) if sure else 1 << cpu) * _names(text, stem)
+            found |= any(_fits(it, stem) for it in trace.patterns) << cpu
         # To refuse a CPU is no fallback. Such a one needs what the oldest that is accepted loads.
         oldest = min(set(range(self._lanes.newest + 1)) - set(refused), default=0)
         return found | sum(1 << cpu for cpu in refused) * (found >> oldest & (1 | 1 << SURE))
