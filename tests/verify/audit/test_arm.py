@@ -44,3 +44,13 @@ def test_a_function_that_stores_pointers_may_be_a_kernel(tmp_path):
         "bf16"
         not in target_of(built(tmp_path, (source, "-march=armv8.2-a+bf16"))).requires.features
     )
+
+
+@pytest.mark.parametrize("cpu", ["cortex_a53", "cortex_a72", "rpi4"])
+def test_a_named_model_gives_its_own_part_number(cpu, tmp_path):
+    source = f"""{RUN} {{
+        long id; __asm__("mrs %0, midr_el1" : "=r"(id));
+        return (id >> 4 & 0xfff) >= 0xd05 ? fast(a, n) : plain(a, n);
+    }}"""
+    passes = audit(built(tmp_path, source, *SVE), cpu=cpu).exit_code == 0
+    assert passes == (cpu == "cortex_a53")

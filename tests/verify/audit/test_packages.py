@@ -30,6 +30,9 @@ FALLS_BACK = ASKS + (
     "done = False\nif features['SSE42']:\n try:\n  {}\n  done = True\n"
     " except Exception:\n  pass\nif not done:\n from . import _core_avx2\n"
 )
+REFUSES = ASKS + "if not features['AVX2']:\n raise ImportError\n"
+LOADS = "from . import _core_avx2\n"
+TRIES = "import importlib\ntry:\n {}\nexcept ImportError:\n {}\n"
 SET_LATER = {
     "x/__init__.py": "from . import config, detect\nif config.FAST:\n from . import _core_avx2",
     "x/config.py": "FAST = True",
@@ -115,6 +118,26 @@ def test_a_cpu_whose_build_is_not_shipped_gets_the_fallback(load, expected, modu
 
 
 @pytest.mark.parametrize(
+    ("first", "wrapper", "level"),
+    [
+        (TRIES.format("from .fast import run", "pass"), REFUSES + LOADS, "sse2"),
+        (TRIES.format("importlib.import_module('.fast', 'x')", "pass"), REFUSES + LOADS, "sse2"),
+        (TRIES.format("from . import fast, _core_avx2", "pass"), REFUSES, "sse2"),
+        (TRIES.format("from . import fast", "pass"), LOADS + REFUSES, "avx2"),
+        (TRIES.format("from . import fast", "raise"), REFUSES + LOADS, "avx2"),
+        (TRIES.format("from . import fast", "pass") + "import x.fast", REFUSES + LOADS, "avx2"),
+        ("from . import fast", REFUSES + LOADS, "avx2"),
+        ("from . import fast\n" + REFUSES, TRIES.format(LOADS, "pass"), "avx2"),
+    ],
+)
+def test_a_module_may_refuse_a_cpu_if_its_importer_carries_on(
+    first, wrapper, level, module, tmp_path
+):
+    files = {"x/__init__.py": first, "x/fast.py": wrapper, "x/_core_avx2.abi3.so": module}
+    assert verdict(target_of(wheel(tmp_path, files)))[::2] == (level, None)
+
+
+@pytest.mark.parametrize(
     ("name", "unresolved"), [("x._core_avx2", "avx2"), ("x.sum_core_avx2", None)]
 )
 def test_native_code_may_import_a_module_that_python_guards(name, unresolved, module, tmp_path):
@@ -143,7 +166,12 @@ def test_python_that_passes_on_the_answer_leaves_a_call_in_doubt(use, expected, 
 
 @pytest.mark.parametrize(
     ("path", "expected"),
-    [("/proc/cpuinfo", ("sse2", None, "avx2")), ("/proc/meminfo", ("avx2", None, None))],
+    [
+        ("/proc/cpuinfo", ("sse2", None, "avx2")),
+        ("/proc/self/auxv", ("sse2", None, "avx2")),
+        ("/sys/devices/system/cpu/cpu0/regs/identification/midr_el1", ("sse2", None, "avx2")),
+        ("/proc/meminfo", ("avx2", None, None)),
+    ],
 )
 def test_reading_the_kernels_list_of_features_leaves_a_doubt(path, expected, tmp_path):
     source = f"""

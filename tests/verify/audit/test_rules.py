@@ -91,6 +91,18 @@ def test_no_rule_excuses_what_a_compiler_flag_left_outside_a_kernel(rule, tmp_pa
     assert audit(library(tmp_path / "x.so", *units), cpu="nehalem").exit_code in (1, 4)
 
 
+@pytest.mark.parametrize(
+    ("call", "test", "expected"),
+    [("s->flag", "flag", 0), ("1", "flag", 4), ("s->flag", "!((long)a & 31)", 4)],
+)
+def test_a_constant_or_an_alignment_is_no_answer(call, test, expected, tmp_path):
+    source = f"""struct state {{ int size, flag; }};
+    API void make(struct state *s) {{ s->flag = HAS_AVX2; }}
+    API int pick(int *a, int n, int flag) {{ return {test} ? fast(a, n) : plain(a, n); }}
+    API int run(struct state *s, int *a) {{ return pick(a, 9, {call}); }}"""
+    assert audit(library(tmp_path / "x.so", source, *KERNELS), cpu="nehalem").exit_code == expected
+
+
 @pytest.mark.parametrize(("asked", "rules"), [("avx2", ("named-feature",)), ("sse4_2", None)])
 def test_a_native_function_answers_for_the_feature_that_python_names(asked, rules, tmp_path):
     module = "int a[64], n; API void *PyInit__core_avx2(void) { n = fast(a, n); return a; }"

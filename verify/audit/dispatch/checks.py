@@ -38,6 +38,7 @@ _CROWD, _LARGEST_IN_A_CROWD = 48, 128
 _LARGEST_WRAPPER, _LARGEST_OBJECT = 256, 4096
 _LARGEST_SETTER, _LARGEST_LEAF, _PAIR = 512, 64, 15
 _SAVES_A_PLACE, _CATCHES_A_SIGNAL = ("sigsetjmp", "__sigsetjmp"), ("signal", "sigaction")
+_LISTS = rb"/proc/(?:cpuinfo|self/auxv)\0|/regs/identification/midr_el1\0"
 _FAILURE = 0xFFFFFFFF
 
 
@@ -123,7 +124,7 @@ class Checks:
             return np.setdiff1d(trying[self.evaluator.watched[trying]], asking)
         if len(trying):
             return trying
-        texts = self.graph.spelling(rb"/proc/cpuinfo\0")
+        texts = self.graph.spelling(_LISTS)
         reading = joined([callers_of(self.graph, it) for it in texts])
         self.only_reads_the_list = bool(self.live[reading].any())
         return reading

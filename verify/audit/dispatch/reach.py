@@ -71,7 +71,8 @@ class Ways:
             | lanes.cpus_of(ways >> WIDTH & lanes.every & ~lanes.early) << SURE
         )
 
-    def _always(self, ways: int) -> int:
+    def always(self, ways: int) -> int:
+        """The CPUs that some ways take somewhere on any input."""
         return self.lanes.cpus_of(ways >> 2 * WIDTH & ~self.lanes.early)
 
     def _needs_of(self, span: tuple[int, int]) -> int:
@@ -81,7 +82,7 @@ class Ways:
         graph, watched = self.graph, self.checks.evaluator.watched
         for target, ways in effects.calls.items():
             yield node, target, self._mask(ways), CALL
-            yield node, target, both(self._always(ways)), ALWAYS
+            yield node, target, both(self.always(ways)), ALWAYS
         for target, ways in effects.pointers.items():
             yield node, target, self._mask(ways), OFFER if target in effects.offers else POINTER
         # Only pointers to what is watched are traced. The others count wherever they are taken.
@@ -109,7 +110,7 @@ class Ways:
             elif node not in self._rows or self._rows[node][0] is not effects:
                 edges = [it for it in self._edges(node, effects) if it[2] and self.wanted[it[1]]]
                 spans: list[tuple[int, ...]] = [
-                    (node, *span, self._needs(span), self._mask(ways), self._always(ways))
+                    (node, *span, self._needs(span), self._mask(ways), self.always(ways))
                     for span, ways in effects.runs.items()
                 ]
                 self._rows[node] = effects, edges, spans

@@ -15,7 +15,7 @@ from simdwheel.verify.audit.dispatch.reach import ALWAYS, CALL, EVERYONE, NONE, 
 from simdwheel.verify.audit.dispatch.search import Search
 from simdwheel.verify.audit.evaluation.calls import add_arguments
 from simdwheel.verify.audit.evaluation.lanes import MAY
-from simdwheel.verify.audit.evaluation.state import NOWHERE, UNSET, Field
+from simdwheel.verify.audit.evaluation.state import NOWHERE, UNSET, WIDTH, Field
 from simdwheel.verify.audit.evaluation.values import (
     ALL,
     WORD,
@@ -31,7 +31,7 @@ from simdwheel.verify.binary.cfg.graph import Needs
 from simdwheel.verify.binary.decode.sweep import Ref
 from simdwheel.verify.binary.features import union
 
-_MOST_CALLS_DOWN = 7
+_MOST_CALLS_DOWN, _FOR_A_TRIAL = 7, 300
 
 
 class Rules:
@@ -260,9 +260,22 @@ class Rules:
         search, ways = self.search, self.ways
         # Had a variable or a member held the answer, that would have been found.
         cut = twins.on_a_flag(search, self.lost, stored=False)
+        for edge in np.flatnonzero(cut).tolist():
+            cut[edge] &= ~np.uint64(self._forced(int(ways.sources[edge]), int(ways.targets[edge])))
         ways.cut(cut)
         search.reach = ways.forward(search.roots)
         return bool(cut.any())
+
+    def _forced(self, node: int, kernel: int) -> int:
+        """The CPUs that a function takes to a kernel on every path, by what some caller passes."""
+        found, ways = 0, self.ways
+        for caller in distinct(ways.sources[ways.incoming.of(node)]).tolist():
+            passed = effects.arguments if (effects := self.checks.visits.get(caller)) else {}
+            given, lanes = passed.get(node, ({}, 0))
+            if given and (inside := self.checks.evaluator.visit(node, _FOR_A_TRIAL, given)):
+                always = ways.always(inside.calls.get(kernel, 0) & lanes << 2 * WIDTH)
+                found |= always & int(self.search.reach[caller])
+        return found
 
     def _several_levels(self) -> bool:
         """A choice among kernels of two levels and lower code is made by the lost answer."""

@@ -16,6 +16,8 @@ from simdwheel.verify.binary.decode.flow import Flow
 from simdwheel.verify.binary.decode.pcode import CALC, LANGUAGES, LOAD, lift, slots
 
 _LARGEST_FLAG, _WIDEST_FLAG = 16, 32
+_REMAINDERS = (7, 15, 31, 63)
+"""The masks that test a size or an alignment."""
 _SMALLEST_TWIN, _MOST_BLOCKS_UP = 48, 4
 
 
@@ -45,8 +47,8 @@ def _tests_a_flag(block: Block, arch: str, stored: bool) -> bool:
             if not stored and _is_stored(block, arch, at, lifted.reads - flags):
                 return False
             ops = [op for op in lifted.ops if op[0] == CALC]
-            if any(op[6].name == "AND" and op[5] is not None for op in ops):
-                return True
+            if masks := {op[5] for op in ops if op[6].name == "AND"} - {None}:
+                return masks.isdisjoint(_REMAINDERS)
             compared = [op for op in ops if op[6].compares]
             return all(
                 op[6].bits <= _WIDEST_FLAG and op[5] is not None and op[5] <= _LARGEST_FLAG

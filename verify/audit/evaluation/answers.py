@@ -73,6 +73,18 @@ _AMD = {
 }
 _MIDR = {"sse2": 0x410FD034, "lse": 0x431F0AF1, "dotprod": 0x413FD0C1, "sve": 0x461F0010}
 _MIDR |= {"bf16": 0x411FD401, "sve2": 0x410FD4F0}
+# The models that their features do not tell from one of those.
+_NAMED_MIDR = {
+    **dict.fromkeys(("cortex_a72", "graviton1", "raspberry_pi_4"), 0x410FD083),
+    **dict.fromkeys(("cortex_a76", "raspberry_pi_5"), 0x414FD0B1),
+    "neoverse_n2": 0x410FD490,
+    "neoverse_v3ae": 0x410FD830,
+    "olympus": 0x4E0F0100,
+    "ampere1": 0xC00FAC30,
+    "ampere1a": 0xC00FAC40,
+    "m1": 0x610F0220,
+    "m2": 0x610F0320,
+}
 _XCR0 = _table("0:+ 1:+ 2:avx 5:avx512f 6:avx512f 7:avx512f 17:amx_tile 18:amx_tile")
 _LIBGCC = _table(
     "0:+ 1:+ 2:popcnt 3:+ 4:+ 5:sse3 6:ssse3 7:sse4_1 8:sse4_2 9:avx 10:avx2 11:sse4a 12:fma4 "
@@ -196,7 +208,7 @@ def auxiliary(cpu: Cpu, kind: int) -> Answer | None:
 def id_register(cpu: Cpu, crm: int, op2: int) -> Answer:
     """A system register of Arm, as Linux shows it to a process."""
     if (crm, op2) == (0, 0):
-        return _signature(cpu, _MIDR), 0
+        return _NAMED_MIDR.get(cpu.name) or _signature(cpu, _MIDR), 0
     fields = (entry.split(":") for entry in _ID_REGISTERS.get((crm, op2), "").split())
     return sum(1 << int(bit) for bit, name in fields if _has(cpu, name)), 0 if crm >= 4 else _DWORD
 

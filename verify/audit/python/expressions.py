@@ -69,6 +69,10 @@ class Expressions(ABC):
     def call(self, function: Function, given: list[Any], named: dict[str, Any]) -> Any:
         """What a function of the package returns."""
 
+    @abstractmethod
+    def is_refused(self, module: str, frame: Frame) -> bool:
+        """Whether an import inside a `try` raises on this CPU. The name may be relative."""
+
     def load(self, value: Any) -> None:
         """Let a value get away."""
         for it in options(value):
@@ -289,6 +293,8 @@ class Expressions(ABC):
             and (guessed := self._guess([*words, name])) is not None
         ):
             return guessed
+        if name.endswith(IMPORTERS) and given and self.is_refused(str(given[0]), frame):
+            return OneOf(())
         self._note_call(name, given)
         for it in () if name.startswith(_HARMLESS) else (*given, *named.values()):
             self.load(it)

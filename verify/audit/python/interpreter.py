@@ -2,7 +2,7 @@
 
 import ast
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from simdwheel.verify.audit.python.expressions import Expressions
@@ -32,8 +32,20 @@ def _merged(scopes: Iterable[Scope | None]) -> Scope | None:
 class Interpreter(Expressions):
     """Follows both sides of a condition that is not known."""
 
-    _tries = 0
-    """How many `try` blocks are open."""
+    def __init__(self, refuses: Callable[[str], bool], *others: Any) -> None:
+        """`refuses` tells whether a module of the package raises on this CPU, and not on all."""
+        super().__init__(*others)
+        self._refuses = refuses
+        self._tries = 0
+        """How many `try` blocks are open."""
+
+    def is_refused(self, module: str, frame: Frame) -> bool:
+        package = frame.module["__package__"]
+        module = package * module.startswith(".") + module
+        has_begun = f"{package}.".startswith(f"{module}.")
+        if found := self._tries > 0 and not has_begun and self._refuses(module):
+            self.trace.attempts[module] = self.trace.attempts.get(module) or self._sure
+        return found
 
     def module(self, tree: ast.Module, package: str) -> tuple[Scope, bool]:
         """A module's globals, and whether its import can succeed."""
@@ -104,13 +116,17 @@ class Interpreter(Expressions):
             return False
         return self._tries > 0 and self._member(self, dotted) is None
 
-    def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope, frame: Frame) -> None:
+    def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope, frame: Frame) -> bool:
+        """Returns whether it can succeed."""
         base = getattr(node, "module", None) or ""
         if level := getattr(node, "level", 0):
             parents = frame.module["__package__"].split(".")
             base = ".".join(filter(None, [*parents[: len(parents) - level + 1], base]))
         for alias in node.names:
-            self.load(dotted := f"{base}.{alias.name}".lstrip("."))
+            dotted = f"{base}.{alias.name}".lstrip(".")
+            if any(self.is_refused(it, frame) for it in (base, dotted)):
+                return False
+            self.load(dotted)
             if self._may_be_missing(base or dotted, dotted, scope, frame):
                 self._misses += 1
                 frame.exits.setdefault(ast.Raise, []).append(dict(scope))
@@ -119,6 +135,7 @@ class Interpreter(Expressions):
             scope[alias.asname or alias.name.partition(".")[0]] = Name(
                 dotted if whole else dotted.partition(".")[0]
             )
+        return True
 
     def _loop(self, node: ast.For | ast.While, scope: Scope | None, frame: Frame) -> Scope | None:
         assert scope is not None
@@ -175,6 +192,8 @@ class Interpreter(Expressions):
         value = self._value(node.value, scope, frame) if getattr(node, "value", None) else None  # type: ignore[attr-defined]
         if self._misses != misses:
             frame.exits.setdefault(ast.Raise, []).append(dict(scope))
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            value = None if self._import(node, scope, frame) else OneOf(())
         if isinstance(node, ast.Assert):
             value = (
                 OneOf(())
@@ -216,8 +235,6 @@ class Interpreter(Expressions):
     def _bind(self, node: ast.stmt, value: Any, scope: Scope, frame: Frame) -> None:
         """A statement that does not branch. `value` is that of its expression."""
         match node:
-            case ast.Import() | ast.ImportFrom():
-                self._import(node, scope, frame)
             case ast.FunctionDef(name):
                 scope[name] = Function(node, frame.module)
                 self.trace.functions.append(scope[name])
@@ -239,7 +256,7 @@ class Interpreter(Expressions):
                 )
             case ast.Global(names):
                 frame.module.update(dict.fromkeys(names, Unknown.OPAQUE))
-            case ast.Expr() | ast.Pass():
+            case ast.Expr() | ast.Pass() | ast.Import() | ast.ImportFrom():
                 pass
             case _:
                 self._unread(node, scope)

@@ -5,11 +5,12 @@ import re
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
-from simdwheel.verify.audit.evaluation.lanes import SURE, Lanes, both
+from simdwheel.verify.audit.evaluation.lanes import Lanes, both
 from simdwheel.verify.audit.messages import Answer
 from simdwheel.verify.audit.python.expressions import IMPORTERS, OPENERS, TooLongError
 from simdwheel.verify.audit.python.interpreter import Interpreter
@@ -23,6 +24,7 @@ from simdwheel.verify.audit.python.values import (
     is_plain,
     named_feature,
 )
+from simdwheel.verify.binary.features import union
 
 _LONGEST_CHAIN, _MOST_LOADERS = 4, 24
 _UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError, TooLongError)
@@ -49,6 +51,23 @@ def _names(text: str, stem: str) -> bool:
     parts = re.split(r"[./\\]", text)
     endings = (it.rpartition(GAP)[2] for it in parts if GAP in it)
     return stem in parts or any(it.strip("_") and stem.endswith(it) for it in endings)
+
+
+def _naming(texts: Mapping[str, bool], stem: str) -> int:
+    """The first CPU's bits of a mask: whether some names may load a stem, and whether surely."""
+    return union(both(1) if sure else 1 for it, sure in texts.items() if _names(it, stem))
+
+
+class _Loads(NamedTuple):
+    """What one file does about another. Each is a mask of CPUs."""
+
+    loaded: int
+    tried: int
+    """The other refuses them, inside a `try`."""
+    denied: int
+    """This file refuses them, and loads the other on the oldest CPU that it accepts. To refuse is
+    no fallback, so they need the other too, unless a file above has one."""
+    refused: int
 
 
 class Loaders:
@@ -84,6 +103,7 @@ class Loaders:
         self._has_asked = False
         """Whether any Python so far got an answer that depends on the CPU."""
         self._modules: list[dict[str, Scope]] = [{} for _ in lanes.cpus]
+        self._under_way: list[str] = []
         self._is_set = cache(self._is_set_elsewhere)
         self._roots, self.mentioning = cache(self._find_roots), cache(self._mentioning)
 
@@ -166,25 +186,37 @@ class Loaders:
         self._has_asked |= feature is not None
         return None if feature is None else feature in cpu.features
 
-    def _trace(self, name: str, stem: str, cpu: int) -> Trace | None:
-        """What a file does on one CPU, on import and in its roots for a stem. None if it fails."""
-        first = None if self._has_asked else self._evaluated(name, stem, 0)
-        return self._evaluated(name, stem, cpu) if self._has_asked else first
+    def _refuses(self, cpu: int, dotted: str) -> bool:
+        name = self._files.get(dotted)
+        if name is None or name in self._under_way:
+            return False
+        with suppress(*_UNREADABLE):
+            works = (self._trace(name, "", it).works for it in (cpu, self._lanes.newest))
+            return not next(works) and next(works)
+        return False
 
-    def _evaluate(self, name: str, stem: str, cpu: int) -> Trace | None:
+    def _trace(self, name: str, stem: str, cpu: int) -> Trace:
+        """What a file does on one CPU, on import and in its roots for a stem."""
+        if not self._has_asked:
+            self._evaluated(name, stem, 0)
+        return self._evaluated(name, stem, cpu if self._has_asked else 0)
+
+    def _evaluate(self, name: str, stem: str, cpu: int) -> Trace:
         known = self._facts[cpu]
         member, guess = partial(self._member, cpu), partial(self._guess, cpu)
-        interpreter = Interpreter(known, member, guess, self._shipped)
+        interpreter = Interpreter(partial(self._refuses, cpu), known, member, guess, self._shipped)
         interpreter.modules = self._modules[cpu]
+        self._under_way.append(name)
         try:
             return self._run(interpreter, name, stem)
         finally:
+            self._under_way.pop()
             asked = interpreter.consulted
             self._has_asked |= any(it[key] != known[key] for it in self._facts for key in asked)
 
-    def _run(self, interpreter: Interpreter, name: str, stem: str) -> Trace | None:
+    def _run(self, interpreter: Interpreter, name: str, stem: str) -> Trace:
         if not self._import(interpreter, name):
-            return None
+            return replace(interpreter.trace, works=False)
         roots, top = set(self._roots(name, stem) if stem else ()), self._tree(name).body
         for function in interpreter.trace.functions:
             if function.tree in roots:
@@ -208,39 +240,47 @@ class Loaders:
             if name != path and needed in text and re.search(pattern, text)
         ]
 
-    def _loaded_by(self, name: str, path: str, *, roots: bool) -> int:
-        found, refused, stem = 0, [], _stem(path)
+    def _loaded_by(self, name: str, path: str, *, roots: bool) -> _Loads:
+        loaded, tried, refused, stem = 0, 0, 0, _stem(path)
         for cpu in self._lanes.members(self._lanes.judged):
-            if (trace := self._trace(name, stem * roots, cpu)) is None:
-                refused.append(cpu)
-                continue
-            for text, sure in trace.loads.items():
-                found |= (both(1 << cpu) if sure else 1 << cpu) * _names(text, stem)
-            found |= any(_fits(it, stem) for it in trace.patterns) << cpu
-        # To refuse a CPU is no fallback. Such a one needs what the oldest that is accepted loads.
-        oldest = min(set(range(self._lanes.newest + 1)) - set(refused), default=0)
-        return found | sum(1 << cpu for cpu in refused) * (found >> oldest & (1 | 1 << SURE))
+            trace = self._trace(name, stem * roots, cpu)
+            loaded |= _naming(trace.loads, stem) << cpu
+            loaded |= any(_fits(it, stem) for it in trace.patterns) << cpu
+            tried |= _naming(trace.attempts, stem) << cpu
+            refused |= (not trace.works) << cpu
+        oldest = next(iter(self._lanes.members(self._lanes.ladder & ~refused)), 0)
+        return _Loads(loaded, tried, refused * (loaded >> oldest & both(1)), both(refused))
 
-    def cpus(self, path: str, chain: tuple[str, ...] = ()) -> tuple[int, str]:
+    def cpus(self, path: str) -> tuple[int, str]:
         """The mask of the CPUs that load a file, and a file that chooses. All, if none is found."""
-        everyone, found, where = both(self._lanes.all), 0, ""
+        loads, _, where = self._routes(path, ())
+        return loads, where
+
+    def _routes(self, path: str, chain: tuple[str, ...]) -> tuple[int, int, str]:
+        """The same, and between them those of the CPUs that have no fallback if it refuses them."""
+        everyone, judged = both(self._lanes.all), both(self._lanes.judged)
         names = [it for it in self.mentioning(path) if it not in chain]
         top = path.endswith("__init__.py") and path.count("/") == 1
         if top or len(chain) > _LONGEST_CHAIN or len(names) > _MOST_LOADERS:
-            return everyone, ""
+            return everyone, everyone, ""
+        loads, needs, where = 0, 0, ""
         # A package's own import mostly settles it.
         for name in sorted(names, key=lambda it: (it.count("/"), not it.endswith("__init__.py"))):
             try:
-                loaded = self._loaded_by(name, path, roots=False)
-                if loaded != both(self._lanes.judged):
-                    loaded = self._loaded_by(name, path, roots=True)
+                found = self._loaded_by(name, path, roots=False)
+                if found.loaded | found.denied != judged:
+                    found = self._loaded_by(name, path, roots=True)
             except _UNREADABLE:
-                return everyone, ""
-            above, chooser = self.cpus(name, (*chain, path)) if loaded & ~found else (0, "")
-            if loaded & above == both(self._lanes.judged):
-                return everyone, ""
-            found, where = found | loaded & above, where or chooser or name * bool(loaded)
-        return (found, where) if found else (everyone, "")
+                return everyone, everyone, ""
+            if not (found.loaded | found.denied) & ~needs and not found.tried & ~loads:
+                continue
+            entering, stuck, chooser = self._routes(name, (*chain, path))
+            needs |= found.denied & stuck | found.loaded & (stuck | entering & ~found.refused)
+            loads |= needs | (found.loaded | found.tried) & entering
+            if needs == judged:
+                return everyone, everyone, ""
+            where = where or chooser or name
+        return (loads, needs, where) if loads else (everyone, everyone, "")
 
     def steering(self, path: str, cpus: int, is_module: bool) -> str:
         """A file that uses a binary otherwise on one of some CPUs than on another, if any does.
@@ -250,7 +290,7 @@ class Loaders:
         stem, members = _stem(path), self._lanes.members(cpus & self._lanes.judged)
         for name in self.mentioning(path)[:_MOST_LOADERS]:
             with suppress(*_UNREADABLE):
-                traces = filter(None, (self._trace(name, _stem(path), it) for it in members))
+                traces = [self._trace(name, stem, it) for it in members]
                 uses = {
                     frozenset(
                         it
@@ -258,6 +298,7 @@ class Loaders:
                         if stem in it[0].split(".") or (it[0].startswith(".") and not is_module)
                     )
                     for trace in traces
+                    if trace.works
                 }
                 if len(uses) > 1:
                     return name

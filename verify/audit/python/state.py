@@ -30,6 +30,10 @@ class Trace:
 
     loads: dict[str, bool] = field(default_factory=dict)
     """Each name, and whether nothing that could depend on the CPU stands in its way."""
+    attempts: dict[str, bool] = field(default_factory=dict)
+    """The same, for each module whose import refuses this CPU inside a `try`."""
+    works: bool = True
+    """Whether its own import can succeed."""
     patterns: set[str] = field(default_factory=set)
     """The stems of files that were loaded by a name with an opaque part."""
     uses: set[tuple[str, str]] = field(default_factory=set)
