@@ -2,7 +2,6 @@
 
 import heapq
 from dataclasses import dataclass
-from functools import cache
 
 from simdwheel.verify.audit.evaluation import calls, code, library
 from simdwheel.verify.audit.evaluation.machine import Machine, overlap
@@ -42,7 +41,8 @@ class Walk:
         self._loops: dict[int, _Loop] = {}
         self._rank, self._entered = -1, 0
         self._skims = machine.evaluator.skims(function.node)
-        self._consults = cache(self._block_consults)
+        # A cache of a bound method would be a cycle, and workers do not collect those meanwhile.
+        self._consulting: dict[int, bool] = {}
         self._turns_left = (
             _MOST_TURNS_IN_ALL if machine.evaluator.is_asking() else _MOST_TURNS_ELSEWHERE
         )
@@ -194,8 +194,13 @@ class Walk:
         after = filter(self.function.holds, block.successors)
         return not any(map(self._consults, (block.start, *after)))
 
-    def _block_consults(self, start: int) -> bool:
-        evaluator, block = self.machine.evaluator, self.function.block(start)
+    def _consults(self, start: int) -> bool:
+        if start not in self._consulting:
+            self._consulting[start] = self._block_consults(self.function.block(start))
+        return self._consulting[start]
+
+    def _block_consults(self, block: Block) -> bool:
+        evaluator = self.machine.evaluator
         return block.flow == Flow.JUMP_INDIRECT or any(
             code.is_probe("x86_64", form)
             or (
