@@ -1,8 +1,13 @@
 """Checks are evaluated for each CPU, in the shapes that real libraries give them."""
 
+import gc
+
 import pytest
 
 from simdwheel import audit
+from simdwheel.verify.audit.evaluation.walk import Walk
+from simdwheel.verify.audit.messages import AnalysisRequest
+from simdwheel.verify.audit.workers.server import analyse
 from tests.support import simdwheel
 from tests.verify.binary.test_formats import ARM, X86, cross
 from tests.verify.fixtures import (
@@ -165,6 +170,30 @@ def test_explain_shows_the_check_its_value_and_what_each_cpu_gets(tmp_path):
         "haswell: fast",
     ):
         assert text in said
+
+
+def test_explain_names_only_the_checks_that_the_cpu_has_asked(tmp_path):
+    source = """__attribute__((noipa)) int avx(void) __asm__("_Z3avxv");
+    int avx(void) { return HAS_AVX; }
+    __attribute__((noipa)) int later(void) { return cpuid(7, 1) & 0x10020; }"""
+    source += RUN + "{ return avx() && later() ? fast(a, n) : plain(a, n); }"
+    source += "API int old(const int *a, int n) { return avx() && later() ? wide(a, n) : 0; }"
+    units = "kernel wide;" + source, *KERNELS, (kernel("wide"), "-O3 -msse4.2")
+    (binary,) = target_of(library(tmp_path / "x.so", *units, link="")).binaries
+    checks = {it.cpu: it.check for it in binary.evidence}
+    assert checks["nocona"].startswith("in old, avx() = 0x0; the branch")
+    assert checks["sandybridge"].startswith("in run, avx() = 0x1; later() = 0x0; the branch")
+
+
+def test_an_evaluation_is_freed_without_the_collector(tmp_path):
+    path = library(tmp_path / "x.so", GUARDED, *KERNELS)
+    gc.collect()
+    gc.disable()
+    try:
+        assert analyse(AnalysisRequest(path)).checks_cpu
+        assert not [it for it in gc.get_objects() if type(it) is Walk]
+    finally:
+        gc.enable()
 
 
 def test_an_offset_back_from_a_table_among_the_code_leads_to_no_function(tmp_path):

@@ -50,21 +50,28 @@ def _shown(checks: Checks, value: Value, cpu: int) -> str:
     return " or ".join(dict.fromkeys(one(*it) for it in checks.lanes.held(value, cpu)))
 
 
+def _as_a_call(name: str) -> str:
+    """A name from C++ has its parameters already."""
+    return name if "(" in name else f"{name}()"
+
+
 def _check(checks: Checks, path: list[int], cpu: int) -> str:
     """The last check on a path that a CPU comes to, with the answers that it has there."""
     graph, lanes, space = checks.graph, checks.lanes, checks.evaluator.space
+    mine = lanes.of(1 << cpu) & ~lanes.early
     for node in reversed(path):
         if not (effects := checks.visits.get(node)):
             continue
         found = [
-            f"{name_of(graph, it)}() = {_shown(checks, value, cpu)}"
+            f"{_as_a_call(name_of(graph, it))} = {_shown(checks, value, cpu)}"
             for it, value in effects.answers.items()
-            if it != node
+            if it != node and effects.followed.get(it, 0) & mine and lanes.held(value, cpu)
         ]
         for (pointer, size), value in effects.reads.items():
             if (
                 size > 0
                 and lanes.varies(value, lanes.every)
+                and lanes.held(value, cpu)
                 and (address := space.address(pointer))
             ):
                 name = (
@@ -73,7 +80,7 @@ def _check(checks: Checks, path: list[int], cpu: int) -> str:
                     or f"data_{address:x}"
                 )
                 found.append(f"{demangle(name)} = {_shown(checks, value, cpu)}")
-        mine, (first, last) = lanes.of(1 << cpu) & ~lanes.early, graph.span(node)
+        first, last = graph.span(node)
         branches = [
             (at, yes & mine, no & mine)
             for at, (yes, no) in effects.checks.items()
@@ -109,6 +116,18 @@ def cite(
     return Evidence(*found, path=tuple(names), cpu=search.lanes.cpus[cpu].name, check=check)
 
 
+def _lasting_name(graph: Graph, node: int) -> str:
+    """A name that survives a rebuild: the symbol, or else a digest of the mnemonics."""
+    if graph.image.name_at(graph.span(node)[0]):
+        return _BUILD_MARKS.sub("", name_of(graph, node))
+    addresses = graph.instructions(*graph.span(node))[0].tolist()
+    # SLEIGH is on every host, so a file of accepted findings holds on each.
+    codes = (graph.image.read(it, x86.LONGEST) for it in addresses[:_MOST_DIGESTED])
+    mnemonics = [pcode.disassemble(graph.image.arch, it).partition(" ")[0] for it in codes]
+    digest = hashlib.sha256(f"{len(addresses)} {' '.join(mnemonics)}".encode())
+    return f"#{digest.hexdigest()[:12]}"
+
+
 def doubts(search: Search, faults: Needs, features: int) -> Iterator[Doubt]:
     """Each function in which a CPU may meet any of some features that it lacks."""
     graph, lanes, sites = search.graph, search.lanes, search.ways.sites
@@ -118,16 +137,7 @@ def doubts(search: Search, faults: Needs, features: int) -> Iterator[Doubt]:
         lacked = union(lanes.lacks[at] for at in lanes.members(int(faults[site]) & lanes.judged))
         found[node] = found.get(node, 0) | int(sites.needs[site]) & lacked & features
     for node in filter(found.get, found):
-        addresses = graph.instructions(*graph.span(node))[0].tolist()
-        # SLEIGH is on every host, so a file of accepted findings holds on each.
-        codes = (graph.image.read(it, x86.LONGEST) for it in addresses[:_MOST_DIGESTED])
-        mnemonics = [pcode.disassemble(graph.image.arch, it).partition(" ")[0] for it in codes]
-        digest = hashlib.sha256(f"{len(addresses)} {' '.join(mnemonics)}".encode())
-        named = graph.image.name_at(graph.span(node)[0])
-        name = (
-            _BUILD_MARKS.sub("", name_of(graph, node)) if named else f"#{digest.hexdigest()[:12]}"
-        )
-        yield Doubt(name, lanes.masks.features(found[node]))
+        yield Doubt(_lasting_name(graph, node), lanes.masks.features(found[node]))
 
 
 def _choices(search: Search) -> Iterator[Choice]:
