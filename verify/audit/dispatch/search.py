@@ -9,6 +9,7 @@ from simdwheel.verify.audit.evaluation.lanes import MAY, SURE
 from simdwheel.verify.binary.arrays import Bools, Ints, distinct, ints
 from simdwheel.verify.binary.cfg.graph import Needs
 from simdwheel.verify.binary.features import RUNGS, union
+from simdwheel.verify.binary.formats.reader import release
 
 _MOST_ROUNDS, _MOST_IN_VAIN = 24, 200
 _MOST_CALLS_UP, _MOST_CALLERS, _FOR_CALLERS = 4, 120, 40_000
@@ -38,6 +39,7 @@ class Search:
 
     def _evaluate(self, nodes: Ints) -> None:
         self.checks.evaluate(nodes.tolist())
+        release(self.graph.image.blob)
         self.ways.update()
         self.reach = self.ways.forward(self.roots)
 

@@ -67,7 +67,7 @@ class Evaluator:
         self.vector_results = range(language.vectors.start, language.vectors.start + 16)
         self.switches: dict[tuple[int, tuple[tuple[int, int], ...]], list[int]] = {}
         self.steps = self._limit = 0
-        self.function = lru_cache(2048)(partial(Function, graph))
+        self.function = lru_cache(512)(partial(Function, graph))
         self.matters, self.takes = cache(self._matters), cache(self._takes)
         self.catches = "__cxa_begin_catch" in {*graph.imports.values(), *image.exports}
         self.resolvers = set(graph.nodes_at(image.resolvers).tolist())
