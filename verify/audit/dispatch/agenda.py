@@ -30,6 +30,8 @@ class Agenda:
         self._evaluator, self._near, self._left_for_remote = evaluator, near, _FOR_REMOTE
         self._queue: list[tuple[int, int, int, int]] = []
         self._queued: set[int] = set()
+        self._skimmers: dict[int, set[int]] = defaultdict(set)
+        """For each function, those whose evaluation left out some of its blocks."""
 
     def __bool__(self) -> bool:
         return bool(self._queue)
@@ -48,6 +50,17 @@ class Agenda:
             heapq.heappush(
                 self._queue, (self._turn(node), self.counts.get(node, 0), distance, node)
             )
+
+    def take_back_skims(self, nodes: set[int]) -> None:
+        """Evaluate again where some functions were skimmed, as what they name is now tracked."""
+        self._evaluator.forget_skims(nodes)
+        for root in {it for node in nodes for it in self._skimmers.pop(node, ())}:
+            self.add(root, self.distances[root])
+
+    def note_skims(self, root: int, effects: Effects) -> None:
+        """Remember what an evaluation left out."""
+        for node in effects.skimmed:
+            self._skimmers[node].add(root)
 
     def is_first_hand(self, node: int) -> bool:
         """Whether a function gets the CPU's raw answers."""

@@ -194,6 +194,7 @@ class Checks:
             if start < pointer + size and pointer < start + length:
                 self._agenda.add(node, distance + 1)
         about = self.lanes.about(value)
+        is_new = pointer not in self._announced
         if self._announced.get(pointer, -1) == (about := about | self._announced.get(pointer, 0)):
             return
         self._announced[pointer] = about
@@ -205,12 +206,11 @@ class Checks:
             address - _LARGEST_OBJECT,
         )
         takers = graph.users(first, address + size, Touch.ADDRESS)
-        self._wake(
-            distinct(joined([takers, graph.users(address - 7, address + size, Touch.READ)])),
-            value,
-            distance + 1,
-        )
+        readers = distinct(joined([takers, graph.users(address - 7, address + size, Touch.READ)]))
+        self._wake(readers, value, distance + 1)
         writers = graph.writers_of(address, address + size)
+        if is_new:
+            self._agenda.take_back_skims({*readers.tolist(), *writers.tolist()})
         for node in writers[self.live[writers]].tolist():
             if node not in self.visits and node not in self._agenda.counts:
                 self._agenda.add(node, _FARTHEST)
@@ -352,6 +352,7 @@ class Checks:
     def _take(self, node: int, effects: Effects) -> None:
         evaluator, lanes, distance = self.evaluator, self.lanes, self._agenda.distances[node]
         self.visits[node] = effects
+        self._agenda.note_skims(node, effects)
         for pointer, size in effects.reads:
             for word in {pointer >> 3, pointer + size - 1 >> 3} if size > 0 else ():
                 self._readers[word].add((node, pointer, size))

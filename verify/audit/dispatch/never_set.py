@@ -33,7 +33,11 @@ def _may_be_set(evaluator: Evaluator, address: int) -> bool:
 
 def _is_idle(evaluator: Evaluator, node: int) -> bool:
     """Whether no CPU gets to a function's code above the baseline."""
+    # It is tried as it would be evaluated if it did read an answer, and nothing of that is kept.
+    before, evaluator.aware[node] = evaluator.aware[node], True
     effects = evaluator.visit(node, _BUDGET)
+    evaluator.aware[node] = before
+    evaluator.forget()
     return effects is not None and not effects.runs
 
 
@@ -48,7 +52,7 @@ def assume(evaluator: Evaluator, live: Bools) -> None:
     for address in islice(unset, _MOST_TRIALS):
         if not _is_idle(evaluator, readers[address]):
             assumed.add(pointer := evaluator.space.pointer(address))
-            if _is_idle(evaluator, readers[address]):
-                evaluator.aware[graph.users(address, address + 1, Touch.READ)] = True
-            else:
+            if not _is_idle(evaluator, readers[address]):
                 assumed.remove(pointer)
+                continue
+        evaluator.aware[graph.users(address, address + 1, Touch.READ)] = True

@@ -162,6 +162,7 @@ def _absorb(into: Effects, found: Effects, ways: int) -> None:
     into.lost_about |= found.lost_about
     into.members |= found.members
     into.offers |= found.offers
+    into.skimmed |= found.skimmed
     into.checks |= found.checks
     into.clobbers |= found.clobbers
 

@@ -19,6 +19,7 @@ from simdwheel.verify.audit.evaluation.values import Value, cases, merge
 from simdwheel.verify.audit.evaluation.variables import Variables
 from simdwheel.verify.audit.evaluation.walk import Walk
 from simdwheel.verify.binary.arrays import Bools
+from simdwheel.verify.binary.cfg.accesses import WIDEST_STORE
 from simdwheel.verify.binary.cfg.blocks import Block, Function
 from simdwheel.verify.binary.cfg.graph import Graph
 from simdwheel.verify.binary.decode.flow import Flow
@@ -78,6 +79,11 @@ class Evaluator:
     def forget(self) -> None:
         """Drop the results so far, once other calls are to be followed or other values assumed."""
         self._results.clear()
+
+    def forget_skims(self, nodes: set[int]) -> None:
+        """Drop the results that left out blocks of some functions, which may matter now."""
+        for results in self._results.values():
+            results[:] = [it for it in results if it[1].skimmed.isdisjoint(nodes)]
 
     def in_a_check(self) -> bool:
         """Whether the function under evaluation has to do with the CPU."""
@@ -170,10 +176,11 @@ class Evaluator:
         pointers = (
             self.space.pointer(it) for it in (address, through, graph.pointer_at(address + 8)) if it
         )
+        named = self.space.pointer(address)
         return (
             any(map(self.bears_on_the_cpu, pointers))
-            or self.space.pointer(address) >> 3 in self.variables.tracked
-            or self.space.pointer(address) in self.variables.never_set
+            or bool(self.variables.near(named & ~7, WIDEST_STORE + 7))
+            or named in self.variables.never_set
         )
 
     def is_asking(self) -> bool:

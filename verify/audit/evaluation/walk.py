@@ -220,6 +220,7 @@ class Walk:
         machine.tables = []
         if self._skims and self._is_beside_the_point(block, state):
             machine.evaluator.spend(1)
+            effects.skimmed.update(self.function.nodes)
             # The block may have made room on the stack, in which a later one keeps an answer.
             state.registers = {self._stack: machine.frame - _UNKNOWN_ALLOCATION}
             state.spent = frozenset()
