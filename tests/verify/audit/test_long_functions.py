@@ -41,6 +41,16 @@ def test_it_sets_a_flag_that_is_found_later(padding, tmp_path):
     assert verdict(target) == ("sse2", None, "avx2")
 
 
+def test_it_is_handed_a_flag_that_is_found_later(padding, tmp_path):
+    source = f"""ALONE set(int *flag, int *a, int n) {{
+        *(volatile int *)a = avx(); {chores(padding)} *flag = 1; {chores(3)} return avx();
+    }}
+    API int user(int *a) {{ return set(&late, a, *a) + 1; }}
+    {RUN} {{ return late ? fast(a, n) : plain(a, n); }}"""
+    target = target_of(library(tmp_path / "x.so", LATE + source, *KERNELS))
+    assert verdict(target) == ("sse2", None, "avx2")
+
+
 def test_it_covers_a_flag_with_a_wide_store(padding, tmp_path):
     source = f"""static struct {{ long before; int on; }} state;
     __attribute__((noipa)) static void put(int *flag) {{ *flag = HAS_AVX2; }}

@@ -31,7 +31,7 @@ class Agenda:
         self._queue: list[tuple[int, int, int, int]] = []
         self._queued: set[int] = set()
         self._skimmers: dict[int, set[int]] = defaultdict(set)
-        """For each function, those whose evaluation left out some of its blocks."""
+        """For each function, those whose evaluation left out blocks in or under it."""
 
     def __bool__(self) -> bool:
         return bool(self._queue)

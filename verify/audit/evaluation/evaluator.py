@@ -81,7 +81,9 @@ class Evaluator:
         self._results.clear()
 
     def forget_skims(self, nodes: set[int]) -> None:
-        """Drop the results that left out blocks of some functions, which may matter now."""
+        """Drop the results that left out blocks in or under some functions."""
+        skims = (it.skimmed for results in self._results.values() for _, it in results)
+        nodes = nodes.union(*(it for it in skims if not it.isdisjoint(nodes)))
         for results in self._results.values():
             results[:] = [it for it in results if it[1].skimmed.isdisjoint(nodes)]
 

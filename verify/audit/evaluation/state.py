@@ -69,7 +69,7 @@ class Effects:
     followed: dict[int, int] = field(default_factory=dict)
     """The ways to each function whose call was followed."""
     skimmed: set[int] = field(default_factory=set)
-    """The functions in which blocks were left out, as they named nothing that was tracked."""
+    """The functions in or under which blocks were left out, as they met nothing tracked."""
     lost: dict[Field, Value] = field(default_factory=dict)
     """The values that depend on the CPU, and went where they cannot be traced."""
     lost_about: int = 0

@@ -64,6 +64,8 @@ class Walk:
             looping = again or start in self.function.latches
             if onward := self._turn(start, state, again) if looping else state:
                 self._block(self.function.block(start), onward)
+        if effects.skimmed:
+            effects.skimmed.update(self.function.nodes)
         # In a function with no switch, what no jump leads to is a landing pad.
         for span in () if self.function.switches else self.function.orphans:
             self.machine.evaluator.take_unseen(effects, self.function, span, entered)
@@ -220,7 +222,7 @@ class Walk:
         machine.tables = []
         if self._skims and self._is_beside_the_point(block, state):
             machine.evaluator.spend(1)
-            effects.skimmed.update(self.function.nodes)
+            effects.skimmed.add(self.function.node)
             # The block may have made room on the stack, in which a later one keeps an answer.
             state.registers = {self._stack: machine.frame - _UNKNOWN_ALLOCATION}
             state.spent = frozenset()
