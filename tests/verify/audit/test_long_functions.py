@@ -51,6 +51,25 @@ def test_it_is_handed_a_flag_that_is_found_later(padding, tmp_path):
     assert verdict(target) == ("sse2", None, "avx2")
 
 
+def picking(folder, steps):
+    """`KEEP` has the compiler hold `wide` in one register, and forget what it knew of it."""
+    source = f"""#define KEEP __asm__ volatile("" : "+r"(wide));
+    int option = 1; API void set(int to) {{ option = to; }}
+    __attribute__((noipa)) static int has(void) {{ return HAS_AVX2; }}
+    {RUN} {{ int wide = 0; {steps} KEEP return wide ? fast(a, n) : plain(a, n); }}"""
+    return verdict(target_of(library(folder / "x.so", (source, "-O2"), *KERNELS)))
+
+
+def test_it_asks_the_cpu_only_if_an_option_is_on(padding, tmp_path):
+    steps = f"{chores(padding)} wide = option; if (wide) wide = has();"
+    assert picking(tmp_path, steps) == DISPATCHED
+
+
+def test_a_default_from_long_before_the_check_is_no_way_around_it(padding, tmp_path):
+    found = picking(tmp_path, f"KEEP {chores(padding)} if (option) wide = has();")
+    assert found in (DISPATCHED, ("sse2", None, "avx2"))
+
+
 def test_it_covers_a_flag_with_a_wide_store(padding, tmp_path):
     source = f"""static struct {{ long before; int on; }} state;
     __attribute__((noipa)) static void put(int *flag) {{ *flag = HAS_AVX2; }}

@@ -38,13 +38,15 @@ _MOST_REPEATS = 400
 _MOST_POINTERS = 8
 
 
-def fork(state: State, condition: Value) -> tuple[State | None, State | None]:
+def fork(machine: Machine, state: State, condition: Value) -> tuple[State | None, State | None]:
     """The state where a condition holds, and where it does not. It uses up `state`."""
     yes, no = outcomes(condition)
     if not no & state.lanes or not yes & state.lanes:
         return (state, None) if yes & state.lanes else (None, state)
     state.always &= ~(yes & no)
-    state.sure &= ~(yes & no) if is_opaque(condition) else -1
+    # Beside an answer, an unknown may be a constant from a block that was left out.
+    forgotten = machine.effects.skimmed and machine.lanes.varies(condition, state.lanes)
+    state.sure &= ~(yes & no) if forgotten or is_opaque(condition) else -1
     taken = state.copy(yes)
     state.lanes, state.sure, state.always = state.lanes & no, state.sure & no, state.always & no
     return taken, state
@@ -153,7 +155,7 @@ def run_branching(machine: Machine, state: State, stretch: Stretch) -> State:
         if last == len(ops):
             done.append(state)
         else:
-            sides = fork(state, state.registers.get(ops[last][2], ops[last][3]))
+            sides = fork(machine, state, state.registers.get(ops[last][2], ops[last][3]))
             if loops and sides[0] and sides[1] and sides[0].lanes & sides[1].lanes:
                 break
             pending += [

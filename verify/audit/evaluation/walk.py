@@ -192,9 +192,11 @@ class Walk:
         ]
         if any(map(machine.evaluator.bears_on_the_cpu, held)):
             return False
-        # What comes just before a check or a switch sets it up.
-        after = filter(self.function.holds, block.successors)
-        return not any(map(self._consults, (block.start, *after)))
+        return not (self._consults(block.start) or self._precedes_a_check(block))
+
+    def _precedes_a_check(self, block: Block) -> bool:
+        """What comes just before a check or a switch sets it up."""
+        return any(map(self._consults, filter(self.function.holds, block.successors)))
 
     def _consults(self, start: int) -> bool:
         if start not in self._consulting:
@@ -288,13 +290,10 @@ class Walk:
         if yes and no and machine.lanes.varies(condition, state.lanes):
             jumped, passed = machine.effects.checks.get(site := block.instructions[-1][0], (0, 0))
             machine.effects.checks[site] = jumped | yes, passed | no
-        test = (
-            block.compiled.test
-            if yes & no and block.compiled and (condition is not None or not self._skims)
-            else None
-        )
+        matters = condition is not None or not self._skims or self._precedes_a_check(block)
+        test = block.compiled.test if yes & no and block.compiled and matters else None
         for start, side, taken in zip(
-            (target, block.end), fork(state, condition), (True, False), strict=True
+            (target, block.end), fork(machine, state, condition), (True, False), strict=True
         ):
             if side and test:
                 side.registers[test[0]] = narrowed(*test, side.registers.get(test[0]), taken)
