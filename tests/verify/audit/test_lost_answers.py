@@ -77,3 +77,16 @@ def test_a_pointer_to_a_wrapper_is_in_doubt_however_late_that_is_evaluated(tmp_p
     stores = "".join(f"to[{at}] = w{at};" for at in count)
     source = f"{LOSES}{wrappers} API void offer(void *volatile *to) {{ {stores} }}"
     assert level(tmp_path, source, *KERNELS) == "sse2"
+
+
+def test_a_resolver_that_may_read_a_lost_answer_requires_nothing(tmp_path):
+    source = """int kept(void); void keep(int);
+    static kernel *resolve(void) {
+        keep(HAS_AVX2);
+        if (!kept()) return plain;
+        __asm__ volatile("");
+        return fast;
+    }
+    static kernel chosen __attribute__((ifunc("resolve")));"""
+    source += RUN + "{ return chosen(a, n); }"
+    assert level(tmp_path, source, *KERNELS) == "sse2"

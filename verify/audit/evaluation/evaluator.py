@@ -10,7 +10,7 @@ from simdwheel.verify.audit.evaluation.abi import convention_of
 from simdwheel.verify.audit.evaluation.answers import AT_HWCAP, AT_HWCAP2
 from simdwheel.verify.audit.evaluation.following import LARGE, MODEST
 from simdwheel.verify.audit.evaluation.lanes import Lanes
-from simdwheel.verify.audit.evaluation.machine import Machine
+from simdwheel.verify.audit.evaluation.machine import Machine, overlap
 from simdwheel.verify.audit.evaluation.memory import Reader
 from simdwheel.verify.audit.evaluation.paths import join
 from simdwheel.verify.audit.evaluation.space import Space
@@ -326,6 +326,8 @@ class Evaluator:
         if after := machine.effects.exit:
             if machine.points(after.registers.get(convention.results[0])) and self._is_void(node):
                 del after.registers[convention.results[0]]
+            # Of several results that a CPU may get, it gets none on every path.
+            after.always &= ~overlap(after.registers.get(convention.results[0]))
             for value in (
                 after.registers.get(it) for it in (*convention.results, *self.vector_results)
             ):
