@@ -197,7 +197,9 @@ def test_a_workload_does_not_outlive_simdwheel(workload, tmp_path, number):
     os.mkfifo(pipe := tmp_path / "alive")
     text = f"import time\ndef run():\n    with open('{pipe}', 'w'): time.sleep(10**6)"
     words = ["bench", sys.executable, "--workload", workload(text), "--threads", "1,2"]
-    with subprocess.Popen([sys.executable, "-m", "simdwheel", *words]) as run, pipe.open() as alive:
+    # Under nohup, it would inherit an ignored SIGHUP, and rightly go on.
+    command = ["env", "--default-signal=HUP", sys.executable, "-m", "simdwheel", *words]
+    with subprocess.Popen(command) as run, pipe.open() as alive:
         run.send_signal(number)
         # The pipe ends when the last process that holds it has.
         assert select.select([alive], [], [], 60)[0]
