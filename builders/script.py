@@ -68,6 +68,9 @@ def variables(job: Job, plan: Plan) -> dict[str, str]:
     env["SCCACHE_DIRECT"] = "false"
     if "CCACHE_DIRECT" not in plan.env | job.project.env:
         env["CCACHE_NODIRECT"] = "1"
+    # In its depend mode, ccache never preprocesses, so the shim cannot look for `.incbin`.
+    if "CCACHE_DEPEND" not in plan.env | job.project.env:
+        env["CCACHE_NODEPEND"] = "1"
     if job.cpu and job.variant.cpu == NATIVE:
         # -march=native reads the same on every machine that shares a cache.
         key = store.fingerprint(sorted(job.cpu.features))

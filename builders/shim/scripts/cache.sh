@@ -84,8 +84,8 @@ guard_against_includes() {
     case $_dialect:$_launcher:$_home in
     msvc:* | *sccache:* | *' '*) ! includes_a_file "$@" ;;
     *)
-        unset CCACHE_DEPEND
-        export CCACHE_NODEPEND=1 CCACHE_PREFIX_CPP="$_home/preprocess ${CCACHE_PREFIX_CPP-}"
+        [ -z "${CCACHE_NODEPEND-}" ] || unset CCACHE_DEPEND # Of the two, ccache obeys either.
+        export CCACHE_PREFIX_CPP="$_home/preprocess ${CCACHE_PREFIX_CPP-}"
         ;;
     esac
 }
