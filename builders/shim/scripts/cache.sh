@@ -85,7 +85,8 @@ guard_against_includes() {
     msvc:* | *sccache:* | *' '*) ! includes_a_file "$@" ;;
     *)
         [ -z "${CCACHE_NODEPEND-}" ] || unset CCACHE_DEPEND # Of the two, ccache obeys either.
-        export CCACHE_PREFIX_CPP="$_home/preprocess ${CCACHE_PREFIX_CPP-}"
+        unset CCACHE_NOCPP2 # The text that preprocess.sh gives cannot be compiled.
+        export CCACHE_CPP2=1 CCACHE_PREFIX_CPP="$_home/preprocess ${CCACHE_PREFIX_CPP-}"
         ;;
     esac
 }

@@ -166,6 +166,7 @@ TOOLS = {
     "b.s": '.include "part.inc"',
     "includes.c": r'__asm__(".include \"part.inc\"");',
     "embeds.c": '#define EMBED(name) __asm__(".incbin " #name)\nEMBED("part.inc");',
+    "line.c": "#line 10\nint line(void) { return __builtin_LINE(); }",
     "part.inc": ".byte 1\n",
     "flags": "-fno-short-enums",
     "as-flags": "-W",
@@ -194,6 +195,7 @@ NEW_SYMBOL = "echo --defsym=NEW=1 >as-flags"
         (":", "-c b.s", "echo .byte 2 >part.inc"),
         (":", "-MD -c includes.c", "echo .byte 2 >part.inc"),
         (":", "-c embeds.c", "echo .byte 2 >part.inc"),
+        (":", "-c line.c", "sed -i s/10/20/ line.c"),
         (r"/usr/bin/gcc -DFLAGS=\"$PWD/as-flags\" as.c -o bin/as", "-c a.c", NEW_SYMBOL),
     ],
 )
@@ -230,6 +232,23 @@ def test_clang_finds_its_object_in_the_cache_from_a_new_folder(tmp_path, monkeyp
     assert "preprocessed_cache_hit\t1" in process.check(
         ["ccache", "--print-stats"], "no statistics"
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("asker", ["shell", "project"])
+def test_only_the_project_can_have_ccache_skip_the_preprocessor(tmp_path, monkeypatch, asker):
+    need("ccache")
+    shortcuts = {"CCACHE_DEPEND": "1", "CCACHE_DIRECT": "1"}
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "cache"))
+    for name, value in shortcuts.items() if asker == "shell" else ():
+        monkeypatch.setenv(name, value)
+    env = shortcuts if asker == "project" else {}
+    commands = "touch -d yesterday a.c; gcc -MD -c a.c; gcc -MD -c a.c"
+    run_shimmed(tmp_path, FILES, commands, execution={"cache": "ccache"}, env=env)
+    statistics = process.check(["ccache", "--print-stats"], "no statistics").splitlines()
+    by_project = int(asker == "project")
+    assert f"direct_cache_hit\t{by_project}" in statistics
+    assert f"preprocessed_cache_miss\t{1 - by_project}" in statistics
 
 
 @pytest.mark.slow
