@@ -255,6 +255,11 @@ private:
         if (may_refine_)
             refiner_.refine_path(witness.path, last_steps(witness, cpu), witness.fault,
                                  CpuSet::only(cpu));
+        // With no check on the way, the guard may be a test of an answer that went into the heap.
+        if (may_refine_ && version == solver_.plan.version() && !witness.has_passed_check) {
+            refiner_.demand_loads_in(last_steps(witness, cpu), witness.fault, CpuSet::only(cpu));
+            fields_.track_lost_answers();
+        }
         // What another path has just added to the plan may be what this one is waiting for.
         return version == solver_.plan.version() && is_evaluated(witness, cpu) &&
                (version == solved_version_ || !may_refine_ || is_current(witness));

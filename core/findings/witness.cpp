@@ -470,6 +470,7 @@ Witness WitnessFinder::witness_from(Vertex root, const std::unordered_map<Vertex
     Witness witness;
     Reach reach = solver_.graph.root_reach(root);
     const Label* label = &labels.at(root);
+    witness.has_passed_check = label->has_passed_check;
     for (; label->fault == nullptr; label = &labels.at(label->next.to)) {
         witness.path.push_back(label->next);
         if (labels.at(label->next.to).distance < farthest_selector) witness.selecting_steps++;

@@ -16,6 +16,8 @@ struct Witness {
     size_t selecting_steps = 0;
     /// The CPUs for which each step holds as it does for the one that was asked about.
     CpuSet cpus;
+    /// The CPU passes a check on the way, which is then the guard that was meant.
+    bool has_passed_check = false;
 };
 
 enum class Standard : uint8_t {

@@ -27,6 +27,8 @@ enum Channel : uint8_t {
     ModuleState = 4,
 };
 using Channels = uint8_t;
+/// The paths to the field from the pointers that go to, or come from, code that is not followed.
+using Ports = std::map<Path, Channels>;
 
 Channels channels_of(const FlowGraph& flows, Address function);
 /// The channel by which the result of a function that is not in the program comes.
@@ -104,9 +106,7 @@ public:
     void count_step();
 
     FieldUses uses;
-    /// The paths to the field from the pointers that go to, or come from, code that is not
-    /// followed.
-    std::map<Path, Channels> ports;
+    Ports ports;
     /// The field's offsets from the pointers that lead straight to it.
     std::set<int64_t> offsets;
     /// Its offsets from the pointers to which a number of bytes is copied that is not known.

@@ -1,19 +1,11 @@
 #include "heap/field.h"
 
+#include "heap/arrivals.h"
 #include "support/text.h"
 #include "support/trace.h"
 
 namespace simdwheel {
 namespace {
-
-/// It returns a pointer that the program gave to the platform earlier.
-bool returns_own_object(std::string_view name) {
-    constexpr std::array<std::string_view, 7> endings = {
-        "GetState",  "GetModuleState", "GetPointer", "GetTypeData",
-        "AsVoidPtr", "getspecific",    "GetValue"};
-    return std::ranges::any_of(endings,
-                               [&](std::string_view ending) { return name.ends_with(ending); });
-}
 
 /// What a search from one access finds out about its object.
 struct Likeness {
@@ -50,6 +42,7 @@ public:
         layout_ = closure_.layout;
         for (const auto& [path, channels] : ports_)
             if (!is_large_ && path.back() >= 0) closure_.offsets.insert(path.back());
+        if (!ports_.empty()) try_arrivals();
         for (std::set<int64_t> tried; !ports_.empty() && tried != closure_.offsets;) {
             std::set<int64_t> offsets;
             std::ranges::set_difference(closure_.offsets, tried,
@@ -87,6 +80,20 @@ private:
         return nearest;
     }
 
+    void try_arrivals() {
+        ArrivalFinder arrivals(flows_, ports_, layout_, size_);
+        for (const Address function : flows_.functions_of(module_))
+            if (is_near(function)) arrivals.search_from(function);
+        for (const auto& [holder, offset, access] : arrivals.found()) {
+            Likeness likeness;
+            if (closure_.contains(holder, {offset}) || !trace_back(holder, {offset}, likeness, 0) ||
+                likeness.is_member)
+                continue;
+            likeness.shares_port = likeness.may_share_port = true;
+            match(holder, offset, *access, likeness, false);
+        }
+    }
+
     void try_accesses_at(int64_t offset) {
         // An offset that more functions use than this is no sign of a type, and takes long to try.
         constexpr size_t most_functions = 3000, most_for_distinctive = 100;
@@ -116,6 +123,7 @@ private:
                bool is_distinctive) {
         constexpr size_t least_shared_offsets = 3;
         const bool is_the_field = access.start() == offset && access.size <= size_;
+        const bool is_of_whole_object = access.start() == 0 && access.size >= offset + size_;
         const size_t shared = likeness.shared_offsets.size();
         const bool has_same_layout =
             shared >= least_shared_offsets &&
@@ -129,14 +137,14 @@ private:
                                   (likeness.shares_port && is_needed && !access.is_store);
         if (likeness.shares_port && !access.is_store && !is_same_type)
             closure_.uses.undemanded_loads.insert(access.instruction);
+        const bool may_set_large = likeness.shares_port && (is_the_field || is_of_whole_object) &&
+                                   (shared > 0 || is_near(holder.function));
         if (is_same_type) {
             trace("  the access at ", hex(program_.shown(access.instruction)), " shares ", shared,
                   " of its ", likeness.offsets.size(), " offsets, and is taken to be of the field");
             closure_.add({holder, {offset}});
             closure_.complete();
-        } else if (access.is_store && (is_large_ ? likeness.shares_port && is_the_field &&
-                                                       (shared > 0 || is_near(holder.function))
-                                                 : likeness.may_share_port)) {
+        } else if (access.is_store && (is_large_ ? may_set_large : likeness.may_share_port)) {
             closure_.uses.accesses.insert(
                 {{access.instruction, true}, offset - access.base.offset});
         }
@@ -278,7 +286,7 @@ private:
     uint32_t module_;
     Closure closure_;
     bool is_large_ = false;
-    std::map<Path, Channels> ports_;
+    Ports ports_;
     Layout layout_;
 };
 

@@ -132,6 +132,20 @@ std::vector<bool> FlowGraph::nodes_of_normal_runs() const {
     return is_reached;
 }
 
+bool FlowGraph::runs_normally(NodeId node) {
+    if (is_normal_.empty()) is_normal_ = nodes_of_normal_runs();
+    return program().nodes[node].is_code() && is_normal_[node] && solver_.graph.running(node);
+}
+
+std::vector<Address> FlowGraph::functions_of(uint32_t module) {
+    std::vector<Address> functions;
+    const Module& binary = program().modules[module];
+    for (NodeId id = binary.first_node; id < binary.end_node; id++)
+        if (program().nodes[id].is_entry && runs_normally(id))
+            functions.push_back(program().nodes[id].range.start);
+    return functions;
+}
+
 const std::vector<FlowGraph::Displacement>& FlowGraph::displacements_in(uint32_t index) {
     // Lifting this much code takes about a second.
     constexpr uint64_t most_code = 48 << 20;
@@ -146,11 +160,10 @@ const std::vector<FlowGraph::Displacement>& FlowGraph::displacements_in(uint32_t
     const auto lift = program().architecture == Architecture::Aarch64 ? lift_arm : lift_x86;
     const Register stack_pointer = Abi::of(module.image).stack_pointer;
     std::vector<Displacement> found, own;
-    const std::vector<bool> is_normal = nodes_of_normal_runs();
     Emitter emitter;
     for (NodeId id = module.first_node; id < module.end_node; id++) {
         const Node& node = program().nodes[id];
-        if (!node.is_code() || !is_normal[id] || solver_.graph.running(id).empty()) continue;
+        if (!runs_normally(id)) continue;
         const Bytes code = module.image.bytes_at(node.range.start).at_most(node.range.size());
         emitter.operations.clear();
         emitter.permutations.clear();

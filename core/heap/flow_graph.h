@@ -35,6 +35,8 @@ public:
     bool is_demanded(Address load) const { return solver_.plan.is_demanded(load); }
     /// The number of a function's first parameter. On i686, those in registers come before it.
     unsigned first_parameter() const { return program().word_size() == 4 ? 3 : 0; }
+    /// The functions of a binary that may run, other than after a panic or a failed assertion.
+    std::vector<Address> functions_of(uint32_t module);
     /// The functions that a piece of code may be a part of.
     std::vector<Address> owners_of(NodeId piece) const;
     const std::vector<CallSite>& calls_of(Address function);
@@ -61,12 +63,14 @@ private:
 
         auto operator<=>(const Displacement&) const = default;
     };
+    bool runs_normally(NodeId node);
     std::vector<bool> nodes_of_normal_runs() const;
     bool has_many_callers(Address function) const;
     const std::vector<Displacement>& displacements_in(uint32_t module);
 
     Solver& solver_;
     uint64_t steps_ = 0;
+    std::vector<bool> is_normal_;
     std::map<Address, PointerFlow> flows_;
     std::map<Address, std::vector<CallSite>> calls_;
     std::set<NodeId> unread_switches_;

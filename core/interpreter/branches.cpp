@@ -8,6 +8,7 @@
 //     jne done                ; at done, eax and the variable hold only the answer
 #include <utility>
 
+#include "interpreter/bounds.h"
 #include "interpreter/interpreter.h"
 #include "interpreter/tracing.h"
 #include "support/text.h"
@@ -200,6 +201,10 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
             doubted[way] = undecided - ways[way].firm;
     note_doubt((doubted[0] | doubted[1]) & reach.sure, successors);
 
+    const std::optional<Ordering> ordering =
+        is_tainted && undecided
+            ? ordering_in(frame_->function->operations_of(current), Register::Decision)
+            : std::nullopt;
     // The forks are joined before their CPUs become doubtful, which is not what tells them apart.
     std::array<StatePtr, 2> states;
     for (StatePtr& fork : forks) {
@@ -207,10 +212,14 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
         for (unsigned way = 0; way < 2; way++)
             going[way] = (*fork)[Register::Decision].where(
                 fork->here(), [&](const Word& word) { return can_go(word, way); });
-        if (going[0] && going[1]) join_into(states[0], restricted(*fork, going[0]));
+        const auto go = [&](unsigned way, StatePtr state) {
+            if (ordering) assume(*ordering, way == 1, *state);
+            join_into(states[way], std::move(state));
+        };
+        if (going[0] && going[1]) go(0, restricted(*fork, going[0]));
         const unsigned last = going[1] ? 1 : 0;
         fork->reach = fork->reach & going[last];
-        join_into(states[last], std::move(fork));
+        go(last, std::move(fork));
     }
     for (unsigned way = 0; way < 2; way++) {
         if (states[way] == nullptr) continue;

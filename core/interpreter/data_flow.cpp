@@ -118,6 +118,7 @@ bool tests_flag(const Function& function, const Block& block, unsigned pointer_s
         case BitFlags:
         case And: is_masked |= operation.a != operation.b; break;
         case TestFlags:
+        case ResultFlags:
         case Copy:
         case Extract:
         case SignExtend:

@@ -1,4 +1,5 @@
 // The transfer functions of the operations that work on registers.
+#include "interpreter/bounds.h"
 #include "interpreter/interpreter.h"
 #include "interpreter/models.h"
 
@@ -256,9 +257,19 @@ void Interpreter::select(State& state, const Operation& operation) {
     const Value condition = state[operation.c];
     const CpuSet here = state.here();
     const std::array<Register, 2> places = {operation.b, operation.a};
+    const Operation* first = frame_->function->operations_of(block()).data();
+    const std::optional<Ordering> ordering =
+        condition.has(Tainted) ? ordering_in({first, &operation}, operation.c) : std::nullopt;
     std::array<Value, 2> values;
-    for (unsigned way = 0; way < 2; way++)
-        values[way] = compute(Copy, operation.size, state[places[way]], Value::number(0), here);
+    for (unsigned way = 0; way < 2; way++) {
+        Value value = state[places[way]];
+        if (ordering) {
+            State narrowed = state;
+            assume(*ordering, way == 1, narrowed);
+            value = narrowed[places[way]];
+        }
+        values[way] = compute(Copy, operation.size, value, Value::number(0), here);
+    }
 
     Cases cases;
     std::array<CpuSet, 2> chosen;

@@ -97,6 +97,21 @@ void Refiner::refine_path(std::span<const Step> path, std::span<const Step> last
     walk();
 }
 
+void Refiner::demand_loads_in(std::span<const Step> steps, const Fault& fault, CpuSet cpus) {
+    const Graph& graph = solver_.graph;
+    const auto look_in = [&](Vertex vertex) {
+        // What a kernel tests is its input.
+        if (graph.is_node(vertex) || solver_.is_kernel(graph.node_of(vertex), cpus)) return;
+        const Summary& summary = graph.evaluation(graph.activation_of(vertex)).summary;
+        for (const Decision& decision : summary.decisions)
+            if ((decision.undecided() & cpus) && decision.cause.kind() == CauseKind::Heap)
+                demand(decision.cause);
+    };
+    look_in(fault.vertex);
+    for (const Step& step : steps)
+        look_in(step.from);
+}
+
 void Refiner::refine_losses() {
     start(1, Effort::Demands);
     const Graph& graph = solver_.graph;

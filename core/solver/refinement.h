@@ -36,6 +36,8 @@ public:
     /// `last_steps` are those at its end that may hold the guard.
     void refine_path(std::span<const Step> path, std::span<const Step> last_steps,
                      const Fault& fault, CpuSet cpus);
+    /// Asks for each load from the heap that leaves a decision open, in the code of some steps.
+    void demand_loads_in(std::span<const Step> steps, const Fault& fault, CpuSet cpus);
     /// Looks at how the code is reached that stores an answer through an unknown pointer.
     void refine_losses();
 

@@ -7,6 +7,7 @@ Sandy Bridge.
 import pytest
 
 from tests.verify.audit.twins import assert_crashes_and_is_held_back, assert_passes, built
+from tests.verify.fixtures import assert_held_back
 
 ALLOCATORS = """
 void *malloc(unsigned long), *calloc(unsigned long, unsigned long);
@@ -95,6 +96,20 @@ PROGRAMS = {
             options_reset(&options);
             return scale(scaler_make(&options));
         }}""",
+    "a context that lies within the user's object": f"""{ALLOCATORS}
+        struct context {{ int length, wide; }};
+        struct object {{ long header[2]; struct context context; }};
+        API struct object *object_new(void) {{
+            struct object *object = malloc(sizeof *object);
+            object->context.length = 64;
+            object->context.wide = CHECK;
+            return object;
+        }}
+        OPAQUE static int work(struct context *context) {{
+            return (context->wide ? fast : plain)(samples, context->length) ^ 3;
+        }}
+        API int object_run(struct object *object) {{ return work(&object->context) + 1; }}
+        API int demo(void) {{ return object_run(object_new()); }}""",
     "a context that another context points to": f"""{STREAM}
         struct reader {{ long position; struct stream *stream; }};
         API struct reader *reader_open(void) {{
@@ -111,6 +126,13 @@ SPOILED = {
     "a store by a helper that is given the field": """
         OPAQUE static void enable(int *flag) { *flag = 1; }
         API void tune(struct stream *stream) { enable(&stream->wide); }""",
+    "a store through the field's address, which a getter returns": """
+        OPAQUE static int *width_of(struct stream *stream) { return &stream->wide; }
+        API void tune(struct stream *stream) { *width_of(stream) = 1; }""",
+    "a store through the field's address, which a global keeps": """
+        static int *volatile option;
+        OPAQUE static void boost(void) { *option = 1; }
+        API void tune(struct stream *stream) { option = &stream->wide; boost(); }""",
     "a fill of the whole object": """void *memset(void *, int, unsigned long);
         API void tune(struct stream *stream) {
             memset(stream, 1, sizeof *stream);
@@ -154,13 +176,16 @@ def test_its_crashing_twin_does_not(kind, tmp_path, runner):
     assert_crashes_and_is_held_back(built(tmp_path, PROGRAMS[kind], "HAS_AVX"), runner)
 
 
+@pytest.mark.parametrize("buffer_size", [8, 520])
 @pytest.mark.parametrize("kind", SPOILED)
-def test_an_answer_that_is_spoiled_guards_nothing(kind, tmp_path, runner):
+def test_an_answer_that_is_spoiled_guards_nothing(kind, buffer_size, tmp_path, runner):
     demo = """API int demo(void) {
         struct stream *stream = stream_open();
         tune(stream);
         return stream_read(stream);
     }"""
-    assert_crashes_and_is_held_back(
-        built(tmp_path, STREAM + SPOILED[kind] + demo, "HAS_AVX2"), runner
-    )
+    stream = STREAM.replace("buffer[520]", f"buffer[{buffer_size}]")
+    program = built(tmp_path, stream + SPOILED[kind] + demo, "HAS_AVX2")
+    assert_crashes_and_is_held_back(program, runner)
+    # Without `demo`, only the user takes the object from one function to the next.
+    assert_held_back(built(tmp_path, stream + SPOILED[kind], "HAS_AVX2"), "sandybridge")

@@ -47,6 +47,13 @@ def test_generated_programs(cache):
 
 
 @pytest.mark.slow
+def test_an_answer_in_the_heap_is_tracked_before_a_path_without_a_check_counts(cache):
+    need("clang", "ld.lld", "aarch64-linux-gnu-g++")
+    cases = programs.cases_for(20270101, (119, 139, 627, 1265, 1448), cache)
+    assert [(each.case.crashes, each.is_wrong) for each in judge(cases)] == [(False, False)] * 5
+
+
+@pytest.mark.slow
 def test_guard_mutants(deflate):
     cases = [case for each in deflate for case in mutants.cases_for(each, SEED, each=2, tries=8)]
     assert_no_verdict_is_wrong(cases)

@@ -1,0 +1,93 @@
+#include "heap/arrivals.h"
+
+namespace simdwheel {
+
+bool returns_own_object(std::string_view name) {
+    constexpr std::array<std::string_view, 7> endings = {
+        "GetState",  "GetModuleState", "GetPointer", "GetTypeData",
+        "AsVoidPtr", "getspecific",    "GetValue"};
+    return std::ranges::any_of(endings,
+                               [&](std::string_view ending) { return name.ends_with(ending); });
+}
+
+void ArrivalFinder::search_from(Address function) {
+    const PointerFlow& flow = flows_.flow_of(function);
+    // The other arguments of a method are objects of any type.
+    const unsigned first = flows_.first_parameter();
+    const unsigned end = flows_.is_offered(function) ? PointerFlow::parameter_count : first + 1;
+    for (unsigned number = first; number < end; number++)
+        enter({function, PointerFlow::parameter(number)}, channels_of(flows_, function));
+    for (const FlowCall& call : flow.calls)
+        if (returns_own_object(program_.external_name(call.callee)))
+            enter({function, call.result}, channel_of_result(program_, call));
+}
+
+void ArrivalFinder::enter(Holder holder, Channels channels) {
+    for (const auto& [path, own_channels] : ports_)
+        if ((own_channels & channels) != 0) follow(holder, path, 0);
+}
+
+void ArrivalFinder::follow(Holder holder, const Path& path, unsigned depth) {
+    // A pointer that steps through an array would come round with ever new offsets.
+    constexpr size_t most_paths = 8;
+    constexpr unsigned deepest = 16;
+    const bool is_object = holder.root > PointerFlow::frame;
+    if (holder.root == PointerFlow::number || depth == deepest ||
+        (is_object && (path[0] < 0 || seen_[holder].size() == most_paths)) ||
+        !seen_[holder].insert(path).second)
+        return;
+    const PointerFlow& flow = flows_.flow_of(holder.function);
+    const Root& root = flow.roots[holder.root];
+    flows_.count_steps(4 + root.accesses.size() + 4 * root.calls.size());
+    if (is_object && path.size() == 1) {
+        Layout layout;
+        layout.add(flow, holder.root, path[0], program_.word_size());
+        if (layout.conflicts_with(layout_, program_.word_size())) return;
+    }
+    const auto go_to = [&](Holder next, Term term) {
+        if (term.root == holder.root && term.offset != INT64_MIN)
+            follow(next, moved(path, -term.offset), depth + 1);
+    };
+    for (const uint32_t index : root.accesses)
+        follow_access(holder, path, flow.accesses[index], depth);
+    // Code names a static variable where it uses it.
+    if (holder.root == PointerFlow::absolute) return;
+    for (const uint32_t index : root.merges)
+        if (const auto& [merged, term] = flow.merges[index]; merged != holder.root)
+            go_to({holder.function, merged}, term);
+    for (const uint32_t index : root.calls) {
+        const FlowCall& call = flow.calls[index];
+        if (!flows_.is_own_code(call.callee)) continue;
+        for (unsigned number = 0; number < PointerFlow::parameter_count; number++)
+            go_to({call.callee, PointerFlow::parameter(number)}, call.arguments[number]);
+    }
+    for (const Term term : flow.returned) {
+        // A caller that gets back the very pointer that it passed has that already.
+        if (term.root != holder.root || (term.offset == 0 && root.kind == RootKind::Parameter))
+            continue;
+        for (const CallSite site : flows_.calls_of(holder.function))
+            go_to({site.caller, site.call->result}, term);
+    }
+}
+
+void ArrivalFinder::follow_access(Holder holder, const Path& path, const FlowAccess& access,
+                                  unsigned depth) {
+    if (access.base.root == holder.root && path.size() == 1 && overlaps(access, path[0], size_))
+        found_.push_back({holder, path[0], &access});
+    if (access.base.root == holder.root && path.size() > 1 && !access.is_store &&
+        access.start() == path[0])
+        follow({holder.function, access.value.root}, {path.begin() + 1, path.end()}, depth + 1);
+
+    // The pointer is put aside in a variable, for other code to take.
+    if (!access.is_store || access.value.root != holder.root || path.size() > 1 ||
+        access.value.offset == INT64_MIN)
+        return;
+    const Path outer = through(access.start(), moved(path, -access.value.offset));
+    if (access.base.root == PointerFlow::frame)
+        follow({holder.function, PointerFlow::frame}, outer, depth + 1);
+    if (access.base.root == PointerFlow::absolute)
+        for (const Address user : flows_.users_of(access.start()))
+            follow({user, PointerFlow::absolute}, outer, depth + 1);
+}
+
+} // namespace simdwheel
