@@ -14,7 +14,7 @@ from simdwheel.builders.shim.install import flag_variables
 from simdwheel.cpus import host_arch
 from simdwheel.credentials import hide
 from simdwheel.errors import UsageError
-from simdwheel.inputs.tracer import PAUSE_SIGNAL, PIP_SIGNAL, RESUME_SIGNAL
+from simdwheel.inputs.tracer.records import PAUSE_SIGNAL, PIP_SIGNAL, RESUME_SIGNAL
 from simdwheel.matrix.model import NATIVE
 from simdwheel.text import printable
 

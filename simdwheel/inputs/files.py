@@ -5,7 +5,7 @@ import stat
 import time
 
 from simdwheel import store
-from simdwheel.inputs.tracer import digest, stamp
+from simdwheel.inputs.tracer.records import digest, stamp
 
 ABSENT = ""
 FOLDER = "folder"

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from simdwheel.inputs.tracer import CHANGES, Use
+from simdwheel.inputs.tracer.records import CHANGES, Use
 
 
 @dataclass

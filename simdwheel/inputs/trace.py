@@ -1,4 +1,4 @@
-"""Turns the logs of `tracer.py` into the files that a stage depends on."""
+"""Turns the tracer's logs into the files that a stage depends on."""
 
 import os
 import re
@@ -13,14 +13,15 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from simdwheel import process
-from simdwheel.inputs import files, git, pip_settings, source, tracer
+from simdwheel.inputs import files, git, pip_settings, source
 from simdwheel.inputs.history import History
 from simdwheel.inputs.ignored import Ignored, above
 from simdwheel.inputs.programs import Search, find_program
 from simdwheel.inputs.record import Inputs, Offers
 from simdwheel.inputs.source import Source
 from simdwheel.inputs.staleness import is_our_output
-from simdwheel.inputs.tracer import CHANGES, Use
+from simdwheel.inputs.tracer import start as tracer_script
+from simdwheel.inputs.tracer.records import CHANGES, PIP_SIGNAL, Use
 
 _FIELDS = 4
 _WRITES = {Use.WRITE, Use.EDIT, Use.MOVE}
@@ -34,12 +35,12 @@ def traced(command: process.Command, logs: Path) -> list[str | Path]:
     """The command that runs another under the tracer, and leaves a log in a folder."""
     logs.mkdir(parents=True, exist_ok=True)
     log = logs / f"{len(os.listdir(logs)):04}-{uuid.uuid4().hex}"
-    return [sys.executable, "-I", "-S", tracer.__file__, log, *command]
+    return [sys.executable, "-I", "-S", tracer_script.__file__, log, *command]
 
 
 def traced_pip(command: process.Command, logs: Path) -> list[str | Path]:
     """The same for a run of pip, which looks at some files only to describe this machine."""
-    script = f'[ ! -e {tracer.PIP_SIGNAL.decode()} ]; exec "$@"'
+    script = f'[ ! -e {PIP_SIGNAL.decode()} ]; exec "$@"'
     return traced(["/bin/sh", "-c", script, "sh", *command], logs)
 
 

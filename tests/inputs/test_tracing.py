@@ -18,7 +18,7 @@ from simdwheel.inputs.programs import Search
 from simdwheel.inputs.record import Inputs, Workspace
 from simdwheel.inputs.staleness import why_stale
 from simdwheel.inputs.trace import FileTrace, traced
-from simdwheel.inputs.tracer import IMPORT_SIGNAL
+from simdwheel.inputs.tracer.records import IMPORT_SIGNAL
 from tests.support import need, write_tree
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tracing needs Linux")
