@@ -89,6 +89,7 @@ def lowest(session: nox.Session) -> None:
     session.run("uv", "pip", "install", "-q", "hypothesis", "jsonschema", "pytest", "pytest-xdist")
     # The first compares the wording of pydantic's schemas, and the second uses a newer `nox -l`.
     rest = "not schema_is_current and not another_noxfile"
+    rest += " and not fresh_evidence and not such_evidence_again"  # Each makes a whole release.
     session.run("pytest", "-n", "auto", "-k", rest, *(session.posargs or _TESTS_OF_DEPENDENCIES))
 
 

@@ -14,7 +14,7 @@ from tests import hosts
 from tests.support import ROOT, need, simdwheel_json, write_tree
 from tests.verify.fixtures import GUARDED, KERNELS, UNGUARDED, library, wheel
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 WINDOWS = {
     "compiler": "clang --target=x86_64-pc-windows-msvc",
@@ -75,7 +75,7 @@ class Host:
         return result.returncode, json.loads(result.stdout)
 
 
-@pytest.fixture(scope="module", params=[pytest.param("windows", marks=pytest.mark.long), "arm"])
+@pytest.fixture(scope="module", params=["windows", "arm"])
 def host(request, tmp_path_factory):
     """Its index has x86 wheels of `core`, of which version 2 needs AVX2."""
     hosts.hosts()

@@ -151,6 +151,7 @@ def machine(root, patch):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_a_gate_that_passes_agrees_with_a_release_from_scratch(tmp_path, monkeypatch):
     need("gcc", "make", "qemu-x86_64")
     need_level("avx2")

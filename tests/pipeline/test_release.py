@@ -110,6 +110,7 @@ def test_a_level_above_this_cpu_builds_and_stays_unverified(tmp_path):
     assert "on a CPU with avx512" in checks(report, "avx2")["speedup"]["advice"]
 
 
+@pytest.mark.long
 def test_init_leads_to_a_passed_release(tmp_path):
     need_level("avx2")
     write_tree(tmp_path, FILES)

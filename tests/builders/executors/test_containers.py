@@ -40,6 +40,7 @@ def containers(engine):
     return [c for c in found if any(m["Source"].startswith(cache) for m in c["Mounts"])]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("executor", EXECUTORS)
 def test_the_default_project_gives_the_same_ledger(engine, tmp_path, executor):
     arguments = ("build", "avx2", "--no-bench", "--executor", executor)

@@ -67,6 +67,7 @@ def build_log(result):
     return Path(re.search(r"log is (\S+)", result.stderr)[1]).read_text()
 
 
+@pytest.mark.long
 def test_a_current_tree_at_avx2_and_again_from_a_remote_cache(tmp_path, version, http_cache):
     address, served = http_cache
     options = [*workspace(tmp_path / "tree", "wheel", version), f"--option=remote_cache={address}"]

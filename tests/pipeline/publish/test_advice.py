@@ -205,6 +205,7 @@ def test_a_dependency_that_needs_a_newer_cpu_gives_way_to_an_older_one(
 
 
 @slow
+@pytest.mark.long
 def test_a_pytest_benchmark_suite_gets_a_verdict_for_each_benchmark(tmp_path):
     need_level("avx2")
     suite = """

@@ -115,6 +115,7 @@ def server(tmp_path):
         process.kill()
 
 
+@pytest.mark.long
 def test_each_python_has_its_baseline_and_a_fused_wheel_that_was_judged(fused):
     folder, report = fused
     rows = [it for it in report["wheels"] if it["variant"] == "fused"]
@@ -125,6 +126,7 @@ def test_each_python_has_its_baseline_and_a_fused_wheel_that_was_judged(fused):
     assert f"cp{OTHER.replace('.', '')}" in simdwheel("pick", "--python", OTHER, cwd=folder).stdout
 
 
+@pytest.mark.long
 def test_twine_uploads_it_and_one_installed_copy_suits_every_cpu(fused, server, tmp_path):
     twine, files = [sys.executable, "-m", "twine"], uploads(fused[0])
     subprocess.run([*twine, "check", *files], check=True)
@@ -135,6 +137,7 @@ def test_twine_uploads_it_and_one_installed_copy_suits_every_cpu(fused, server, 
         assert hosts.printed(hosts.x86("Haswell"), LEVEL, site) == ["avx2"]
 
 
+@pytest.mark.long
 def test_the_gate_judges_the_very_bytes(fused, tmp_path):
     dist = shutil.copytree(fused[0] / "dist/top", tmp_path / "top")
     assert simdwheel("gate", dist, cwd=tmp_path).returncode == 0
@@ -143,6 +146,7 @@ def test_the_gate_judges_the_very_bytes(fused, tmp_path):
     assert simdwheel("gate", dist, cwd=tmp_path).returncode == 4
 
 
+@pytest.mark.long
 def test_uv_takes_its_variant_and_pip_the_baseline(tmp_path):
     release(write_project(tmp_path, "[baseline, variants]"))
     index = (tmp_path / "dist/index/publish").as_uri()
@@ -168,6 +172,7 @@ def test_uv_takes_its_variant_and_pip_the_baseline(tmp_path):
     assert uploads(tmp_path) == []
 
 
+@pytest.mark.long
 def test_separate_jobs_of_an_abi3_project_give_one_wheel_with_its_library(tmp_path, monkeypatch):
     write_project(tmp_path, "[fused]", [HERE, OTHER], {"ABI3": ""})
     script = (
@@ -198,6 +203,7 @@ def test_separate_jobs_of_an_abi3_project_give_one_wheel_with_its_library(tmp_pa
     assert "lib/libdep.so.1" in simdwheel("gate", cwd=tmp_path).stdout
 
 
+@pytest.mark.long
 def test_the_folder_of_uploads_holds_just_what_was_judged(fused, tmp_path):
     dist = shutil.copytree(fused[0] / "dist", tmp_path / "dist")
     upload, fast = uploads(tmp_path)[0], next(dist.glob("top/avx2*/*.whl"))
@@ -210,6 +216,7 @@ def test_the_folder_of_uploads_holds_just_what_was_judged(fused, tmp_path):
     assert simdwheel("gate", cwd=tmp_path).returncode == 4
 
 
+@pytest.mark.long
 def test_a_waiver_covers_a_fused_wheel_only_for_the_build_that_was_timed(fused, tmp_path):
     matrix, found = tmp_path / "matrix.yaml", {}
     shutil.copytree(fused[0], tmp_path, dirs_exist_ok=True)
