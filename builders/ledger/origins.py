@@ -37,7 +37,7 @@ class Origins:
         self._root, self._tree, self._project = root, tree, project
         # A folder may have thousands of units, and a Makefile as many lines.
         self._text, self._nearest = cache(self._read), cache(self._read_nearest)
-        self._takes, self._cmake_name = cache(makefile_takes), cache(_cmake_project)
+        self._takes, self._cmake_projects = cache(makefile_takes), cache(_cmake_projects)
 
     @staticmethod
     def _read(path: Path) -> str:
@@ -66,8 +66,14 @@ class Origins:
         if external := _EXTERNAL_PROJECT.findall(place + "/"):
             return str(external[-1])
         if _is_cmake(call):
-            return self._cmake_name(self._nearest(call.cwd, "CMakeCache.txt")) or self._project
+            return self._cmake_project(call) or self._project
         return call.cwd.name if place != "." and self._makefile(call) else self._project
+
+    def _cmake_project(self, call: Call) -> str | None:
+        """The innermost `project()`, which add_subdirectory may have brought in."""
+        projects = self._cmake_projects(self._nearest(call.cwd, "CMakeCache.txt"))
+        folders = call.path(call.output).parents
+        return next((projects[folder] for folder in folders if folder in projects), None)
 
     def _makefile(self, call: Call) -> str:
         names = ("GNUmakefile", "makefile", "Makefile")
@@ -90,9 +96,10 @@ class Origins:
         return self._takes(makefile, variable)
 
 
-def _cmake_project(settings: str) -> str | None:
-    name = re.search(r"^CMAKE_PROJECT_NAME:\w+=(.+)", settings, re.MULTILINE)
-    return name[1] if name else None
+def _cmake_projects(settings: str) -> dict[Path, str]:
+    """The name of each project in a CMakeCache.txt, by the folder that it is built in."""
+    entries = re.findall(r"^(.+)_BINARY_DIR:STATIC=(.+)", settings, re.MULTILINE)
+    return {Path(folder).resolve(): name for name, folder in entries}
 
 
 def _is_cmake(call: Call) -> bool:

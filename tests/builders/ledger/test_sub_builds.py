@@ -116,10 +116,10 @@ def test_trial_compiles_are_not_units_and_nothing_is_unaccounted_for(with_shims,
         assert result.account.strays == ()
 
 
-def test_sub_builds_are_named(with_shims):
-    for name in ("arguments", "overwrites", "configured", "assigns", "absolute", "hardwired"):
-        assert with_shims.unit(f"{name}.cpp").subproject == name
-    assert with_shims.unit("top.cpp").subproject == "top"
+@pytest.mark.parametrize("name", ["top", *REACHED_BY_ENV])
+def test_sub_builds_are_named(with_shims, with_env, name):
+    assert with_shims.unit(f"{name}.cpp").subproject == name
+    assert with_env.unit(f"{name}.cpp").subproject == name
 
 
 @pytest.mark.parametrize(
