@@ -16,6 +16,7 @@ from simdwheel.inputs.record import Inputs, Workspace
 from simdwheel.inputs.staleness import why_stale
 from simdwheel.inputs.trace import FileTrace
 from simdwheel.progress import say
+from simdwheel.text import some
 
 _log = logging.getLogger(__name__)
 
@@ -71,6 +72,23 @@ def _damage(action: Action, state: BuildState) -> str | None:
     return None if is_whole else "its build folder is damaged"
 
 
+def _half_written(action: Action) -> dict[Path, bool]:
+    """What the last attempt left unfinished in the build folder, as `unfinished_files` gives it."""
+    folder = action.job.folder
+    # Bazel, which does without the shims, keeps track of its own outputs.
+    if not (folder.traces.exists() and action.plan.through_shims):
+        return {}
+    found = FileTrace(folder.traces).unfinished_files()
+    root = folder.root.resolve()
+    return {path: is_new for path, is_new in found.items() if path.resolve().is_relative_to(root)}
+
+
+def _began_untraced(action: Action) -> bool:
+    """Whether an attempt has run, of which nothing tells what it left half written."""
+    folder = action.job.folder
+    return action.plan.through_shims and folder.script.exists() and not folder.traces.exists()
+
+
 def _why_not_usable(action: Action, state: BuildState) -> str | None:
     """Raises an error in place of a reason that would throw away a long unfinished build."""
     if state.inputs.action != action.key:
@@ -81,6 +99,11 @@ def _why_not_usable(action: Action, state: BuildState) -> str | None:
         inputs = replace(inputs, unobserved=None)
     reason = why_stale(inputs, Workspace(), action=action.key)
     is_long = seconds_spent(action.job.folder.root, state.seconds) > LONG_BUILD_SECONDS
+    if not state.finished:
+        lost = [path.name for path, is_new in _half_written(action).items() if not is_new]
+        reason = reason or (f"its copy of {some(lost)} was left half rewritten" if lost else None)
+        if _began_untraced(action) and not is_long:
+            reason = reason or "it was not traced, and may have left a file half written"
     if reason and is_long and not state.finished:
         raise UsageError(
             f"The unfinished build of {action.job.title} cannot resume, as {reason} since it "
@@ -112,7 +135,14 @@ def _saved(action: Action) -> BuildState | None:
     if reason := _why_not_usable(action, state):
         say(f"{action.job.title} starts afresh: {reason}")
         return None
-    return state if state.finished else _with_unread_changes(action, state)
+    if state.finished:
+        return state
+    for path in _half_written(action):
+        path.unlink()
+    if _began_untraced(action) and not state.inputs.unobserved:
+        why = "it resumed in a container, where a half-written file would go unnoticed"
+        state = replace(state, inputs=replace(state.inputs, unobserved=why))
+    return _with_unread_changes(action, state)
 
 
 def _afresh(action: Action) -> BuildState:

@@ -22,13 +22,19 @@ class Trial:
     """The same, in a sentence or two."""
     cost: str = ""
     """The time and disk that it took, where they were measured."""
+    estimate: str = ""
+    """Where they were not, a sentence that gives the nearest figure."""
     lacks: tuple[str, ...] = ()
     """What the published wheel has, and this port's does not. `Plan.lacks` has the recipe's."""
 
 
 _NEVER_RUN = Trial("never", "This recipe has never been run on the upstream source.")
 _RECIPES = {
-    "torch": _NEVER_RUN,
+    "torch": Trial(
+        "never",
+        _NEVER_RUN.history,
+        estimate="Expect more than the 110 minutes a variant that torch-trixie takes on two cores.",
+    ),
     "tflite": _NEVER_RUN,
     "tensorflow": Trial(
         "never",

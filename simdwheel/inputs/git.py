@@ -11,6 +11,8 @@ from typing import Self
 from simdwheel import process, store
 
 GIT = ".git"
+ALL_REFS = "the list of branches"
+"""In place of the name of a revision, for a build that has listed them, as `git branch` does."""
 
 
 def _output(folder: Path, *words: str) -> str | None:
@@ -35,13 +37,15 @@ def history(checkout: Path) -> set[str]:
 
 def revision(checkout: Path, name: str) -> str:
     """The object that a name such as `origin/main` stands for. Empty for none."""
+    if name == ALL_REFS:
+        return store.fingerprint(_output(checkout, "for-each-ref"))
     return (_output(checkout, "rev-parse", "--verify", "--quiet", name) or "").strip()
 
 
 def state(checkout: Path) -> str:
     """A key for the commit, the branch, the tags, the index and the settings of a checkout.
 
-    Other branches move with every fetch, so they count only where a build asks for them by name.
+    Other branches move with every fetch, so they count only where a build names or lists them.
     """
     settings = (_output(checkout, "config", "--local", "--list") or "").splitlines()
     return store.fingerprint(

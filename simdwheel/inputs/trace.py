@@ -28,6 +28,7 @@ _WRITES = {Use.WRITE, Use.EDIT, Use.MOVE}
 # pip installs into `site-packages`, or for `--target` into a temporary `lib/python`.
 _PACKAGE_FOLDER = re.compile(r"(?:-packages|/lib/python)/([^/-]+)-[^/]+\.dist-info$")
 _TAG_FOLDER = f"{git.GIT}/refs/tags/"
+_BRANCH_FOLDERS = (f"{git.GIT}/refs/heads", f"{git.GIT}/refs/remotes")
 _real_folder = cache(os.path.realpath)
 
 
@@ -84,6 +85,9 @@ class FileTrace:
         """The paths that were opened or run under that very name."""
         self._links: dict[str, str] = {}
         """The text that each symbolic link had when a path first went through it."""
+        self._own_links: dict[str, str] = {}
+        """Where each link leads that the stage has made, and has not yet removed."""
+        self._unfinished: set[str] = set()
         _real_folder.cache_clear()
         for run, log in enumerate(sorted(logs.glob("*"))):
             fields = log.read_bytes().split(b"\0")
@@ -98,14 +102,36 @@ class FileTrace:
         """Each path that was used or looked for."""
         return self._seen.keys()
 
+    def unfinished_files(self) -> dict[Path, bool]:
+        """The files that a run left half written, each with whether the stage had made it."""
+        return {
+            Path(path): not self._seen[path].stamp
+            for path in sorted(self._unfinished & self._seen.keys())
+            if os.path.isfile(path)
+        }
+
+    def _past_own_links(self, path: str) -> str:
+        """The name that a path has without the stage's own links, which may be gone by now."""
+        for folder in above(path) if self._own_links else ():
+            if folder in self._own_links:
+                return _normalised(self._own_links[folder] + path[len(folder) :])
+        return path
+
     def _add(self, run: int, use: bytes, path: str, target: str, state: str) -> None:
         if use == Use.BLIND:
             self.unobserved = path
             return
         if use == Use.LINK:
             self._links.setdefault(path, target)
+            if path in self._seen and Use.WRITE in self._seen[path].uses:
+                self._own_links[path] = os.path.join(os.path.dirname(path), target)
             return
-        path = _normalised(path)
+        path = self._past_own_links(_normalised(path))
+        if use in (Use.BEGIN, Use.FINISH):
+            (self._unfinished.add if use == Use.BEGIN else self._unfinished.discard)(path)
+            return
+        if use in (Use.WRITE, Use.MOVE):
+            self._own_links.pop(path, None)
         if target.startswith(("/proc/", "/sys/")):
             return
         if use == Use.READ:
@@ -312,6 +338,9 @@ class FileTrace:
         prefix = f"{copy}/{_TAG_FOLDER}"
         missed = (path for path, seen in self._seen.items() if not seen.stamp)
         names = sorted(path.removeprefix(prefix) for path in missed if path.startswith(prefix))
+        branch_folders = (self._seen.get(f"{copy}/{folder}") for folder in _BRANCH_FOLDERS)
+        if any(seen.names is not None for seen in branch_folders if seen):
+            names.append(git.ALL_REFS)
         return {name: git.revision(copy, name) for name in names if name != "HEAD"}
 
     def narrowed(self, recorded: Source, copy: Path) -> Source:

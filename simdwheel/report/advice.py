@@ -27,10 +27,10 @@ _NOT_THIS_CPU = (
     "To find the culprit for an emulated CPU, run `simdwheel doctor --env FOLDER --cpu NAME`."
 )
 _VIRTUAL_MACHINE = (
-    "This is a virtual CPU model, which hides features that the real CPU most likely has. Giving "
-    "the virtual machine its host's model may mend all of this: `-cpu host` for QEMU, "
-    "`host-passthrough` for libvirt, or the processor type `host` in Proxmox. Then power the "
-    "virtual machine off and on."
+    "This is a virtual CPU model, which hides features that the real CPU most likely has. Setting "
+    "the virtual machine's CPU type to its host's may fix this with no change of packages: "
+    "`-cpu host` for QEMU, `host-passthrough` for libvirt, or the processor type `host` in "
+    "Proxmox. Then power the virtual machine off and on."
 )
 
 

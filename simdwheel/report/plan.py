@@ -1,5 +1,6 @@
 """The short plan that a dry run and a long build lead with: what the hours will buy."""
 
+import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ class PlannedBuild:
     reason: str
     """Why it is built."""
     lacks: tuple[str, ...]
+    needs: tuple[str, ...]
     notes: tuple[str, ...]
 
 
@@ -34,7 +36,7 @@ def planned_builds(request: Request, variants: Sequence[str], reason: str) -> li
         plan = plan_for(job, source)
         lacks = (*plan.lacks, *(trial.lacks if trial else ()))
         why = reason if job.variant_name in wanted else "the baseline to compare with"
-        builds.append(PlannedBuild(job, why, lacks, plan.notes))
+        builds.append(PlannedBuild(job, why, lacks, (*plan.needs, *job.project.needs), plan.notes))
     return builds
 
 
@@ -45,12 +47,20 @@ def _settings(job: Job) -> str:
     return " ".join([shlex.join(job.flags), *assignments])
 
 
+def _packages(builds: Sequence[PlannedBuild]) -> list[str]:
+    """What this machine must have. A need names its package as in `png.h (libpng-dev)`."""
+    on_host = [build for build in builds if build.job.project.execution.executor == "host"]
+    needs = " ".join(need for build in on_host for need in build.needs)
+    return list(dict.fromkeys(re.findall(r"\(([^()]+)\)", needs)))
+
+
 def _history(request: Request, trial: Trial) -> list[Block]:
     history = trial.history
     if changed := changed_settings(request.project):
         history += f" This build differs from the port in: {', '.join(changed)}."
     cost = f"It took {trial.cost}." if trial.cost else "Its time and disk were never measured."
-    return [Text(f"{history} {cost}", "plain" if trial.extent == "yes" else "doubt")]
+    text = f"{history} {cost} {trial.estimate}".strip()
+    return [Text(text, "plain" if trial.extent == "yes" else "doubt")]
 
 
 def summary(request: Request, builds: Sequence[PlannedBuild]) -> list[Block]:
@@ -62,6 +72,8 @@ def summary(request: Request, builds: Sequence[PlannedBuild]) -> list[Block]:
     ]
     if lacks := tuple(dict.fromkeys(part for build in builds for part in build.lacks)):
         blocks += [Heading("The wheel will lack", 2), Bullets(lacks)]
+    if packages := _packages(builds):
+        blocks.append(Text(f"On Debian, the build needs: {'; '.join(packages)}."))
     if notes := dict.fromkeys(note for build in builds for note in build.notes):
         blocks.append(Text(" ".join(notes)))
     if trial := trial_of(request.project):

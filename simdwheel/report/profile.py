@@ -89,9 +89,12 @@ def _headroom(profile: Profile) -> list[Block]:
     else:
         answer += ". Only a build can tell how much that gains."
     if room.share_above_baseline >= _WORTH_A_MENTION:
+        plain_share = room.share - room.share_above_baseline
         answer += (
-            f" The {room.share:.0%} includes {100 * room.share_above_baseline:.0f} points in "
-            "kernels that were probably chosen for this CPU already. A rebuild rarely helps those."
+            f" Only {plain_share:.0%} of the time is in plain code, which limits the likely gain "
+            f"to about {1 / (1 - plain_share):.2f}x. The other {room.share_above_baseline:.0%} is "
+            "above the baseline already. A rebuild helps that part only if the wheel was built for "
+            "one level, and does not choose its kernels for the CPU."
         )
     if room.share < 1 / 2:
         answer += " The rest is outside the wheel, generated at run time, or at that level already."

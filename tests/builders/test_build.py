@@ -136,6 +136,16 @@ def test_a_long_build_is_not_thrown_away_unasked(tmp_path):
     assert simdwheel("build", "sse2", "--clean", **options).returncode == 0
 
 
+@pytest.mark.parametrize("execution", ["{cache: none}", "{cache: none, observe: false}"])
+@pytest.mark.slow
+def test_a_failed_build_does_not_pass_on_what_it_left_half_written(tmp_path, execution):
+    rule = "top.o: table.h\ntable.h:\n\t{ echo 'int first;'; false; } >$@\n"
+    write_sample(tmp_path, {"Makefile": FILES["Makefile"] + rule})
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text(matrix.read_text().replace("{cache: none}", execution))
+    assert [simdwheel("build", "sse2", cwd=tmp_path).returncode for _ in range(2)] == [5, 5]
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.slow
 def test_an_interrupted_build_resumes_with_a_whole_ledger(tmp_path, number):

@@ -65,6 +65,8 @@ def after(change, place, inputs):
         ("test -e data || seq 3 >data", "seq 4 >data", "data"),
         ("cat data || seq 3 >data", "seq 4 >data", "data"),
         ("echo in/*.log", "touch in/server.log", "the names in in/"),
+        ("mkdir t; ln -s ../in t/m; cat t/m/a.txt; rm -r t", "echo b >in/a.txt", "in/a.txt"),
+        ("mkdir t; ln -s ../in t/m; test ! -e t/m/b.txt; rm -r t", "touch in/b.txt", "in/b.txt"),
         ("ls -A in", "touch in/.hidden", "the names in in/"),
         ("ln in/a.txt hard; chmod +x in/a.txt; rm hard", "echo b >in/a.txt", "in/a.txt"),
         # Writes that keep the old content.
@@ -419,6 +421,9 @@ def test_the_python_that_a_version_stands_for(place, tools, monkeypatch):
         ("git describe --always", "git tag v2", True),
         ("git config remote.origin.url || :", "git remote add origin ../x", True),
         ("git rev-parse stable", "git branch -f stable HEAD", True),
+        ("git branch --contains", "git branch other", True),
+        ("git log -1 --format=%D", "git update-ref refs/remotes/origin/main HEAD", True),
+        ("git describe --all", "git branch -m stable renamed", True),
         ("git describe --always", "git branch -f stable HEAD; git gc -q; git status", False),
     ],
 )
@@ -432,6 +437,23 @@ def test_what_a_build_learns_from_git(place, script, change, is_stale):
     narrowed = FileTrace(place.parent / "logs").narrowed(recorded, tree)
     inputs = Inputs(sources=(narrowed,)).named_from(Workspace(place))
     assert bool(after(change, place, inputs)) == is_stale
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("sh -c 'seq 3 >whole'; sh -c '{ seq 3; false; } >half'", {"half": True}),
+        ("seq 3 >whole; exec 3>half; seq 3; kill -KILL $$", {"half": True}),
+        (f'{sys.executable} -c \'with open("half", "w"): 1 / 0\'', {"half": True}),
+        ("{ seq 3; false; } >unread.txt", {"unread.txt": False}),
+        ("seq 3 >whole; sleep 0; { seq 3; false; } >>log", {}),
+        ("sh -c 'false >again'; seq 3 >again", {}),
+    ],
+)
+def test_the_files_that_a_command_left_half_written(place, script, expected):
+    run(place, script)
+    found = FileTrace(place.parent / "logs").unfinished_files()
+    assert {path.name: is_new for path, is_new in found.items()} == expected
 
 
 def test_the_command_ends_as_it_would_untraced(place):

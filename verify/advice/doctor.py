@@ -40,8 +40,8 @@ def _assumed(cpu: Cpu) -> str:
     if not names:
         return cpu.assumed
     warning = (
-        f"This shell sets {names}, by which a library may choose code that the CPU lacks. "
-        "The audit assumes that no such variable is set."
+        f"Unset {names}, which this shell sets. Such a variable can make a library run code that "
+        "the CPU lacks, even if every package passes."
     )
     return f"{cpu.assumed} {warning}".strip()
 

@@ -171,7 +171,7 @@ def remarks(
     offenders = _offenders(LADDERS[top.arch][top.rank - 1], spots, chosen)
     return [
         f"Despite {' and '.join(by_hand)}, {name} still runs at {level}, this CPU's highest "
-        f"level ({share:.0%} of samples). Use --cap to hold every library down."
+        f"level ({share:.0%} of samples). If you meant to limit every library, use --cap."
         for name, (level, share) in offenders.items()
         if share > MOST_ABOVE_CAP
     ]

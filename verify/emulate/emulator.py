@@ -159,7 +159,8 @@ def emulate(
         return result.status == 0 and bool(libraries) and libraries.isdisjoint(loaded)
 
     with installed(wheel, cpu, requires, python, sysroot) as guest:
-        say(f"Running the code of {wheel.name} as {cpu.name}.")
+        how = "with a script" if code else "by importing it"
+        say(f"Running the code of {wheel.name} as {cpu.name}, {how}.")
         say_once("qemu is not a sandbox: that code runs with your rights.")
         result = run(guest, model, source := code or _statement(outer), timeout)
         if not code and extensions and is_idle(result):

@@ -28,6 +28,10 @@ class Log:
     def blind(self, reason: str) -> None:
         self._write_once(Use.BLIND, reason.encode())
 
+    def mark(self, use: bytes, path: bytes) -> None:
+        """Log a use, without the path's state."""
+        os.write(self._file, b"\0".join((use, path, b"", b"", b"")))
+
     def closed(self, path: bytes) -> None:
         """Log the stamp with which the command has left a file."""
         with suppress(OSError):

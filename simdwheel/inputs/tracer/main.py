@@ -13,6 +13,7 @@ _PTRACE_CONT, _PTRACE_SEIZE, _PTRACE_LISTEN = 7, 0x4206, 0x4208
 # PTRACE_O_TRACEFORK, TRACEVFORK, TRACECLONE, TRACEEXEC, TRACESECCOMP and EXITKILL.
 _PTRACE_OPTIONS = 0x2 | 0x4 | 0x8 | 0x10 | 0x80 | 0x100000
 _EVENT_EXEC, _EVENT_SECCOMP, _EVENT_STOP = 4, 7, 128
+_EVENTS_OF_CLONING = (1, 2, 3)  # PTRACE_EVENT_FORK, VFORK and CLONE.
 _WAIT_ALL = 0x40000000
 
 
@@ -40,14 +41,16 @@ def _trace(root: int, tracer: Tracer) -> None:
         if event == _EVENT_SECCOMP:
             tracer.system_call(thread)
         elif not os.WIFSTOPPED(status):
-            tracer.threads.discard(thread)
-            tracer.ignored.discard(thread)
+            tracer.thread_ends(thread, status)
             if thread == root:
                 root_status = status
                 tracer.end_daemons()
             continue
         elif event == _EVENT_EXEC:
             tracer.new_program(thread)
+            tracer.unfinished.goes_on(thread)
+        elif event in _EVENTS_OF_CLONING:
+            tracer.unfinished.goes_on(thread)
         elif event == _EVENT_STOP:
             tracer.threads.add(thread)  # Each new thread begins with such a stop.
             if number != signal.SIGTRAP:  # It was told to stop, and waits for SIGCONT.

@@ -13,6 +13,7 @@ from .libc import libc
 from .log import KERNELS_FOLDERS, Log
 from .records import CHANGES, IMPORT_SIGNAL, PAUSE_SIGNAL, PIP_SIGNAL, RESUME_SIGNAL, Use
 from .system_calls import CALLS_THAT_WRITE, CWD, OPEN, OPEN_HOW, RUN, SYSTEM_CALLS
+from .unfinished import UnfinishedFiles
 from .writers import Writers
 
 # pip tells the index which Linux and which Rust this machine has, and picks nothing by that. In a
@@ -30,6 +31,12 @@ _SECONDS_TO_CLEAN_UP = 3
 _MOST_INTERPRETERS = 5  # The kernel's own limit.
 
 
+def _arguments(thread: int) -> bytes:
+    """Each is ended by a NUL."""
+    with open(b"/proc/%d/cmdline" % thread, "rb") as file:
+        return file.read()
+
+
 class Tracer:
     """Handles the stops of all threads."""
 
@@ -38,6 +45,7 @@ class Tracer:
         self._calls = {call[column]: call[2] for call in SYSTEM_CALLS.values()}
         self._calls_that_write = {SYSTEM_CALLS[name][column] for name in CALLS_THAT_WRITE}
         self.writers = Writers(log)
+        self.unfinished = UnfinishedFiles(log)
         self._info = ctypes.create_string_buffer(_SYSCALL_INFO.size)
         self._buffer = ctypes.create_string_buffer(_PAGE)
         self._local = (ctypes.c_ulong * 2)(ctypes.addressof(self._buffer), _PAGE)
@@ -46,7 +54,9 @@ class Tracer:
         self._mode = RESUME_SIGNAL
         """The latest signal."""
         self._programs: set[bytes] = set()
-        self.ignored: set[int] = set()
+        self._ignored: set[int] = set()
+        self._describing: set[int] = set()
+        """Those that run `git describe`, which lists the branches too, and uses only the tags."""
         self.threads: set[int] = set()
 
     def _fetch(self, thread: int, address: int, size: int) -> None:
@@ -129,6 +139,11 @@ class Tracer:
             is_written = uses[-1] in (Use.WRITE, Use.EDIT) and number in self._calls_that_write
             if is_written and self._mode == RESUME_SIGNAL:
                 self.writers.expect(path, renamed_from=earlier_path)
+                # A rename gives a whole file at once. What is appended to is a log, as Ninja's.
+                is_new = uses[-1] == Use.WRITE or not os.path.lexists(path)
+                appends = use is OPEN and args[path_at + 1] & os.O_APPEND
+                if is_new and not (earlier_path or appends):
+                    self.unfinished.begins(thread, path)
             for each in uses:
                 self._note(thread, each, path)
             earlier_path = path
@@ -146,13 +161,15 @@ class Tracer:
     def _counts(self, thread: int, use: bytes, path: bytes) -> bool:
         if not path or self._mode == PAUSE_SIGNAL or path.startswith(KERNELS_FOLDERS):
             return False
+        if thread in self._describing and (b"/refs/heads" in path or b"/refs/remotes" in path):
+            return False
         if self._mode != PIP_SIGNAL:
             return True
         import re
 
         if use == Use.PROBE and re.fullmatch(_ONLY_PROBED_BY_PIP, path):
             return False
-        return thread not in self.ignored and not re.fullmatch(_ONLY_DESCRIBED_BY_PIP, path)
+        return thread not in self._ignored and not re.fullmatch(_ONLY_DESCRIBED_BY_PIP, path)
 
     def _note_interpreters(self, thread: int, program: bytes) -> None:
         """The kernel opens these itself, with no system call."""
@@ -167,11 +184,20 @@ class Tracer:
     def new_program(self, thread: int) -> None:
         """Log what a thread now runs, which binfmt_misc may have chosen."""
         with suppress(OSError):
-            if self._mode == PIP_SIGNAL:
-                with open(b"/proc/%d/cmdline" % thread, "rb") as words:
-                    if words.read().endswith(_RUSTS_VERSION):
-                        self.ignored.add(thread)
-            self._note(thread, Use.PROBE, os.readlink(b"/proc/%d/exe" % thread))
+            program = os.readlink(b"/proc/%d/exe" % thread)
+            if self._mode == PIP_SIGNAL and _arguments(thread).endswith(_RUSTS_VERSION):
+                self._ignored.add(thread)
+            if program.endswith(b"/git"):
+                words = _arguments(thread).split(b"\0")
+                if b"describe" in words and b"--all" not in words:
+                    self._describing.add(thread)
+            self._note(thread, Use.PROBE, program)
+
+    def thread_ends(self, thread: int, status: int) -> None:
+        """Forget a thread, as another may get its number."""
+        for threads in (self.threads, self._ignored, self._describing):
+            threads.discard(thread)
+        self.unfinished.ends(thread, status)
 
     def end_daemons(self) -> None:
         """Stop servers that the command started, whose system calls would fail without a tracer.

@@ -61,6 +61,7 @@ def test_a_long_build_gives_its_plan_before_it_fetches_anything(tmp_path):
     result = simdwheel("build", "sse2", cwd=tmp_path)
     assert result.stderr.startswith("Plan for torch: 1 build")
     assert "never been run" in result.stderr
+    assert "libopenblas-dev" in result.stderr.partition("never been run")[0]
     assert "not a usable tar or zip archive" in result.stderr
 
 
