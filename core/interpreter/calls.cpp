@@ -272,7 +272,10 @@ StatePtr Interpreter::inline_call(StatePtr state, Address target, bool is_tail) 
         frame_->popped = static_cast<uint16_t>(std::max<int64_t>(popped, 0));
         (*state)[convention.stack_pointer] = Value::stack(frame_->entry_stack);
     }
-    const Value result = (*state)[convention.results[0]];
+    Value& result = (*state)[convention.results[0]];
+    // A check for one rare vendor gives 0 on every CPU that is judged. That is an answer too.
+    if (result.exact_number() && only_asks_cpu(program_, target))
+        result = Value::of(result.word().with(Tainted));
     if (result.has(Tainted))
         recorder_.add_observation({site(), target, result.only_on(state->here())});
     return state;

@@ -137,7 +137,24 @@ bool Cells::holds_answer(Range range) const {
     return is_so;
 }
 
+/// On Windows, rustc reaches a variable of another crate through a slot among the writable data:
+///
+///     mov rax, [__imp_CACHE];  mov rax, [rax]
+///
+/// No code writes that slot or takes its address. It only lies after something whose address
+/// escapes.
+bool Cells::is_slot_for_answer(Range range) const {
+    const std::span<const Pointer> pointers = program_.pointers_in(range);
+    const NodeId id = program_.node_at(range.start);
+    if (id == no_node || pointers.size() != 1 || range.size() != program_.word_size()) return false;
+    const Node& node = program_.nodes[id];
+    const Address target = pointers[0].target;
+    return !node.has_known_size && node.range.start != range.start &&
+           contributions_to(range).empty() && holds_answer({target, target + 1});
+}
+
 bool Cells::is_taken_to_be_unaliased(Range range) const {
+    if (is_slot_for_answer(range)) return aliasing_of(range) != Aliasing::None;
     return aliasing_of(range) == Aliasing::Possible && holds_answer(range);
 }
 
@@ -227,7 +244,7 @@ Value Cells::written_to(Range piece, ActivationId except) {
         is_answer && node != no_node && is_called_by_package(node))
         cases.add(Word::any(size, {}, Tainted | Obscure), cpus_.all());
     const Aliasing aliasing = aliasing_of(piece);
-    if (!is_answer && aliasing != Aliasing::None &&
+    if (!is_answer && aliasing != Aliasing::None && !is_slot_for_answer(piece) &&
         !(aliasing == Aliasing::Distant && plan_.assumptions().never_set))
         cases.add(Word::any(size, Cause(CauseKind::Static, piece.start, size),
                             aliasing == Aliasing::Distant ? Obscure : 0),

@@ -54,6 +54,7 @@ private:
     Aliasing aliasing_of(Range range) const;
     bool is_set_beside_answer(Range range) const;
     bool holds_answer(Range range) const;
+    bool is_slot_for_answer(Range range) const;
     bool is_called_by_package(NodeId node) const;
     bool is_override(const Word& word) const;
     bool is_override(const Contribution& write) const;

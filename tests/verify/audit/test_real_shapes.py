@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from simdwheel import audit
+from tests.verify.audit.twins import assert_passes
 from tests.verify.fixtures import (
     GUARDED,
     KERNELS,
@@ -14,6 +15,7 @@ from tests.verify.fixtures import (
     V3,
     V4,
     assert_dispatched,
+    assert_held_back,
     kernel,
     library,
     target_of,
@@ -306,3 +308,35 @@ def test_the_c_library_with_its_loader_is_analysed_to_the_end(tmp_path):
         files[name] = Path(found.strip())
     (target,) = audit(wheel(tmp_path, files), cpu="nehalem").targets
     assert (target.errors, len(target.binaries)) == ((), 2)
+
+
+@pytest.mark.parametrize("is_redirected", [False, True])
+def test_an_answer_that_is_read_through_a_slot_after_a_buffer(is_redirected, tmp_path):
+    """On Windows, rustc reaches the variables of another crate so."""
+    source = f"""int puts(const char *);
+    static int wide, always = 1;
+    static struct {{ char message[16]; int *volatile slot; }} data = {{"hello", &wide}};
+    {ON_LOADING} {{ wide = HAS_AVX2; }}
+    API void greet(void) {{ puts(data.message); {"data.slot = &always;" * is_redirected} }}
+    {RUN} {{ return *data.slot ? fast(a, n) : plain(a, n); }}"""
+    path = library(tmp_path / "x.so", source, *KERNELS)
+    if is_redirected:
+        assert_held_back(path, "sandybridge")
+    else:
+        assert_passes(path)
+
+
+def test_a_check_that_no_judged_cpu_passes_still_gives_an_answer(tmp_path):
+    """As OpenSSL's for VIA's PadLock, whose flags lie after a buffer."""
+    source = f"""char *getcwd(char *, unsigned long);
+    static struct {{ char name[16]; volatile int use_cipher, use_random; }} engine;
+    __attribute__((noipa)) static int capabilities(void) {{
+        return cpuid(0, 1) == 0x746e6543 ? cpuid(0xC0000001, 3) : 0;
+    }}
+    {ON_LOADING} {{
+        engine.use_cipher = (capabilities() & 0xC0) == 0xC0;
+        engine.use_random = 0;
+        getcwd(engine.name, sizeof engine.name);
+    }}
+    {RUN} {{ return engine.use_cipher || engine.use_random ? fast(a, n) : plain(a, n); }}"""
+    assert_passes(library(tmp_path / "x.so", source, *KERNELS))
