@@ -1,6 +1,25 @@
 #include "heap/arrivals.h"
 
 namespace simdwheel {
+namespace {
+
+/// Whether code fills an array through a pointer, with no loop. A cipher sets up its round keys so,
+/// and Kerberos keeps those of every cipher behind the same `void *`.
+bool fills_array(const PointerFlow& flow, RootId root) {
+    // AES-128, which has the fewest, has 44 words of round keys.
+    constexpr size_t least_elements = 32;
+    std::set<int64_t> elements;
+    for (const uint32_t index : flow.roots[root].accesses) {
+        const FlowAccess& access = flow.accesses[index];
+        const bool is_constant =
+            access.value.root == PointerFlow::number && access.value.offset != INT64_MIN;
+        if (access.is_store && access.base.root == root && !is_constant)
+            elements.insert(access.start());
+    }
+    return elements.size() >= least_elements;
+}
+
+} // namespace
 
 bool returns_own_object(std::string_view name) {
     constexpr std::array<std::string_view, 7> endings = {
@@ -42,7 +61,8 @@ void ArrivalFinder::follow(Holder holder, const Path& path, unsigned depth) {
     if (is_object && path.size() == 1) {
         Layout layout;
         layout.add(flow, holder.root, path[0], program_.word_size());
-        if (layout.conflicts_with(layout_, program_.word_size())) return;
+        if (layout.conflicts_with(layout_, program_.word_size()) || fills_array(flow, holder.root))
+            return;
     }
     const auto go_to = [&](Holder next, Term term) {
         if (term.root == holder.root && term.offset != INT64_MIN)
