@@ -1,6 +1,7 @@
 """What a build can learn from git, as keys that stay the same when git only tidies its files."""
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Collection
@@ -9,10 +10,15 @@ from pathlib import Path
 from typing import Self
 
 from simdwheel import process, store
+from simdwheel.inputs import files
 
 GIT = ".git"
 ALL_REFS = "the list of branches"
 """In place of the name of a revision, for a build that has listed them, as `git branch` does."""
+_COVERED_BY_QUERIES = re.compile(
+    r"(objects|refs/(heads|remotes|tags)|modules|worktrees|reftable)(/.*)?"
+    r"|HEAD|packed-refs|config|index|sharedindex\..*|commondir|gitdir|.*\.lock"
+)
 
 
 def _output(folder: Path, *words: str) -> str | None:
@@ -35,8 +41,26 @@ def history(checkout: Path) -> set[str]:
     return set((_output(checkout, "rev-list", "HEAD") or "").split())
 
 
+def is_covered_by_queries(name: str) -> bool:
+    """Whether git tidies a path of its own folder, so that its answers are recorded instead."""
+    return bool(_COVERED_BY_QUERIES.fullmatch(name))
+
+
+def _own_file(checkout: Path, name: str) -> str:
+    if (checkout / GIT).is_dir():
+        return files.content(checkout / GIT / name)
+    path = (_output(checkout, "rev-parse", "--git-path", name) or "").rstrip("\n")
+    return files.content(checkout / path) if path else files.ABSENT
+
+
 def revision(checkout: Path, name: str) -> str:
-    """The object that a name such as `origin/main` stands for. Empty for none."""
+    """What a name stands for, or empty for nothing.
+
+    That is an object for a name such as `origin/main`, and the content for one such as
+    `.git/shallow`.
+    """
+    if name.startswith(f"{GIT}/"):
+        return _own_file(checkout, name.removeprefix(f"{GIT}/"))
     if name == ALL_REFS:
         return store.fingerprint(_output(checkout, "for-each-ref"))
     return (_output(checkout, "rev-parse", "--verify", "--quiet", name) or "").strip()

@@ -252,4 +252,6 @@ def names_digest(folder: Path, *, for_imports: bool) -> str:
         names = os.listdir(folder)
     except OSError:
         return files.ABSENT
-    return store.fingerprint(telling_names(folder, names, for_imports=for_imports))
+    # A listing also tells which entries are folders, and os.walk asks no more than that.
+    telling = telling_names(folder, names, for_imports=for_imports)
+    return store.fingerprint([name + "/" * os.path.isdir(f"{folder}/{name}") for name in telling])

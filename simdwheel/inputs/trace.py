@@ -341,7 +341,18 @@ class FileTrace:
         branch_folders = (self._seen.get(f"{copy}/{folder}") for folder in _BRANCH_FOLDERS)
         if any(seen.names is not None for seen in branch_folders if seen):
             names.append(git.ALL_REFS)
+        names += self._own_files_of_git(copy)
         return {name: git.revision(copy, name) for name in names if name != "HEAD"}
+
+    def _own_files_of_git(self, copy: Path) -> Iterator[str]:
+        """The other files that git read or looked for, such as `.git/info/exclude`."""
+        prefix = f"{copy}/{git.GIT}/"
+        for path in sorted(path for path in self._seen if path.startswith(prefix)):
+            name = path.removeprefix(prefix)
+            if not (
+                git.is_covered_by_queries(name) or path in self._written or os.path.isdir(path)
+            ):
+                yield f"{git.GIT}/{name}"
 
     def narrowed(self, recorded: Source, copy: Path) -> Source:
         """A source, with what the stage used of its copy."""

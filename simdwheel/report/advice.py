@@ -91,7 +91,10 @@ def early_answer(so_far: DoctorReport) -> Iterator[str]:
     """What to say at once of the newest culprit: its name, and a remedy that needs no search."""
     yield f"Found: {_charge(so_far.culprits[-1])}"
     if so_far.virtual_machine and len(so_far.culprits) == 1:
-        yield _VIRTUAL_MACHINE
+        yield (
+            "This is a virtual CPU. A quick fix may be `-cpu host` for QEMU, or "
+            "`host-passthrough` for libvirt."
+        )
 
 
 def _crash(crash: Crash) -> Text:

@@ -1,6 +1,7 @@
 """A profile, and a comparison of two, as blocks."""
 
 import math
+from collections.abc import Sequence
 from itertools import accumulate
 
 from simdwheel.report.bench import calls, change_blocks, duration
@@ -77,6 +78,21 @@ def _ceiling(room: Headroom) -> str:
     return f"{room.most_speedup:.2f}x" if is_useful else "no useful limit"
 
 
+def _limit_for_baseline_code(room: Headroom) -> str:
+    rest = 1 - (room.share - room.share_above_baseline)
+    return f"{1 / max(rest, _SMALLEST_SHARE):.1f}x"
+
+
+def _headroom_table(rooms: Sequence[Headroom]) -> Table:
+    columns = ("Rebuilt for", "Time it could change", "Most it could gain")
+    rows = tuple((room.level, f"{room.share:.0%}", _ceiling(room)) for room in rooms)
+    if all(room.share_above_baseline < _WORTH_A_MENTION for room in rooms):
+        return Table(columns, rows)
+    limits = map(_limit_for_baseline_code, rooms)
+    longer_rows = tuple((*row, limit) for row, limit in zip(rows, limits, strict=True))
+    return Table((*columns, "Likelier limit"), longer_rows)
+
+
 def _headroom(profile: Profile) -> list[Block]:
     """The answer for the level that people most often rebuild for, and the others as a table."""
     if not profile.headroom:
@@ -89,20 +105,17 @@ def _headroom(profile: Profile) -> list[Block]:
     else:
         answer += ". Only a build can tell how much that gains."
     if room.share_above_baseline >= _WORTH_A_MENTION:
-        plain_share = room.share - room.share_above_baseline
         answer += (
-            f" Only {plain_share:.0%} of the time is in plain code, which limits the likely gain "
-            f"to about {1 / (1 - plain_share):.2f}x. The other {room.share_above_baseline:.0%} is "
-            "above the baseline already. A rebuild helps that part only if the wheel was built for "
-            "one level, and does not choose its kernels for the CPU."
+            f" But {room.share_above_baseline:.0%} of the time is in code that uses newer "
+            "instructions already. Most wheels pick such code for the CPU at run time, and a "
+            f"rebuild is then unlikely to gain more than about {_limit_for_baseline_code(room)}."
         )
     if room.share < 1 / 2:
         answer += " The rest is outside the wheel, generated at run time, or at that level already."
-    rows = tuple((it.level, f"{it.share:.0%}", _ceiling(it)) for it in profile.headroom)
     return [
         Heading("What a rebuild could gain", 2),
         Text(answer),
-        Table(("Rebuilt for", "Time it could change", "Most it could gain"), rows),
+        _headroom_table(profile.headroom),
         Text(
             "Most code gains far less. A prebuilt library that is linked into the wheel, such as "
             "MKL, counts in these figures, but no flag changes it."

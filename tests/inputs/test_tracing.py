@@ -67,6 +67,7 @@ def after(change, place, inputs):
         ("echo in/*.log", "touch in/server.log", "the names in in/"),
         ("mkdir t; ln -s ../in t/m; cat t/m/a.txt; rm -r t", "echo b >in/a.txt", "in/a.txt"),
         ("mkdir t; ln -s ../in t/m; test ! -e t/m/b.txt; rm -r t", "touch in/b.txt", "in/b.txt"),
+        ("find in -type f", "rm in/a.txt; mkdir in/a.txt", "the names in in/"),
         ("ls -A in", "touch in/.hidden", "the names in in/"),
         ("ln in/a.txt hard; chmod +x in/a.txt; rm hard", "echo b >in/a.txt", "in/a.txt"),
         # Writes that keep the old content.
@@ -421,6 +422,10 @@ def test_the_python_that_a_version_stands_for(place, tools, monkeypatch):
         ("git describe --always", "git tag v2", True),
         ("git config remote.origin.url || :", "git remote add origin ../x", True),
         ("git rev-parse stable", "git branch -f stable HEAD", True),
+        ("git rev-list --count HEAD", "git rev-parse HEAD >.git/shallow", True),
+        ("git status --porcelain", "echo scratch >>.git/info/exclude", True),
+        ("git archive HEAD >/dev/null", "echo 'new export-ignore' >.git/info/attributes", True),
+        ("git status; git log; git describe --always --dirty", "git fetch -q .; git gc -q", False),
         ("git branch --contains", "git branch other", True),
         ("git log -1 --format=%D", "git update-ref refs/remotes/origin/main HEAD", True),
         ("git describe --all", "git branch -m stable renamed", True),

@@ -170,8 +170,8 @@ def remarks(
         return []
     offenders = _offenders(LADDERS[top.arch][top.rank - 1], spots, chosen)
     return [
-        f"Despite {' and '.join(by_hand)}, {name} still runs at {level}, this CPU's highest "
-        f"level ({share:.0%} of samples). If you meant to limit every library, use --cap."
+        f"Your shell sets {' and '.join(by_hand)}, but {name} still runs at {level}, this CPU's "
+        f"highest level ({share:.0%} of samples). If you want to limit every library, use --cap."
         for name, (level, share) in offenders.items()
         if share > MOST_ABOVE_CAP
     ]

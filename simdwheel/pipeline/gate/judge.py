@@ -19,6 +19,7 @@ from simdwheel.pipeline.gate import binding, gain, published
 from simdwheel.pipeline.gate.checks import BENCH_CHECKS, CHECKS, JudgedWheel
 from simdwheel.pipeline.gate.results import Check, CheckFinding, GateReport, Result, WheelVerdict
 from simdwheel.pipeline.gate.run_checks import comparisons_of
+from simdwheel.progress import say
 from simdwheel.text import some
 from simdwheel.verify.audit.results import verdict_of
 
@@ -246,6 +247,22 @@ def _beside(own: WheelVerdict, others: Sequence[WheelVerdict]) -> WheelVerdict:
     return own
 
 
+def _without_leftovers(cases: list[_Case]) -> list[_Case]:
+    """Drop the stale wheels of variants outside the release, which `release` never makes again."""
+    kept, leftovers = [], []
+    for case in cases:
+        manifest = case.evidence.manifest
+        is_released = manifest.parts or manifest.variant in case.policy.variants
+        if case.evidence.problems and case.policy.variants and not is_released:
+            leftovers.append(manifest.variant)
+        else:
+            kept.append(case)
+    if not (kept and leftovers):
+        return cases
+    say(f"Not judged, as left over and no part of the release: {some(leftovers)}.")
+    return kept
+
+
 def _judge_project(cases: Sequence[_Case], checks: Sequence[CheckName]) -> list[WheelVerdict]:
     family, passed, verdicts = [it.evidence for it in cases], list[WheelEvidence](), []
     for case in cases:
@@ -280,6 +297,8 @@ def judge(
             _case(evidence, matrix, workspace, siblings, compares_files=compares_files)
             for evidence in family
         ]
+        if matrix and complete:
+            cases = _without_leftovers(cases)
         own = _judge_project(cases, checks)
         # Nothing is made for publishing until every variant has passed.
         is_sound = all(it.exit_code == Exit.PASSED for it in own) and not any(

@@ -91,6 +91,17 @@ def test_a_wheel_that_was_never_emulated_passes_only_with_a_waiver(copy):
     assert (status, not_passed(report, "sse2")) == (0, {"emulation": "waived"})
 
 
+def test_a_stale_wheel_counts_only_while_its_variant_is_released(copy):
+    Folder(copy / "dist/sample/avx2").drop(AUDIT)
+    write_matrix(copy)
+    assert judged(copy)[0] == 4
+    write_matrix(copy, policy="{variants: [sse2]}")
+    status, report = judged(copy)
+    assert (status, [each["variant"] for each in report["wheels"]]) == (0, ["sse2"])
+    shutil.rmtree(copy / "dist/sample/sse2")
+    assert judged(copy)[0] == 4
+
+
 def test_an_edited_result_is_noticed(copy):
     file = copy / "dist/sample/avx2/bench.json"
     file.write_text(file.read_text().replace('"speedup": 2.0', '"speedup": 9.0'))
