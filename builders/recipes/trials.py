@@ -44,9 +44,9 @@ _RECIPES = {
 _RUN = "This port has been built, audited and benchmarked at sse2 and avx2."
 _PORTS = {
     "tensorflow-cmake": Trial(
-        "in part",
-        "This port has been built only at sse2. That wheel passed its audit, and it trains.",
-        cost="about 75 CPU minutes and 1.5 GB a variant",
+        "yes",
+        f"{_RUN} With AVX-512 at hand, the published wheel was two to three times as fast as avx2.",
+        cost="about 71 CPU minutes and 1.5 GB a variant",
         lacks=(
             "oneDNN, which the published wheel uses for convolutions and matrix products",
             "XLA (jit_compile=True), TensorFlow Lite, DTensor, and all that needs gRPC",
