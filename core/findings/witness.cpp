@@ -142,6 +142,16 @@ bool WitnessFinder::has_plain_way(const Summary& summary, const Guard& guard,
     const Function& function = *guard.function;
     const Block& check = function.blocks[guard.block];
     if (check.flow != Flow::Branch || guard.leads_there[0] == guard.leads_there[1]) return false;
+    // OpenSSL's stitched ciphers check for AVX, and use AES on both ways.
+    const CpuSet let_through =
+        guard.leads_there[0] ? guard.decision->not_taken : guard.decision->taken;
+    const auto fails_others_too = [&](const Transfer& transfer) {
+        const NodeId callee = program.node_at(transfer.target);
+        return transfer.kind == TransferKind::Call && callee != no_node &&
+               is_kernel(callee, question) &&
+               solver_.is_kernel(callee, transfer.reach.sure - let_through);
+    };
+    if (std::ranges::any_of(summary.transfers, fails_others_too)) return false;
     const auto leads_to_kernel = [&](Address address) {
         const Address slot = program.stub_slot(address);
         const NodeId node =

@@ -124,23 +124,30 @@ private:
                 scan_.note_extension(use.needs, use.first, use.count);
             scan_.last_flow = run.scan.end == range.end ? run.scan.last_flow : Flow::Stop;
         }
-        note_undecoded_code(range, runs);
+        note_undecoded_code(range, areas, runs);
         return true;
     }
 
     /// What lies between the runs of a function is data if the function refers to it, or if the
     /// file says so. Anything else there that control may come to is code that did not decode.
-    void note_undecoded_code(Range range, const std::map<Address, Descent::Run>& runs) {
+    /// `areas` are the parts of the function that are not known to be data.
+    void note_undecoded_code(Range range, std::span<const Range> areas,
+                             const std::map<Address, Descent::Run>& runs) {
+        std::vector<Address> targets;
+        targets.reserve(scan_.references.size());
+        for (const Reference& reference : scan_.references)
+            targets.push_back(reference.target);
+        sort_unique(targets);
         for (auto run = runs.begin(); run != runs.end(); ++run) {
             const Scan& before = run->second.scan;
             const Range between = {
                 before.end, std::next(run) == runs.end() ? range.end : std::next(run)->first};
             const bool is_run_into = before.met_invalid && before.end != before.after_last_call;
-            const bool is_referred_to =
-                std::any_of(scan_.references.begin(), scan_.references.end(),
-                            [&](auto& reference) { return between.contains(reference.target); });
-            const bool is_listed = std::any_of(data_in_code_.begin(), data_in_code_.end(),
-                                               [&](Range data) { return data.overlaps(between); });
+            const auto target = std::ranges::lower_bound(targets, between.start);
+            const bool is_referred_to = target != targets.end() && between.contains(*target);
+            const auto area = std::ranges::upper_bound(areas, between.start, {}, &Range::end);
+            const bool is_listed =
+                area == areas.end() || area->start > between.start || area->end < between.end;
             const bool may_be_entered = before.met_invalid || scan_.traits.has_indirect_jump;
             if (is_run_into || (may_be_entered && !is_referred_to && !is_listed &&
                                 scanner_->skip_padding(between) < between.end))

@@ -340,3 +340,24 @@ def test_a_check_that_no_judged_cpu_passes_still_gives_an_answer(tmp_path):
     }}
     {RUN} {{ return engine.use_cipher || engine.use_random ? fast(a, n) : plain(a, n); }}"""
     assert_passes(library(tmp_path / "x.so", source, *KERNELS))
+
+
+def test_a_check_within_a_cipher_is_not_its_guard_if_both_ways_need_more(tmp_path):
+    """OpenSSL's stitched ciphers check for AVX, and only a registry keeps out CPUs without AES."""
+    source = f"""int rand(void);
+    static int is_capable[8];
+    static kernel *ciphers[8];
+    __attribute__((noipa)) static int other(const int *a, int n) {{ return plain(a, n) + 1; }}
+    static int cipher(const int *a, int n) {{
+        if (n > 9) return fast(a + 1, n) + 2;
+        return (HAS_AVX ? fast(a, n) : other(a, n)) ^ 3;
+    }}
+    {ON_LOADING} {{
+        int slot = rand() % 8;
+        is_capable[slot] = HAS_AVX2;
+        ciphers[slot] = cipher;
+    }}
+    {RUN} {{ return is_capable[n % 8] ? ciphers[n % 8](a, n) : plain(a, n); }}"""
+    report = audit(library(tmp_path / "x.so", source, *KERNELS), cpu="sandybridge", cache=False)
+    assert not report.targets[0].requires.features
+    assert report.checks[0].verdict != "failed"
