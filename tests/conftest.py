@@ -28,6 +28,9 @@ def private_cache(tmp_path_factory):
     """Tests never read or fill the user's cache, nor write to a CI job's summary."""
     os.environ["SIMDWHEEL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ.pop("GITHUB_STEP_SUMMARY", None)
+    # nox may set these, and a test's `uv sync` would then empty the tests' own environment.
+    for name in ("UV_PROJECT_ENVIRONMENT", "UV_PYTHON"):
+        os.environ.pop(name, None)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Each command would compile simdwheel anew.
 
 
