@@ -63,8 +63,8 @@ describe_call() {
     [ -n "$_is_known" ]
 }
 
-# Whether a call's inline assembly has the assembler open a file, which the caches do not follow.
-includes_a_file() {
+# Print the text that a call compiles, with its line markers.
+print_preprocessed() {
     _is_a_value=''
     for _word; do # Leave out each option that writes a file.
         shift
@@ -75,14 +75,26 @@ includes_a_file() {
         *) set -- "$@" "$_word" ;;
         esac
     done
-    "$_real" -E "$@" 2>/dev/null </dev/null | grep -Eq "$_include_directive"
+    "$_real" -E "$@" 2>/dev/null </dev/null
+}
+
+# Print a checksum of a call's text. sccache hashes that text without its line markers, and so it
+# misses that `__builtin_LINE()` has moved. Fail where inline assembly has the assembler open a
+# file, which the caches do not follow.
+describe_text() {
+    _text=$_home/probes/text-$$
+    print_preprocessed "$@" >"$_text" && ! grep -Eq "$_include_directive" "$_text" &&
+        cksum <"$_text"
+    _status=$?
+    rm -f "$_text"
+    return "$_status"
 }
 
 # Fail for a call whose inline assembly includes a file. ccache preprocesses only after a miss, and
 # then does so through preprocess.sh, which costs less. It splits that setting at spaces.
 guard_against_includes() {
     case $_dialect:$_launcher:$_home in
-    msvc:* | *sccache:* | *' '*) ! includes_a_file "$@" ;;
+    msvc:* | *sccache:* | *' '*) describe_text "$@" >>"$_key" ;;
     *)
         [ -z "${CCACHE_NODEPEND-}" ] || unset CCACHE_DEPEND # Of the two, ccache obeys either.
         unset CCACHE_NOCPP2 # The text that preprocess.sh gives cannot be compiled.
