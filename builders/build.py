@@ -143,7 +143,7 @@ def _attempt(action: Action, state: BuildState, *, allow_misses: bool) -> BuildS
     if (count := len(list(folder.wheels.glob("*.whl")))) != 1:
         raise BuildError(f"{job.title} made {count} wheels, not one. The log is {folder.log}")
     (wheel,) = folder.wheels.glob("*.whl")
-    inputs = folder_state.observed(action, state)
+    inputs = folder_state.observed(action, state, folder_state.trace_of(action, state))
     finished = replace(state, inputs=inputs, finished=True, wheel=store.sha256(wheel))
     folder_state.save(action, finished)
     shutil.rmtree(folder.traces, ignore_errors=True)

@@ -88,7 +88,8 @@ def variables(job: Job, plan: Plan) -> dict[str, str]:
     return env | flag_variables(job, {**os.environ, **env} if on_host else env)
 
 
-def _needs(job: Job, plan: Plan) -> list[str]:
+def needs_of(job: Job, plan: Plan) -> list[str]:
+    """The programs, headers and files that a build's machine must have."""
     execution = job.project.execution
     needs = [*plan.needs, *job.project.needs]
     if job.compiler:
@@ -131,7 +132,7 @@ def _exports(job: Job, plan: Plan) -> list[str]:
 
 def _checks(job: Job, plan: Plan) -> list[str]:
     """Lines that name every missing tool and header at once."""
-    lines = [_check(need) for need in _needs(job, plan)]
+    lines = [_check(need) for need in needs_of(job, plan)]
     if job.cpu and plan.through_shims:
         lines.append(_check_of_the_cpu(job))
     return ["absent=", *lines, '[ -z "$absent" ] || exit 1'] if lines else []

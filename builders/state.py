@@ -51,13 +51,18 @@ def _search(action: Action, state: BuildState) -> Search:
     return Search(state.search_paths, str(folder.env / "bin"), set(map(str, stand_ins)))
 
 
-def observed(action: Action, state: BuildState) -> Inputs:
+def trace_of(action: Action, state: BuildState) -> FileTrace | None:
+    """What the attempts so far have used, until a finished build has taken it into its inputs."""
+    traces = action.job.folder.traces
+    # A container is not traced. It sees nothing but its image, and its copy of the source.
+    return FileTrace(traces) if traces.exists() and not state.finished else None
+
+
+def observed(action: Action, state: BuildState, trace: FileTrace | None) -> Inputs:
     """All that has reached the build so far."""
     folder, inputs = action.job.folder, state.inputs
-    # A container is not traced. It sees nothing but its image, and its copy of the source.
-    if state.finished or not folder.traces.exists():
+    if trace is None:
         return inputs
-    trace = FileTrace(folder.traces)
     # The patches were applied before the trace began, and may have used any file.
     if not (action.job.project.patches or inputs.unobserved):
         copies = [folder.tree / place for place in action.local]
@@ -72,14 +77,13 @@ def _damage(action: Action, state: BuildState) -> str | None:
     return None if is_whole else "its build folder is damaged"
 
 
-def _half_written(action: Action) -> dict[Path, bool]:
+def _half_written(action: Action, trace: FileTrace | None) -> dict[Path, bool]:
     """What the last attempt left unfinished in the build folder, as `unfinished_files` gives it."""
-    folder = action.job.folder
     # Bazel, which does without the shims, keeps track of its own outputs.
-    if not (folder.traces.exists() and action.plan.through_shims):
+    if trace is None or not action.plan.through_shims:
         return {}
-    found = FileTrace(folder.traces).unfinished_files()
-    root = folder.root.resolve()
+    found = trace.unfinished_files()
+    root = action.job.folder.root.resolve()
     return {path: is_new for path, is_new in found.items() if path.resolve().is_relative_to(root)}
 
 
@@ -89,18 +93,18 @@ def _began_untraced(action: Action) -> bool:
     return action.plan.through_shims and folder.script.exists() and not folder.traces.exists()
 
 
-def _why_not_usable(action: Action, state: BuildState) -> str | None:
+def _why_not_usable(action: Action, state: BuildState, trace: FileTrace | None) -> str | None:
     """Raises an error in place of a reason that would throw away a long unfinished build."""
     if state.inputs.action != action.key:
         return "its source or settings changed"
-    inputs = observed(action, state)
+    inputs = observed(action, state, trace)
     if not state.finished:
         # It may go on unobserved, as its evidence will say so.
         inputs = replace(inputs, unobserved=None)
     reason = why_stale(inputs, Workspace(), action=action.key)
     is_long = seconds_spent(action.job.folder.root, state.seconds) > LONG_BUILD_SECONDS
     if not state.finished:
-        lost = [path.name for path, is_new in _half_written(action).items() if not is_new]
+        lost = [path.name for path, is_new in _half_written(action, trace).items() if not is_new]
         reason = reason or (f"its copy of {some(lost)} was left half rewritten" if lost else None)
         if _began_untraced(action) and not is_long:
             reason = reason or "it was not traced, and may have left a file half written"
@@ -132,12 +136,13 @@ def _saved(action: Action) -> BuildState | None:
     except UnverifiableError as error:
         _log.debug("%s starts afresh: %s", action.job.title, error)
         return None
-    if reason := _why_not_usable(action, state):
+    trace = trace_of(action, state)
+    if reason := _why_not_usable(action, state, trace):
         say(f"{action.job.title} starts afresh: {reason}")
         return None
     if state.finished:
         return state
-    for path in _half_written(action):
+    for path in _half_written(action, trace):
         path.unlink()
     if _began_untraced(action) and not state.inputs.unobserved:
         why = "it resumed in a container, where a half-written file would go unnoticed"

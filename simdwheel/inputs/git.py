@@ -13,7 +13,6 @@ from simdwheel import process, store
 from simdwheel.inputs import files
 
 GIT = ".git"
-ALL_REFS = "the list of branches"
 """In place of the name of a revision, for a build that has listed them, as `git branch` does."""
 _COVERED_BY_QUERIES = re.compile(
     r"(objects|refs/(heads|remotes|tags)|modules|worktrees|reftable)(/.*)?"
@@ -46,23 +45,21 @@ def is_covered_by_queries(name: str) -> bool:
     return bool(_COVERED_BY_QUERIES.fullmatch(name))
 
 
-def _own_file(checkout: Path, name: str) -> str:
+def own_file(checkout: Path, name: str) -> str:
+    """The content of a file of git's own folder, such as `shallow`, as `files.content` gives it."""
     if (checkout / GIT).is_dir():
         return files.content(checkout / GIT / name)
     path = (_output(checkout, "rev-parse", "--git-path", name) or "").rstrip("\n")
     return files.content(checkout / path) if path else files.ABSENT
 
 
-def revision(checkout: Path, name: str) -> str:
-    """What a name stands for, or empty for nothing.
+def all_refs(checkout: Path) -> str:
+    """A key for every branch and tag, with its object."""
+    return store.fingerprint(_output(checkout, "for-each-ref"))
 
-    That is an object for a name such as `origin/main`, and the content for one such as
-    `.git/shallow`.
-    """
-    if name.startswith(f"{GIT}/"):
-        return _own_file(checkout, name.removeprefix(f"{GIT}/"))
-    if name == ALL_REFS:
-        return store.fingerprint(_output(checkout, "for-each-ref"))
+
+def revision(checkout: Path, name: str) -> str:
+    """The object that a name such as `origin/main` stands for, or empty for none."""
     return (_output(checkout, "rev-parse", "--verify", "--quiet", name) or "").strip()
 
 

@@ -53,6 +53,10 @@ class Source:
     """The entries that git did not track, which another checkout is not expected to have."""
     revisions: dict[str, str] = field(default_factory=dict)
     """The commit of each name, such as `origin/main`, that the build had git look up."""
+    git_files: dict[str, str] = field(default_factory=dict)
+    """The content of each other file of `.git` that git read or looked for, such as `shallow`."""
+    all_refs: str | None = None
+    """A key for every branch, if the build listed the branches."""
 
     def differences(self, now: Listing, *, is_same_checkout: bool = True) -> list[str]:
         """The names in which a listing differs from this one, where the build could tell."""

@@ -184,9 +184,20 @@ def _source_changes(
         is_litter = not is_same_checkout and _is_a_jobs_own(name, recorded, folder)
         if not (is_a_result or is_litter or is_our_output(folder / name)):
             yield shown
+    if is_same_checkout:
+        yield from (f"{name} of {recorded.folder}" for name in _changes_in_git(recorded, folder))
+
+
+def _changes_in_git(recorded: Source, checkout: Path) -> Iterator[str]:
+    """What git told a build beyond the checkout's state, and would now tell otherwise."""
     for name, commit in recorded.revisions.items():
-        if is_same_checkout and git.revision(folder, name) != commit:
-            yield f"{name} of {recorded.folder}"
+        if git.revision(checkout, name) != commit:
+            yield name
+    if recorded.all_refs and git.all_refs(checkout) != recorded.all_refs:
+        yield "the list of branches"
+    for name, content in recorded.git_files.items():
+        if git.own_file(checkout, name) != content:
+            yield f"{git.GIT}/{name}"
 
 
 def why_stale(

@@ -338,27 +338,34 @@ class FileTrace:
         prefix = f"{copy}/{_TAG_FOLDER}"
         missed = (path for path, seen in self._seen.items() if not seen.stamp)
         names = sorted(path.removeprefix(prefix) for path in missed if path.startswith(prefix))
-        branch_folders = (self._seen.get(f"{copy}/{folder}") for folder in _BRANCH_FOLDERS)
-        if any(seen.names is not None for seen in branch_folders if seen):
-            names.append(git.ALL_REFS)
-        names += self._own_files_of_git(copy)
         return {name: git.revision(copy, name) for name in names if name != "HEAD"}
 
-    def _own_files_of_git(self, copy: Path) -> Iterator[str]:
-        """The other files that git read or looked for, such as `.git/info/exclude`."""
+    def _lists_branches(self, copy: Path) -> bool:
+        folders = (self._seen.get(f"{copy}/{folder}") for folder in _BRANCH_FOLDERS)
+        return any(seen.names is not None for seen in folders if seen)
+
+    def _own_files_of_git(self, copy: Path) -> dict[str, str]:
+        """The other files that git read or looked for, such as `info/exclude`."""
         prefix = f"{copy}/{git.GIT}/"
+        found = {}
         for path in sorted(path for path in self._seen if path.startswith(prefix)):
             name = path.removeprefix(prefix)
             if not (
                 git.is_covered_by_queries(name) or path in self._written or os.path.isdir(path)
             ):
-                yield f"{git.GIT}/{name}"
+                found[name] = git.own_file(copy, name)
+        return found
 
     def narrowed(self, recorded: Source, copy: Path) -> Source:
         """A source, with what the stage used of its copy."""
         if self.unobserved:
             return recorded
-        recorded = replace(recorded, revisions=self._revisions(copy))
+        recorded = replace(
+            recorded,
+            revisions=self._revisions(copy),
+            git_files=self._own_files_of_git(copy),
+            all_refs=git.all_refs(copy) if self._lists_branches(copy) else None,
+        )
         used, listed = set[str](), set[str]()
         for path, seen in (dict.fromkeys(self._links, History("")) | self._seen).items():
             if not f"{path}/".startswith(f"{copy}/"):

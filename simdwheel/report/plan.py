@@ -9,6 +9,7 @@ from simdwheel.builders import sources
 from simdwheel.builders.plan import Job
 from simdwheel.builders.recipes import plan_for
 from simdwheel.builders.recipes.trials import Trial, changed_settings, trial_of
+from simdwheel.builders.script import needs_of
 from simdwheel.pipeline.request import Request
 from simdwheel.report.document import Block, Bullets, Heading, Table, Text
 from simdwheel.text import plural
@@ -36,7 +37,7 @@ def planned_builds(request: Request, variants: Sequence[str], reason: str) -> li
         plan = plan_for(job, source)
         lacks = (*plan.lacks, *(trial.lacks if trial else ()))
         why = reason if job.variant_name in wanted else "the baseline to compare with"
-        builds.append(PlannedBuild(job, why, lacks, (*plan.needs, *job.project.needs), plan.notes))
+        builds.append(PlannedBuild(job, why, lacks, tuple(needs_of(job, plan)), plan.notes))
     return builds
 
 
