@@ -36,7 +36,7 @@ def extension_module_name(file: WheelFile) -> str | None:
     if not match or not is_importable(path.parent):
         return None
     stem = match["stem"]
-    # An ordinary library may have such a file name too, but it exports no hook.
+    # An ordinary library may have such a file name too, but no symbol such as `PyInit__core`.
     exported_name = path.parent.name if stem == "__init__" else stem
     if not any(hook in file.data for hook in _export_hooks(exported_name)):
         return None

@@ -86,6 +86,7 @@ def _repair_with_auditwheel(job: Job, wheel: Path, folder: Path) -> _RepairRun:
     if first_try.status == 0:
         return first_try
     # If no binary links the C library, auditwheel cannot tell glibc from musl, and must be told.
+    # So any failure gets a second try. If that fails too, the first error is the one to report.
     second_try = _run_auditwheel(job, [f"--plat=manylinux_2_17_{job.level.arch}", *arguments])
     return second_try if second_try.status == 0 else first_try
 

@@ -23,8 +23,8 @@ from simdwheel.builders.publish.wheelfile import WheelFile, installed_path
 from simdwheel.errors import UsageError
 
 StoredNames = Mapping[str, str]
-"""For each binary of one build, its name in the fused wheel. That of the baseline's binary, if the
-two came out the same."""
+"""For each binary of one build, its name in the fused wheel. A binary that is identical to the
+baseline's has the baseline's name."""
 PatchelfCall = list[str]
 """The options for one run of patchelf, such as `["--set-soname", "libk.so.1"]`."""
 
@@ -51,12 +51,12 @@ def _linked_libraries(binary: str, build: Build) -> dict[str, str]:
     return libraries
 
 
-def _in_another_folder(name: str, stored: StoredNames) -> bool:
+def _changed_folder(name: str, stored: StoredNames) -> bool:
     return posixpath.dirname(stored[name]) != posixpath.dirname(name)
 
 
 def _needed_calls(binary: str, build: Build, stored: StoredNames) -> list[PatchelfCall]:
-    """The calls that make a binary ask for its libraries by their new file names."""
+    """The patchelf calls that make a binary ask for its libraries by their new file names."""
     calls = []
     for needed, library in _linked_libraries(binary, build).items():
         new_file_name = posixpath.basename(stored[library])
@@ -66,14 +66,14 @@ def _needed_calls(binary: str, build: Build, stored: StoredNames) -> list[Patche
 
 
 def _rpath_calls(binary: str, build: Build, stored: StoredNames) -> list[PatchelfCall]:
-    """The call that lets a binary find its libraries, if it or any of them has changed folders."""
+    """The patchelf call that lets a binary find its libraries, if it or one of them has moved."""
     own_folder = str(installed_path(stored[binary]).parent)
     rpath = []
     for library in _linked_libraries(binary, build).values():
-        if _in_another_folder(library, stored):
+        if _changed_folder(library, stored):
             folder = str(installed_path(stored[library]).parent)
             rpath.append(f"$ORIGIN/{posixpath.relpath(folder, own_folder)}")
-    has_moved = _in_another_folder(binary, stored)
+    has_moved = _changed_folder(binary, stored)
     if not rpath and not has_moved:
         return []
     # A binary that has moved lies one folder deeper than its old search path expects.
@@ -83,7 +83,7 @@ def _rpath_calls(binary: str, build: Build, stored: StoredNames) -> list[Patchel
 
 
 def _soname_calls(binary: str, build: Build, baseline: Build) -> list[PatchelfCall]:
-    """The call that lets a library answer to the name by which others link the baseline's."""
+    """The patchelf call that gives a library the soname of the baseline's, if it needs one."""
     soname = build.binaries[binary].soname
     original = baseline.counterpart(binary)
     is_only_imported = binary in build.modules and not soname

@@ -23,7 +23,8 @@ _HEAD = (
 )
 _FOOT = "</body></html>\n"
 _PROJECT_COMMENT = r"<!-- (?P<project>[\w.-]+) -->\n"
-_LINK = r'<a href="([^"]*)">[^<]*</a><br>\n'
+# A link leads to a folder, or to a file with its digest.
+_LINK = r'<a href="([^"]*(?:/|#sha256=[0-9a-f]{64}))">[^<]*</a><br>\n'
 _OUR_PAGE = re.compile(f"{re.escape(_HEAD)}({_PROJECT_COMMENT})?({_LINK})*{_FOOT}")
 
 
@@ -35,7 +36,7 @@ def _match_our_page(folder: Path) -> re.Match[str] | None:
         return None
 
 
-def is_ours(folder: Path) -> bool:
+def has_our_page(folder: Path) -> bool:
     """Whether a folder has a page that simdwheel wrote, and that nobody has added to."""
     return _match_our_page(folder) is not None
 
@@ -64,7 +65,7 @@ def is_about(folder: Path, project: str) -> bool:
 
 def check_writable(folder: Path) -> None:
     """Raise an error if the user has a page of their own in a folder."""
-    store.check_ours(folder / PAGE, is_ours(folder) or not (folder / PAGE).exists())
+    store.check_ours(folder / PAGE, has_our_page(folder) or not (folder / PAGE).exists())
 
 
 def write(folder: Path, links: Iterable[tuple[str, str]], project: str = "") -> None:

@@ -114,6 +114,6 @@ def write_index(report: GateReport, root: Path) -> list[Path]:
                 _update(folder, project, rows, passed.get(folder, ()))
                 touched.add(folder.parent)
         for top in touched:
-            names = sorted(it.name for it in top.iterdir() if pages.is_ours(it))
+            names = sorted(it.name for it in top.iterdir() if pages.has_our_page(it))
             pages.write(top, [(name, f"{quote(name)}/") for name in names])
     return list(dict.fromkeys(folder.parent for folder in passed))

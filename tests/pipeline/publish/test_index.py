@@ -31,6 +31,16 @@ def test_a_page_of_the_user_in_the_way_is_an_error(copy):
 
 
 @pytest.mark.slow
+def test_a_page_to_which_the_user_added_a_link_is_not_replaced(copy):
+    assert gate(copy).returncode == 0
+    page = copy / "site/avx2/sample/index.html"
+    edited = page.read_text().replace("</body>", '<a href="mine.whl">mine</a><br>\n</body>')
+    page.write_text(edited)
+    assert gate(copy).returncode == 2
+    assert page.read_text() == edited
+
+
+@pytest.mark.slow
 def test_a_wheel_that_no_longer_passes_is_withdrawn_and_not_picked(copy):
     assert gate(copy).returncode == 0
     write_matrix(copy, policy="{min_speedup: 5}")

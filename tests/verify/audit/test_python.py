@@ -187,3 +187,42 @@ def test_a_module_that_may_be_replaced_is_a_doubt():
 def test_functions_that_take_too_long_to_evaluate_may_load_anything():
     source = "if features['AVX2']: LOAD\ndef use():\n a = [_fast]\n" + " a = [a, a]\n" * 99
     assert on_nehalem(source) == "may"
+
+
+HERE = "os.path.dirname(__file__)"
+
+
+@pytest.mark.parametrize(
+    ("place", "folder", "opener", "expected"),
+    [
+        ("scan", HERE, "ctypes.PyDLL", "may"),
+        ("scan", HERE, "ctypes.WinDLL", "may"),
+        ("scan", HERE, "torch.ops.load_library", "may"),
+        ("scan", HERE, "tf.load_op_library", "may"),
+        ("util/scan", f"os.path.dirname({HERE})", "ctypes.CDLL", "may"),
+        ("util/scan", "Path(__file__).parent.parent", "ctypes.CDLL", "may"),
+        ("util/scan", f"{HERE} + '/..'", "ctypes.CDLL", "may"),
+        ("util/scan", "x.__path__[0]", "ctypes.CDLL", "may"),
+        ("util/scan", "settings.ROOT", "ctypes.CDLL", "may"),
+        ("util/scan", HERE, "ctypes.CDLL", "never"),
+    ],
+)
+def test_a_file_that_loads_all_of_a_folder_gets_round_the_guard(place, folder, opener, expected):
+    scanner = f"for name in os.listdir({folder}): {opener}(name)"
+    assert on_nehalem("if features['AVX2']: LOAD", **{place: scanner}) == expected
+
+
+@pytest.mark.parametrize(
+    ("source", "is_steered"),
+    [
+        ("if b'avx2' in subprocess.check_output('lscpu'): _fast.wide()", True),
+        ("if 'SSE4_2' in probe(): _fast.wide()", True),
+        ("def run():\n if not has_avx2(): return\n _fast.wide()", True),
+        ("if has_avx2(): print()\n_fast.wide()", False),
+        ("if options.serialize: _fast.wide()", False),
+        ("# It needs AVX2.\nif is_large(): _fast.wide()", False),
+    ],
+)
+def test_a_call_behind_a_check_that_is_not_modelled_may_be_steered(source, is_steered):
+    package = loaders(f"LOAD\n{source}", header="import subprocess\n")
+    assert bool(package.steering(BINARY, range(len(CPUS)), is_module=True)) == is_steered

@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from simdwheel.verify.audit.python import facts, operations
-from simdwheel.verify.audit.python.evaluator import IMPORTERS, LIBRARY_OPENERS, MODULE_OPENERS
 from simdwheel.verify.audit.python.expressions import ExpressionEvaluator
+from simdwheel.verify.audit.python.facts import IMPORTERS, LIBRARY_OPENERS, MODULE_OPENERS
 from simdwheel.verify.audit.python.state import (
     Definition,
     Frame,
@@ -178,7 +178,7 @@ class CallEvaluator(ExpressionEvaluator):
         self.hand_over(tainted(receiver))
         if method not in IMPORTERS + LIBRARY_OPENERS:
             # Any object may merely keep a name, so it is not certain to be loaded.
-            self.observations.uses.add(Use(f".{method}", _numbers(arguments)))
+            self.note_use(Use(f".{method}", _numbers(arguments)))
             self.escape(arguments.all())
             if method not in _LOGGING_METHODS:
                 self.aliases.outdate(arguments.all())
@@ -221,7 +221,7 @@ class CallEvaluator(ExpressionEvaluator):
 
     def _call_unknown(self, name: str, arguments: Arguments, scope: Scope, frame: Frame) -> None:
         """Note what a call that is not evaluated may load."""
-        self.observations.uses.add(Use(name, _numbers(arguments)))
+        self.note_use(Use(name, _numbers(arguments)))
         for argument in arguments.all():
             self.hand_over(argument)
         if not (arguments.positional and name.endswith(IMPORTERS + LIBRARY_OPENERS)):

@@ -4,8 +4,7 @@ import ast
 from collections.abc import Iterator
 from functools import cached_property
 
-from simdwheel.verify.audit.python.evaluator import IMPORTERS, LIBRARY_OPENERS
-from simdwheel.verify.audit.python.facts import ends_in_a_feature
+from simdwheel.verify.audit.python.facts import IMPORTERS, LIBRARY_OPENERS, ends_in_a_feature
 from simdwheel.verify.audit.python.sources import Sources, words_in
 from simdwheel.verify.audit.python.state import Definition, Globals
 from simdwheel.verify.audit.python.values import ImportedName, Value, leaves
@@ -64,8 +63,8 @@ class EntryPoints:
         """Whether a function is at the top of the file, and the file itself never calls it."""
         return definition in self._tree.body and definition.name not in self._called_here
 
-    def has_unseen_callers(self, definition: Definition) -> bool:
-        """Whether calls in this file may not be all the calls of a function."""
+    def may_have_outside_callers(self, definition: Definition) -> bool:
+        """Whether this file never calls a function, or a file that mentions this one names it."""
         if definition.name not in self._called_here:
             return True
         name = definition.name.encode()

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from simdwheel.verify.audit.python.aliases import Aliases, names_declared, names_handed_on
+from simdwheel.verify.audit.python.facts import IMPORTERS, LIBRARY_OPENERS
 from simdwheel.verify.audit.python.state import (
     Definition,
     Frame,
@@ -18,6 +19,7 @@ from simdwheel.verify.audit.python.state import (
     PythonFunction,
     Scope,
     Surroundings,
+    Use,
 )
 from simdwheel.verify.audit.python.values import (
     ImportedName,
@@ -28,11 +30,6 @@ from simdwheel.verify.audit.python.values import (
     options,
     tainted,
 )
-
-IMPORTERS = ("import_module", "__import__")
-MODULE_OPENERS = ("spec_from_file_location", "ExtensionFileLoader", "load_dynamic")
-"""These take a module's name, and then its file."""
-LIBRARY_OPENERS = ("CDLL", "WinDLL", "LoadLibrary", "load_library", "dlopen", *MODULE_OPENERS)
 
 # About a second. A count, unlike a time, gives the same verdict on every machine.
 _MOST_STEPS = 50_000
@@ -56,6 +53,11 @@ class Evaluator:
         """How many `try` blocks are open, in this function and in its callers."""
         self._steps = 0
         self._let_loose: set[Definition] = set()
+
+    def note_use(self, use: Use) -> None:
+        """Record that the file uses code that is not evaluated."""
+        uses = self.observations.uses
+        uses[use] = uses.get(use, False) or self.is_certain
 
     def take_a_step(self) -> None:
         """Count one unit of work against the budget."""

@@ -164,11 +164,11 @@ class ExpressionEvaluator(Evaluator, ABC):
         if isinstance(holder, frozenset) and name == "features":
             return holder
         if isinstance(holder, ImportedName):
-            self.observations.uses.add(Use(f"{holder.dotted}.{name}"))
+            self.note_use(Use(f"{holder.dotted}.{name}"))
             if self.surroundings.imports_on_demand(holder.dotted):
                 self.escape(tainted(f"{holder.dotted}.{name}"))
             return self.resolve(f"{holder.dotted}.{name}")
-        self.observations.uses.add(Use(f".{name}"))
+        self.note_use(Use(f".{name}"))
         self.aliases.outdate(holder)  # As in `add = names.append`.
         return unknown_from(holder)
 
@@ -192,7 +192,7 @@ class ExpressionEvaluator(Evaluator, ABC):
 
     def operate(self, op: ast.AST, operands: Sequence[Value]) -> Value:
         """The result of an operator. Operands escape if the result does not keep track of them."""
-        keeps_parts = operations.builds_text(op, operands) or operations.joins_sequences(
+        keeps_parts = operations.builds_text(op, operands) or operations.concatenates_sequences(
             op, operands
         )
         if isinstance(op, ast.operator) and not keeps_parts:
@@ -208,7 +208,10 @@ class ExpressionEvaluator(Evaluator, ABC):
                 return self._and_or(op, parts, lambda part: self.condition(part, scope, frame))
             case ast.UnaryOp(ast.Not() as op, operand):
                 return self.operate(op, [self.condition(operand, scope, frame)])
-        return for_each_option(truth, self.evaluate(node, scope, frame))
+        outcome = for_each_option(truth, self.evaluate(node, scope, frame))
+        if is_tainted(outcome):
+            self.observations.tainted_conditions.add(node)
+        return outcome
 
     def _and_or(
         self, op: ast.boolop, parts: Sequence[ast.expr], evaluate: Callable[[ast.expr], Value]

@@ -40,6 +40,18 @@ _CPUFEATURE_NAMES = {
 # What packages call features in the names of their builds, without punctuation.
 _OTHER_SPELLINGS = ("aesni", "clmul", "avx512", "fma3", "x8664v2", "x8664v3", "x8664v4")
 
+IMPORTERS = ("import_module", "__import__")
+"""The functions that take a module's name."""
+MODULE_OPENERS = ("spec_from_file_location", "ExtensionFileLoader", "load_dynamic")
+"""These take a module's name, and then its file."""
+_DLL_CLASSES = ("CDLL", "PyDLL", "WinDLL", "OleDLL")
+LIBRARY_OPENERS = (
+    *_DLL_CLASSES,
+    *("LoadLibrary", "load_library", "load_op_library", "dlopen"),
+    *MODULE_OPENERS,
+)
+"""The functions of ctypes, cffi, NumPy, PyTorch and TensorFlow that load a file."""
+
 _SYSTEMS = {
     "elf": {"platform.system()": "Linux", "sys.platform": "linux", "os.name": "posix"},
     "macho": {"platform.system()": "Darwin", "sys.platform": "darwin", "os.name": "posix"},
@@ -109,7 +121,7 @@ _CPU_FACTS: dict[str, Callable[[Cpu], Value]] = {
 }
 _ENDINGS = tuple(f".{name}" for name in _CPU_FACTS)
 WORDS_OF_CPU_FACTS = (b"__cpu_features__", b"cpuinfo", b"cpufeature", b"archspec")
-"""Python cannot get at any fact about the CPU without spelling one of these."""
+"""Each source of facts about the CPU that is modelled above has one of these in its name."""
 
 
 # Python that chooses by the CPU, by whatever means, has some word for what it asks or chooses.
@@ -189,7 +201,23 @@ def is_system_function(dotted: str) -> bool:
 
 def ends_in_a_feature(arch: str, name: str) -> bool:
     """Whether a name is like `_core_avx2` or `kernels-sse4.1`."""
-    spellings = {feature.replace("_", "") for feature in known_features(arch)}
-    spellings.update(_OTHER_SPELLINGS)
+    spellings = _spellings_of_features(arch)
     words = re.split(r"[\W_]+", name.lower())
     return any("".join(words[first:]) in spellings for first in range(len(words)))
+
+
+@cache
+def _spellings_of_features(arch: str) -> frozenset[str]:
+    spellings = {feature.replace("_", "") for feature in known_features(arch)}
+    return frozenset({*spellings, *_OTHER_SPELLINGS})
+
+
+def names_a_feature(arch: str, text: bytes) -> bool:
+    """Whether a text has a name such as `has_avx2` or `"SSE4_2"`.
+
+    A feature whose name has other meanings, such as `serialize` or `fp16`, does not count.
+    """
+    text = re.sub(rb"(?<=\d)[._](?=\d)", b"", text.lower())
+    words = set(re.findall(rb"[a-z0-9]+", text))
+    features = (feature.encode() for feature in _spellings_of_features(arch))
+    return any(feature in words and speaks_of_cpus(feature) for feature in features)

@@ -35,7 +35,7 @@ class ImportEvaluator(CallEvaluator):
                 self._show_globals(scope, frame)
             if alias.name == "*":
                 self._import_everything(base, scope, frame)
-            self.observations.uses.add(Use(dotted))
+            self.note_use(Use(dotted))
             if self.open_tries and self._may_be_missing(base or dotted, dotted, scope, frame):
                 self.may_raise(scope, frame)
             self.loads_so_far += self.surroundings.ships(dotted.partition(".")[0])

@@ -1,5 +1,6 @@
 """Follows the imports from a binary up to the top of its package, to tell which CPUs load it."""
 
+import ast
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,11 +8,11 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 from simdwheel.cpus import Cpu
-from simdwheel.verify.audit.python.facts import WORDS_OF_CPU_FACTS
+from simdwheel.verify.audit.python.facts import WORDS_OF_CPU_FACTS, names_a_feature
 from simdwheel.verify.audit.python.modules import Evaluation, Modules, NativeResults
 from simdwheel.verify.audit.python.plain_imports import PlainImports
 from simdwheel.verify.audit.python.sources import Sources, stem_of
-from simdwheel.verify.audit.python.state import Use
+from simdwheel.verify.audit.python.state import Observations, Use
 from simdwheel.verify.audit.python.values import HOLES
 
 # A file that more files name, or that lies deeper, is a common part and counts as always loaded.
@@ -93,7 +94,8 @@ class _Routes(NamedTuple):
 def _may_name(text: str, stem: str) -> bool:
     """Whether a dotted name or a path may mean a stem such as `_core_avx2`.
 
-    With ? for a hole, `x._core_avx2` may, and so may `lib/_core_avx2?` and `?avx2`.
+    These match that stem, where ? is a hole: `x._core_avx2`, `lib/_core_avx2?` and `?avx2`.
+    `_core_?` does not, as any message might begin so. `_fits` takes that where it is loaded.
     """
     for part in re.split(r"[./\\]", text):
         *before_a_hole, ending = _HOLE.split(part)
@@ -108,7 +110,8 @@ def _certainties(names: Mapping[str, bool], stem: str) -> set[bool]:
     return {is_certain for text, is_certain in names.items() if _may_name(text, stem)}
 
 
-def _may_match(computed_stem: str, stem: str) -> bool:
+def _fits(computed_stem: str, stem: str) -> bool:
+    """Whether some text in the holes of a computed stem, such as `_core_?`, gives another stem."""
     return bool(re.fullmatch(".*".join(map(re.escape, _HOLE.split(computed_stem))), stem))
 
 
@@ -153,23 +156,27 @@ class Loaders:
         return self._sources.mentioning(path)
 
     @cached_property
-    def _has_regard_to_the_cpu(self) -> bool:
+    def _mentions_cpus(self) -> bool:
+        """Whether any file has a word about CPUs, or names a binary that checks the CPU."""
         return any(map(self._modules.regards_the_cpu, self._sources.texts))
 
     @cached_property
-    def _can_learn_the_cpu(self) -> bool:
+    def _has_a_modelled_check(self) -> bool:
+        """Whether the package may ask about the CPU in a way whose answer the evaluation knows."""
         return any(self._native_results.values()) or self._sources.hold_any(WORDS_OF_CPU_FACTS)
 
     def loading(self, path: str) -> Loading:
         """Which CPUs load a binary. All do, unless a file is found that chooses."""
-        if not self._has_regard_to_the_cpu:
+        if not self._mentions_cpus:
             return self._always.loading
         loading = self._routes_to(path, ()).loading
         if replacers := self._sources.replacing(path):
             reason = f"{replacers[0]} may put another module in its place"
             return Loading(OnCpus(may=loading.cpus.may), reason)
-        if loading.cpus.may != self._everyone.may and (finders := self._sources.finding(path)):
-            reason = f"{finders[0]} may load whatever it finds in a folder"
+        if loading.cpus.may == self._everyone.may:
+            return loading
+        if scanners := self._sources.scanners_that_may_load(path):
+            reason = f"{scanners[0]} may load whatever it finds in a folder"
             return Loading(OnCpus(self._everyone.may, loading.cpus.must), reason)
         return loading
 
@@ -213,7 +220,7 @@ class Loaders:
             regards_the_cpu |= evaluation.regards_the_cpu
             loads |= _on(cpus, _certainties(seen.loaded_names, stem))
             tries |= _on(cpus, _certainties(seen.refused_imports, stem))
-            if any(_may_match(computed, stem) for computed in seen.computed_stems):
+            if any(_fits(computed, stem) for computed in seen.computed_stems):
                 loads |= OnCpus(may=frozenset(cpus))
             if not evaluation.can_be_imported:
                 refused |= cpus
@@ -265,14 +272,26 @@ class Loaders:
             # A library that ctypes opens has no dotted name, so any object may stand for it.
             return stem in use.dotted.split(".") or (use.dotted.startswith(".") and not is_module)
 
-        if not self._can_learn_the_cpu:
-            return ""
         for user in self.mentioning(path)[:_MOST_FILES_TRIED]:
-            ways = {
-                frozenset(filter(is_of_the_binary, evaluation.observations.uses))
-                for evaluation in self._evaluations(user, compared, stem)
-                if evaluation.globals and evaluation.can_be_imported
-            }
+            if not (self._has_a_modelled_check or self._names_a_feature(self._sources.texts[user])):
+                continue
+            ways = set()
+            for evaluation in self._evaluations(user, compared, stem):
+                if evaluation.globals and evaluation.can_be_imported:
+                    seen = evaluation.observations
+                    uses = frozenset(filter(is_of_the_binary, seen.uses))
+                    ways.add(uses)
+                    has_uncertain_use = not all(seen.uses[use] for use in uses)
+                    if has_uncertain_use and self._has_an_untraced_check(seen):
+                        return user
             if len(ways) > 1:
                 return user
         return ""
+
+    def _has_an_untraced_check(self, seen: Observations) -> bool:
+        """Whether a file branches on something like `"avx2" in output_of_lscpu`."""
+        conditions = (ast.unparse(node).encode() for node in seen.tainted_conditions)
+        return any(map(self._names_a_feature, conditions))
+
+    def _names_a_feature(self, text: bytes) -> bool:
+        return names_a_feature(self._sources.arch, text)

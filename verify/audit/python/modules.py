@@ -265,7 +265,7 @@ def _call_entry_points(interpreter: Interpreter, entry_points: EntryPoints) -> N
             if definition in done or not entry_points.may_lead_to_the_binary(definition):
                 continue
             has_escaped = definition in observations.escaped_functions
-            if has_escaped or entry_points.has_unseen_callers(definition):
+            if has_escaped or entry_points.may_have_outside_callers(definition):
                 done.add(definition)
                 is_growing = True
                 is_public = entry_points.is_for_users(definition)

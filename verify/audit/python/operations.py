@@ -121,7 +121,7 @@ def builds_text(op: ast.AST, operands: Sequence[Value]) -> bool:
     return type(op) in _TEXT_OPERATORS and any(map(_may_be_text, operands))
 
 
-def joins_sequences(op: ast.AST, operands: Sequence[Value]) -> bool:
+def concatenates_sequences(op: ast.AST, operands: Sequence[Value]) -> bool:
     """Whether an operator is the `+` of two lists or tuples."""
     return isinstance(op, ast.Add) and all(isinstance(value, list | tuple) for value in operands)
 
@@ -146,7 +146,7 @@ def operate(op: ast.AST, operands: Sequence[Value]) -> Value:
         return Unknown.TAINTED
     if isinstance(op, ast.In | ast.NotIn) and isinstance(operands[1], facts.Environ):
         return compute(_OPERATORS[type(op)], operands[0], ())
-    if joins_sequences(op, operands):
+    if concatenates_sequences(op, operands):
         return rearrange(operator.add, *operands)
     if is_modelled(op):
         return compute(_OPERATORS[type(op)], *operands)

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from threading import Lock
 from typing import NamedTuple
 
-from simdwheel.verify.audit.python.facts import ends_in_a_feature
+from simdwheel.verify.audit.python.facts import IMPORTERS, LIBRARY_OPENERS, ends_in_a_feature
 
 # Tests and build scripts are shipped now and then, but the package does not import them.
 _NEVER_IMPORTED = re.compile(r"(?i)(^|/)((self)?tests?/|test_[^/]*$|setup\.py$)")
@@ -27,9 +27,14 @@ _SETS_A_VARIABLE = re.compile(
 )
 _QUOTED_WORD = re.compile(rb"""["'](\w+)["']""")
 _KEYWORD = re.compile(rb"(\w+)=")
-_LISTS_A_FOLDER = re.compile(rb"(iter_modules|walk_packages|listdir|scandir|iterdir|glob)\(")
-_LOADS_BY_A_NAME = re.compile(
-    rb"""(import_module|__import__|load_module|module_from_spec|CDLL|LoadLibrary|dlopen)\((?!["'][\w.]+["'][,)])"""
+_LISTS_A_FOLDER = re.compile(rb"(iter_modules|walk(_packages)?|listdir|scandir|iterdir|glob)\(")
+_LOADERS = "|".join((*IMPORTERS, *LIBRARY_OPENERS, "load_module", "module_from_spec")).encode()
+_LOADS_BY_A_COMPUTED_NAME = re.compile(rb"""(%s)\((?!["'][\w.]+["'][,)])""" % _LOADERS)
+_NAMES_ITS_OWN_FOLDER = re.compile(rb"__(file|path)__")
+# As in `here.parent.parent`, `dirname(dirname(__file__))`, `"../lib"` and `package.__path__`.
+_NAMES_ANOTHER_FOLDER = re.compile(
+    rb"""\.parent\b(?s:.*)\.parent\b|\.parents\b|dirname\((?s:.*)dirname\(|pardir|["'/]\.\.["'/]"""
+    rb"|\.__(file|path)__"
 )
 _WORD_CHARACTERS = (string.ascii_letters + string.digits + "_").encode()
 _ALL_ELSE_TO_SPACES = bytes(byte if byte in _WORD_CHARACTERS else ord(" ") for byte in range(256))
@@ -180,18 +185,26 @@ class Sources:
                     names.update(_KEYWORD.findall(match[0]))
         return set(map(bytes.decode, names))
 
-    def finding(self, path: str) -> list[str]:
-        """The files that may load a binary without naming it, as they list its folder."""
+    def scanners_that_may_load(self, path: str) -> list[str]:
+        """The files that may load a binary without naming it, as they may list its folder."""
         return [
-            other
-            for other in self._listing_and_loading
-            if path.startswith(other[: other.rfind("/") + 1]) and other not in self.mentioning(path)
+            scanner
+            for scanner in self._folder_scanners
+            if path.startswith(self._reach_of(scanner)) and scanner not in self.mentioning(path)
         ]
 
     @cached_property
-    def _listing_and_loading(self) -> list[str]:
-        loading = (path for path, text in self.texts.items() if _LOADS_BY_A_NAME.search(text))
-        return [path for path in loading if _LISTS_A_FOLDER.search(self.texts[path])]
+    def _folder_scanners(self) -> list[str]:
+        """The files that both list a folder and load by a computed name, as plug-in hosts do."""
+        listing = (path for path, text in self.texts.items() if _LISTS_A_FOLDER.search(text))
+        return [path for path in listing if _LOADS_BY_A_COMPUTED_NAME.search(self.texts[path])]
+
+    def _reach_of(self, scanner: str) -> str:
+        """The folder within which a scanner lists files, with its slash. Empty for any folder."""
+        text = self.texts[scanner]
+        if _NAMES_ITS_OWN_FOLDER.search(text) and not _NAMES_ANOTHER_FOLDER.search(text):
+            return scanner[: scanner.rfind("/") + 1]
+        return ""
 
 
 def _may_import(text: bytes, name: bytes) -> bool:

@@ -122,7 +122,10 @@ class Observations:
     """Likewise, each module that was imported inside a `try`, and that raises on this CPU."""
     computed_stems: set[str] = field(default_factory=set)
     """The stems, with holes, of the files that were loaded by a name that is not wholly known."""
-    uses: set[Use] = field(default_factory=set)
+    uses: dict[Use, bool] = field(default_factory=dict)
+    """Each use of code that is not evaluated, with whether that use is certain."""
+    tainted_conditions: set[ast.expr] = field(default_factory=set)
+    """The conditions that may depend on the CPU, and whose outcome is not known."""
     defined_functions: list[PythonFunction] = field(default_factory=list)
     escaped_functions: set[Definition] = field(default_factory=set)
     """Those that code which is not evaluated may call."""
