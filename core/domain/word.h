@@ -111,6 +111,17 @@ struct Word {
         return {origin, bits, unknown, cause, base, static_cast<Marks>(marks & ~removed)};
     }
 
+    /// This number, once a branch has shown that it has `value` in the bits of `mask`. If that
+    /// settles a word that was obscure, it is not sure that any CPU gives it.
+    Word assuming(uint64_t value, uint64_t mask) const {
+        Word narrowed = *this;
+        narrowed.bits = (bits & ~mask) | value;
+        narrowed.unknown &= ~mask;
+        if (!narrowed.is_exact()) return narrowed;
+        narrowed.cause = {};
+        return has(Obscure) ? narrowed.without(Obscure).with(Doubtful) : narrowed;
+    }
+
     bool is_exact() const { return unknown == 0; }
     bool is_number() const { return base == Base::Number; }
     bool is_pointer() const { return base == Base::Static || base == Base::Stack; }

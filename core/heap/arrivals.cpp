@@ -43,17 +43,17 @@ void ArrivalFinder::search_from(Address function) {
 
 void ArrivalFinder::enter(Holder holder, Channels channels) {
     for (const auto& [path, own_channels] : ports_)
-        if ((own_channels & channels) != 0) follow(holder, path, 0);
+        if ((own_channels & channels) != 0) follow(holder, path, {});
 }
 
-void ArrivalFinder::follow(Holder holder, const Path& path, unsigned depth) {
+void ArrivalFinder::follow(Holder holder, const Path& path, Journey journey) {
     // A pointer that steps through an array would come round with ever new offsets.
     constexpr size_t most_paths = 8;
     constexpr unsigned deepest = 16;
     const bool is_object = holder.root > PointerFlow::frame;
-    if (holder.root == PointerFlow::number || depth == deepest ||
-        (is_object && (path[0] < 0 || seen_[holder].size() == most_paths)) ||
-        !seen_[holder].insert(path).second)
+    if (holder.root == PointerFlow::number || journey.steps++ == deepest) return;
+    std::set<Path>& seen = seen_[{holder, journey.is_cursor}];
+    if ((is_object && (path[0] < 0 || seen.size() == most_paths)) || !seen.insert(path).second)
         return;
     const PointerFlow& flow = flows_.flow_of(holder.function);
     const Root& root = flow.roots[holder.root];
@@ -63,13 +63,14 @@ void ArrivalFinder::follow(Holder holder, const Path& path, unsigned depth) {
         layout.add(flow, holder.root, path[0], program_.word_size());
         if (layout.conflicts_with(layout_, program_.word_size()) || fills_array(flow, holder.root))
             return;
+        journey.is_cursor |= root.is_stepped && !is_start_of_object(path[0]);
     }
     const auto go_to = [&](Holder next, Term term) {
         if (term.root == holder.root && term.offset != INT64_MIN)
-            follow(next, moved(path, -term.offset), depth + 1);
+            follow(next, moved(path, -term.offset), journey);
     };
     for (const uint32_t index : root.accesses)
-        follow_access(holder, path, flow.accesses[index], depth);
+        follow_access(holder, path, flow.accesses[index], journey);
     // Code names a static variable where it uses it.
     if (holder.root == PointerFlow::absolute) return;
     for (const uint32_t index : root.merges)
@@ -90,13 +91,35 @@ void ArrivalFinder::follow(Holder holder, const Path& path, unsigned depth) {
     }
 }
 
+bool ArrivalFinder::is_start_of_object(int64_t field) const {
+    return std::ranges::any_of(ports_,
+                               [&](const auto& port) { return port.first.back() == field; });
+}
+
+/// Whether a store treats memory as bytes, and not as a struct with the field: it is narrower than
+/// the field, or out of line with it. A compressor that an export hands its output buffer does so:
+///
+///     mov byte [rsi-1], ah
+///
+/// A store to bytes that were loaded first is how `flags |= 1` is compiled, so that is not one.
+bool ArrivalFinder::writes_bytes(Holder holder, int64_t field, const FlowAccess& access) const {
+    const auto distance = static_cast<uint64_t>(field) - static_cast<uint64_t>(access.start());
+    if (!access.is_store || (access.size >= size_ && distance % size_ == 0)) return false;
+    const PointerFlow& flow = flows_.flow_of(holder.function);
+    return std::ranges::none_of(flow.roots[holder.root].accesses, [&](uint32_t index) {
+        const FlowAccess& other = flow.accesses[index];
+        return !other.is_store && other.base.root == holder.root && other.start() == access.start();
+    });
+}
+
 void ArrivalFinder::follow_access(Holder holder, const Path& path, const FlowAccess& access,
-                                  unsigned depth) {
-    if (access.base.root == holder.root && path.size() == 1 && overlaps(access, path[0], size_))
+                                  Journey journey) {
+    if (access.base.root == holder.root && path.size() == 1 && overlaps(access, path[0], size_) &&
+        !(journey.is_cursor && writes_bytes(holder, path[0], access)))
         found_.push_back({holder, path[0], &access});
     if (access.base.root == holder.root && path.size() > 1 && !access.is_store &&
         access.start() == path[0])
-        follow({holder.function, access.value.root}, {path.begin() + 1, path.end()}, depth + 1);
+        follow({holder.function, access.value.root}, {path.begin() + 1, path.end()}, journey);
 
     // The pointer is put aside in a variable, for other code to take.
     if (!access.is_store || access.value.root != holder.root || path.size() > 1 ||
@@ -104,10 +127,10 @@ void ArrivalFinder::follow_access(Holder holder, const Path& path, const FlowAcc
         return;
     const Path outer = through(access.start(), moved(path, -access.value.offset));
     if (access.base.root == PointerFlow::frame)
-        follow({holder.function, PointerFlow::frame}, outer, depth + 1);
+        follow({holder.function, PointerFlow::frame}, outer, journey);
     if (access.base.root == PointerFlow::absolute)
         for (const Address user : flows_.users_of(access.start()))
-            follow({user, PointerFlow::absolute}, outer, depth + 1);
+            follow({user, PointerFlow::absolute}, outer, journey);
 }
 
 } // namespace simdwheel

@@ -31,16 +31,26 @@ public:
     const std::vector<Arrival>& found() const { return found_; }
 
 private:
+    /// What has become of a pointer since it came in.
+    struct Journey {
+        unsigned steps = 0;
+        /// It was moved into its object, and then had a length added, as a cursor in a buffer has.
+        bool is_cursor = false;
+    };
+
     void enter(Holder holder, Channels channels);
-    void follow(Holder holder, const Path& path, unsigned depth);
-    void follow_access(Holder holder, const Path& path, const FlowAccess& access, unsigned depth);
+    void follow(Holder holder, const Path& path, Journey journey);
+    void follow_access(Holder holder, const Path& path, const FlowAccess& access, Journey journey);
+    bool is_start_of_object(int64_t field) const;
+    bool writes_bytes(Holder holder, int64_t field, const FlowAccess& access) const;
 
     FlowGraph& flows_;
     const Program& program_;
     const Ports& ports_;
     const Layout& layout_;
     uint64_t size_;
-    std::map<Holder, std::set<Path>> seen_;
+    /// By holder, and by whether it is a cursor.
+    std::map<std::pair<Holder, bool>, std::set<Path>> seen_;
     std::vector<Arrival> found_;
 };
 

@@ -116,7 +116,7 @@ bool Layout::conflicts_with(const Layout& other, int64_t word_size) const {
 }
 
 void Closure::count_step() {
-    // zstd's compression context takes most of this where cffi wraps each of its functions.
+    // A search that has confused its object with buffers would else cover the whole program.
     constexpr size_t most_steps = 1'500'000;
     flows_.count_steps(4);
     if (++steps_ > most_steps) throw TooComplex{"its object goes to too many places"};
@@ -134,6 +134,9 @@ void Closure::add(Member member) {
         return;
     count_step();
     members_.insert(member);
+    if (is_tracing() && trace_setting() == std::string_view("heap"))
+        trace("    leads to root ", root, " in ", program_.label_of(member.holder.function), ": ",
+              member.path[0], " ", member.path.back());
     waiting_.push_back(std::move(member));
 }
 
@@ -388,8 +391,8 @@ void Closure::visit_argument(const Member& member, const FlowCall& call, unsigne
     // A pointer to a local variable is mostly for a result. A thread is given its job so.
     const Path path = moved(member.path, -call.arguments[index].offset);
     const std::string_view name = program_.external_name(call.callee);
-    constexpr std::array<std::string_view, 5> fillers = {"memcpy", "memmove", "__memcpy_chk",
-                                                         "read", "fread"};
+    constexpr std::array<std::string_view, 7> fillers = {
+        "memcpy", "memmove", "__memcpy_chk", "memset", "__memset_chk", "read", "fread"};
     const bool overwrites = simdwheel::contains(fillers, name) &&
                             index == (name == "read" ? 1 : 0) + flows_.first_parameter();
     if (overwrites && path.size() == 1 && member.holder.root > PointerFlow::frame) {

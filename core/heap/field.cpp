@@ -13,6 +13,8 @@ struct Likeness {
     bool may_share_port = false;
     /// It surely comes by one of those ports.
     bool shares_port = false;
+    /// It is new, and goes out by one of those ports, as the object of a second constructor does.
+    bool leaves_by_port = false;
     /// It is a member of an object that has the field, and so is of another type.
     bool is_member = false;
     /// The distinctive offsets at which both it and the field's objects are used.
@@ -125,9 +127,10 @@ private:
         const bool is_the_field = access.start() == offset && access.size <= size_;
         const bool is_of_whole_object = access.start() == 0 && access.size >= offset + size_;
         const size_t shared = likeness.shared_offsets.size();
+        const bool is_mostly_alike =
+            shared >= least_shared_offsets && 4 * shared >= 3 * likeness.offsets.size();
         const bool has_same_layout =
-            shared >= least_shared_offsets &&
-            (likeness.shares_port || 4 * shared >= 3 * likeness.offsets.size());
+            is_mostly_alike || (shared >= least_shared_offsets && likeness.shares_port);
         // An export's parameter may as well be an array, or a struct of the user's.
         const bool is_needed = flows_.is_demanded(access.instruction) ||
                                (access.is_copied && !access.is_in_tight_loop && !is_large_) ||
@@ -137,7 +140,15 @@ private:
                                   (likeness.shares_port && is_needed && !access.is_store);
         if (likeness.shares_port && !access.is_store && !is_same_type)
             closure_.uses.undemanded_loads.insert(access.instruction);
-        const bool may_set_large = likeness.shares_port && (is_the_field || is_of_whole_object) &&
+        // A compiler merges the stores to neighbouring members, and splits a copy of the whole.
+        // Near an object's start, a store of whole words is common to all types, so it needs more.
+        const bool stores_constant =
+            access.value.root == PointerFlow::number && access.value.offset != INT64_MIN;
+        const bool covers_field =
+            access.size >= size_ && (offset - access.start()) % size_ == 0 &&
+            (offset >= first_distinctive_offset || is_mostly_alike || stores_constant);
+        const bool may_set_large = (likeness.shares_port || likeness.leaves_by_port) &&
+                                   (is_the_field || is_of_whole_object || covers_field) &&
                                    (shared > 0 || is_near(holder.function));
         if (is_same_type) {
             trace("  the access at ", hex(program_.shown(access.instruction)), " shares ", shared,
@@ -258,8 +269,9 @@ private:
             const FlowAccess& store = flow.accesses[index];
             if (!store.is_store || store.value.root != holder.root) continue;
             const Path outer = through(store.start(), from(store.value));
-            likeness.may_share_port |= is_port(outer, User | Indirect) ||
+            likeness.leaves_by_port |= is_port(outer, User | Indirect) ||
                                        closure_.contains({holder.function, store.base.root}, outer);
+            likeness.may_share_port |= likeness.leaves_by_port;
         }
         for (const uint32_t index : root.calls) {
             const FlowCall& call = flow.calls[index];
@@ -275,6 +287,7 @@ private:
         for (const Term term : flow.returned) {
             if (term.root != holder.root || root.kind == RootKind::Parameter) continue;
             note_port(from(term), channels_of(flows_, holder.function), false, likeness);
+            likeness.leaves_by_port |= is_port(from(term), channels_of(flows_, holder.function));
             for (const CallSite site : flows_.calls_of(holder.function))
                 trace_onward({site.caller, site.call->result}, from(term)[0], likeness, seen);
         }

@@ -50,6 +50,10 @@ private:
 
         Term& operator[](Register place) { return registers[index_of(place)]; }
     };
+    /// A pointer, and the same rounded down to a whole word.
+    struct Alignment {
+        Term before, after;
+    };
     static constexpr Term nothing = {PointerFlow::number, INT64_MIN};
 
     Terms entry_terms() const {
@@ -126,6 +130,7 @@ private:
     }
 
     void run_block(const Block& block, Terms terms) {
+        alignment_.reset();
         for (const Operation& operation : function_->operations_of(block)) {
             instruction_ = Function::address_of(operation, block);
             const size_t count = flow_.accesses.size();
@@ -173,12 +178,26 @@ private:
         return {term.root, static_cast<int64_t>(static_cast<uint64_t>(term.offset) + distance)};
     }
 
+    /// Each alloca gets a stretch of the frame to itself, far below the local variables. cffi's
+    /// wrappers have one for each argument:
+    ///
+    ///     sub rsp, rax
+    ///     lea rdi, [rsp+0xf]
+    Term area_of_alloca() {
+        constexpr int64_t stretch = 1 << 22; // No field lies this far into its object.
+        constexpr size_t most_areas = 256;   // So that `is_near` holds for each.
+        const size_t index =
+            alloca_sites_.try_emplace(instruction_, alloca_sites_.size()).first->second;
+        return {PointerFlow::frame, -stretch * static_cast<int64_t>(index % most_areas + 1)};
+    }
+
     Term arithmetic(const Operation& operation, Term a, Term b) {
         using enum Opcode;
         const Opcode opcode = operation.opcode;
         if (opcode == CopyAnchor || (opcode == Copy && (operation.size >= abi_.word_size ||
                                                         a.root <= PointerFlow::absolute)))
             return a;
+        if (const std::optional<Term> count = count_after_alignment(operation, a, b)) return *count;
         if (operation.size < abi_.word_size ||
             (a.root == PointerFlow::number && b.root == PointerFlow::number))
             return nothing;
@@ -189,6 +208,7 @@ private:
         if (opcode == Add && is_constant(a)) return moved(b, distance(a));
         if (opcode == Subtract && is_constant(b))
             return moved(a, -std::max(distance(b), -INT64_MAX));
+        if (opcode == Subtract && operation.to == abi_.stack_pointer) return area_of_alloca();
         if (opcode == And && is_constant(b) && b.offset < 0 && a.root == PointerFlow::frame)
             return {a.root, a.offset & b.offset};
         if (opcode == Select) {
@@ -200,9 +220,36 @@ private:
         }
         if (opcode == Add || opcode == Subtract)
             flow_.roots[a.root].is_stepped = flow_.roots[b.root].is_stepped = true;
-        return opcode == Add || opcode == Subtract || opcode == And
-                   ? Term{root_at(RootKind::Computed, instruction_, index_of(operation.to))}
-                   : nothing;
+        if (opcode != Add && opcode != Subtract && opcode != And) return nothing;
+        const Term result = {root_at(RootKind::Computed, instruction_, index_of(operation.to))};
+        if (opcode == And && is_constant(b) && distance(b) == -int64_t{abi_.word_size})
+            alignment_ = {a, result};
+        return result;
+    }
+
+    /// GCC fills or copies a struct with a string instruction, which it starts at a whole word:
+    ///
+    ///     mov rcx, rdi;  lea rdi, [rdi+8];  and rdi, -8
+    ///     sub rcx, rdi;  add ecx, 564;  shr ecx, 3;  rep stosq
+    ///
+    /// This works out the count as if the struct were aligned already. Other stores cover its ends.
+    std::optional<Term> count_after_alignment(const Operation& operation, Term a, Term b) const {
+        if (!alignment_) return std::nullopt;
+        const auto number = [](uint64_t bits) {
+            return Term{PointerFlow::number, static_cast<int64_t>(bits)};
+        };
+        const auto left = static_cast<uint64_t>(a.offset), right = static_cast<uint64_t>(b.offset);
+        if (operation.opcode == Opcode::Subtract && b == alignment_->after &&
+            a.root == alignment_->before.root)
+            return number(left - static_cast<uint64_t>(alignment_->before.offset));
+        if (!is_constant(a) || !is_constant(b)) return std::nullopt;
+        if (operation.opcode == Opcode::Add) return number(left + right);
+        if (operation.opcode == Opcode::ShiftRight && right < 64) return number(left >> right);
+        return std::nullopt;
+    }
+
+    Term before_alignment(Term term) const {
+        return alignment_ && term == alignment_->after ? alignment_->before : term;
     }
 
     void run_operation(const Operation& operation, Terms& terms) {
@@ -220,7 +267,8 @@ private:
             const Term count = terms[operation.c];
             const bool is_known =
                 is_constant(count) && count.offset >= 0 && count.offset <= INT32_MAX;
-            copy(terms, a, operation.opcode == CopyBytes ? std::optional(b) : std::nullopt,
+            copy(terms, before_alignment(a),
+                 operation.opcode == CopyBytes ? std::optional(b) : std::nullopt,
                  is_known ? Term{0, count.offset * operation.size} : nothing);
         } else if (operation.opcode == Permute) {
             const Permutation& sources = function_->permutations[operation.immediate];
@@ -254,9 +302,11 @@ private:
                 base.root == PointerFlow::absolute ? program_.module_at(address) : nullptr;
             module && module->image.is_constant(address)) {
             const std::span<const Pointer> pointers = program_.pointers_in({address, address + 1});
-            return pointers.empty()
-                       ? nothing
-                       : Term{PointerFlow::absolute, static_cast<int64_t>(pointers[0].target)};
+            if (!pointers.empty())
+                return {PointerFlow::absolute, static_cast<int64_t>(pointers[0].target)};
+            if (size != abi_.word_size) return nothing;
+            return {PointerFlow::number,
+                    static_cast<int64_t>(module->image.number_at(address, size))};
         }
         const Term loaded = size < abi_.word_size
                                 ? nothing
@@ -354,7 +404,8 @@ private:
             copy(terms, arguments[0], copies ? std::optional(arguments[1]) : std::nullopt,
                  arguments[2]);
             result = arguments[0];
-            if (copies && !is_constant(arguments[2])) flow_.calls.push_back(std::move(call));
+            const bool clears = !copies && arguments[1] == Term{PointerFlow::number, 0};
+            if (!clears && !is_constant(arguments[2])) flow_.calls.push_back(std::move(call));
         } else {
             // The callee may leave a result there.
             for (const Term argument : call.arguments)
@@ -382,6 +433,9 @@ private:
     PointerFlow flow_;
     std::vector<std::optional<Terms>> entries_;
     std::map<std::tuple<RootKind, uint64_t, int64_t>, RootId> root_ids_;
+    std::map<Address, size_t> alloca_sites_;
+    /// The latest in the block that is running.
+    std::optional<Alignment> alignment_;
     BlockId block_ = 0;
     Address instruction_ = 0;
     bool has_changed_ = false;

@@ -68,13 +68,8 @@ std::vector<Word> cases_below(const Word& word, uint64_t end, const UpperBound& 
     const uint64_t mask = low_bytes(bound.size), sign = (mask >> 1) + 1;
     std::vector<Word> cases;
     const auto add = [&](uint64_t bits, uint64_t known) {
-        if (((bits ^ word.bits) & known & ~word.unknown) != 0) return;
-        Word narrowed = word;
-        narrowed.bits |= bits;
-        narrowed.unknown &= ~known;
-        if (narrowed.is_exact()) narrowed.cause = {};
-        const bool was_obscure = narrowed.has(Obscure) && narrowed.is_exact();
-        cases.push_back(was_obscure ? narrowed.without(Obscure).with(Doubtful) : narrowed);
+        if (((bits ^ word.bits) & known & ~word.unknown) == 0)
+            cases.push_back(word.assuming(bits, known));
     };
     if (bound.is_signed) add(sign, sign);
     for (uint64_t number = 0; number < end; number++)

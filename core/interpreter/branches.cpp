@@ -42,10 +42,7 @@ void assume(const Equality& equality, State& state) {
     const uint64_t mask = low_bytes(equality.size);
     state[equality.place] = state[equality.place].map(state.here(), [&](Word word) {
         if (!word.is_number() || word.is_exact() || word.has(Sample)) return word;
-        word.bits = (word.bits & ~mask) | equality.constant;
-        word.unknown &= ~mask;
-        if (word.is_exact()) word.cause = {};
-        return word.has(Obscure) && word.is_exact() ? word.without(Obscure).with(Doubtful) : word;
+        return word.assuming(equality.constant, mask);
     });
 }
 

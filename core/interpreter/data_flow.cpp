@@ -172,7 +172,13 @@ bool tests_quantity(const Function& function, const Block& block) {
     return false;
 }
 
-///     test eax, eax;  jz done        cmp w0, #2;  b.ne other
+/// Whether an operation keeps the result of which the one before it took the flags.
+bool is_result_of_flags(const Operation& result, const Operation& flags) {
+    return result.opcode == And && flags.opcode == AndFlags && result.size == flags.size &&
+           result.a == flags.a && result.b == flags.b && result.immediate == flags.immediate;
+}
+
+///     test eax, eax;  jz done        and eax, 7;  jnz odd        cmp w0, #2;  b.ne other
 Equality equality_of(const Function& function, const Block& block) {
     const std::span<const Operation> operations = function.operations_of(block);
     if (operations.empty() || operations.back().opcode != TestFlags ||
@@ -184,6 +190,10 @@ Equality equality_of(const Function& function, const Block& block) {
     for (size_t index = operations.size() - 1;
          index-- > 0 && condition.relation == Relation::Equal;) {
         const Operation& operation = operations[index];
+        if (index > 0 && operations[index - 1].to == operations.back().a &&
+            is_result_of_flags(operation, operations[index - 1]) && is_general(operation.to) &&
+            unchanged[index_of(operation.to)])
+            return {operation.to, operation.size, !condition.is_negated, 0};
         if (operation.to != operations.back().a) {
             remove_outputs(unchanged, operation);
             continue;

@@ -148,6 +148,7 @@ private:
     Value load_from_heap(State& state, const Word& pointer, int64_t offset, unsigned size);
     void escape_tables_after(State& state, const Word& pointer, CpuSet cpus);
     void store_at(State& state, const Word& pointer, unsigned size, Value value);
+    std::vector<Slot> stored_fields() const;
     void store_to_fields(const State& state, int64_t offset, unsigned size, Value value);
     void store_to_heap(State& state, const Word& pointer, int64_t offset, unsigned size,
                        Value value, CpuSet cpus);
@@ -240,5 +241,8 @@ private:
         Marks marks = 0;
     } published_;
 };
+
+/// Whether a value may be the address of code.
+bool may_be_function(const Program& program, Value value);
 
 } // namespace simdwheel

@@ -384,6 +384,18 @@ void Interpreter::store_to_fields(const State& state, int64_t offset, unsigned s
     }
 }
 
+/// The tracked fields to which this instruction stores, by their offsets from its pointer. For a
+/// copy or a fill, the search for fields may know a length that the evaluation does not.
+std::vector<Slot> Interpreter::stored_fields() const {
+    constexpr uint64_t farthest = 1 << 30; // Less than lies between two fields.
+    std::vector<Slot> fields;
+    for (const Address place : plan_.fields_of({instruction_, true}))
+        for (const Range range : plan_.tracked_in({place, place + farthest}))
+            fields.push_back({.offset = static_cast<int64_t>(range.start - place),
+                              .size = static_cast<uint32_t>(range.size())});
+    return fields;
+}
+
 void Interpreter::store_to_heap(State& state, const Word& pointer, int64_t offset, unsigned size,
                                 Value value, CpuSet cpus) {
     if (cpus.empty()) return;
@@ -494,6 +506,10 @@ void Interpreter::copy_bytes(State& state, Value to, Value from, Value count) {
     if (!size || *size > INT32_MAX) {
         if (from.has(Base::Stack) && leads_to_answer(state, from))
             recorder_.add_loss({site(), Value::of(obscure(8))});
+        // The source gives a known value only if it has the field too.
+        for (const Slot& field : stored_fields())
+            store_to_fields(state, field.offset, field.size,
+                            load(state, Value(), field.offset, field.size));
         escape(state, from, count.cause());
         escape(state, to, count.cause());
         return forget_exposed_slots(state);
@@ -507,6 +523,9 @@ void Interpreter::fill_bytes(State& state, Value to, Value element, unsigned siz
     const std::optional<uint64_t> length = count.exact_number();
     element = compute(Opcode::Copy, size, element, Value::number(0), state.here());
     if (!length || *length > INT32_MAX / 8) {
+        for (const Slot& field : stored_fields())
+            store_to_fields(state, field.offset, field.size,
+                            element.exact_number() == 0 ? element : Value::unknown(field.size));
         lose(state, element);
         escape(state, to, count.cause());
         return forget_exposed_slots(state);

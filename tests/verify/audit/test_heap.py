@@ -26,6 +26,11 @@ OPAQUE static int pump(int wide, int length) {{
 }}
 API int stream_read(struct stream *stream) {{ return pump(stream->wide, stream->length) ^ 3; }}
 """
+# The audit knows a struct by its layout if this many members are used, so far from its start.
+LARGE_STREAM = STREAM.replace("wide; }", "wide; volatile int counts[9]; }").replace(
+    "stream->length = 64;",
+    "stream->length = 64;" + "".join(f"stream->counts[{index}] = 0;" for index in range(9)),
+)
 PROGRAMS = {
     "a flag in a context, as in zstd": f"""{STREAM}
         API int demo(void) {{ return stream_read(stream_open()); }}""",
@@ -119,6 +124,19 @@ PROGRAMS = {
         }}
         API int reader_next(struct reader *reader) {{ return stream_read(reader->stream) + 1; }}
         API int demo(void) {{ return reader_next(reader_open()); }}""",
+    "wrappers that take room for each argument from the stack, as cffi's do": f"""{STREAM}
+        OPAQUE static void count(int *counts) {{ counts[131] = 1; }}
+        API int wrapped(struct stream *stream, int size, int other_size) {{
+            int *counts = __builtin_alloca(other_size);
+            if (size) stream = __builtin_memset(__builtin_alloca(size), 0, size);
+            count(counts);
+            return stream_read(stream);
+        }}
+        API int demo(void) {{ return wrapped(stream_open(), 0, 1000); }}""",
+    "a large context, beside an export that writes bytes to a buffer": f"""{LARGE_STREAM}
+        OPAQUE static void trailer(char *cursor, long size) {{ cursor[size] = cursor[4] = size; }}
+        API void pack(char *output, long size) {{ trailer(output + 520, size); }}
+        API int demo(void) {{ return stream_read(stream_open()); }}""",
 }
 # In these the check is right, and something else then leads an old CPU to the kernel.
 SPOILED = {
@@ -133,11 +151,30 @@ SPOILED = {
         static int *volatile option;
         OPAQUE static void boost(void) { *option = 1; }
         API void tune(struct stream *stream) { option = &stream->wide; boost(); }""",
+    "a store by a helper that is given the field, and indexes its neighbours": """
+        OPAQUE static void enable(int *flag, long other) { flag[other] = 64; *flag = 1; }
+        static volatile long length_index = -1;
+        API void tune(struct stream *stream) { enable(&stream->wide, length_index); }""",
+    "a bit that such a helper sets": """
+        OPAQUE static void enable(char *flag, long other) { flag[other] = 64; *flag |= 1; }
+        static volatile long length_index = -4;
+        API void tune(struct stream *stream) { enable((char *)&stream->wide, length_index); }""",
     "a fill of the whole object": """void *memset(void *, int, unsigned long);
         API void tune(struct stream *stream) {
             memset(stream, 1, sizeof *stream);
             stream->length = 64;
         }""",
+    "a fill whose length is not known": """void *memset(void *, int, unsigned long);
+        static volatile unsigned long size = sizeof(struct stream);
+        API struct stream *stream_open_filled(void) {
+            struct stream *stream = memset(stream_open(), 1, size);
+            stream->length = 64;
+            return stream;
+        }
+        #define tune(stream) stream = stream_open_filled()
+        """,
+    "a store that the compiler merges with its neighbour's": """
+        API void tune(struct stream *stream) { stream->length = 64; stream->wide = 1; }""",
     "a copy of a template": """
         static struct stream preset = {.length = 64, .wide = 1};
         OPAQUE static void assign(struct stream *to, struct stream *from) { *to = *from; }
@@ -176,15 +213,18 @@ def test_its_crashing_twin_does_not(kind, tmp_path, runner):
     assert_crashes_and_is_held_back(built(tmp_path, PROGRAMS[kind], "HAS_AVX"), runner)
 
 
-@pytest.mark.parametrize("buffer_size", [8, 520])
+@pytest.mark.parametrize(
+    "stream",
+    [STREAM.replace("buffer[520]", "buffer[8]"), STREAM, LARGE_STREAM],
+    ids=["small", "long", "large"],
+)
 @pytest.mark.parametrize("kind", SPOILED)
-def test_an_answer_that_is_spoiled_guards_nothing(kind, buffer_size, tmp_path, runner):
+def test_an_answer_that_is_spoiled_guards_nothing(kind, stream, tmp_path, runner):
     demo = """API int demo(void) {
         struct stream *stream = stream_open();
         tune(stream);
         return stream_read(stream);
     }"""
-    stream = STREAM.replace("buffer[520]", f"buffer[{buffer_size}]")
     program = built(tmp_path, stream + SPOILED[kind] + demo, "HAS_AVX2")
     assert_crashes_and_is_held_back(program, runner)
     # Without `demo`, only the user takes the object from one function to the next.
