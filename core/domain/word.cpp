@@ -40,6 +40,8 @@ Known subtract(Known a, Known b) {
 
 Known multiply(Known a, Known b) {
     if (a.is_exact() && b.is_exact()) return {a.bits * b.bits};
+    // lea eax, [rsi + rsi] is a shift.
+    if (b.is_exact() && std::has_single_bit(b.bits)) return {a.bits * b.bits, a.unknown * b.bits};
     const unsigned zeros = std::countr_zero(a.most()) + std::countr_zero(b.most());
     return {0, low_bits(std::bit_width(a.most()) + std::bit_width(b.most())) & ~low_bits(zeros)};
 }

@@ -84,8 +84,11 @@ private:
 
     void try_arrivals() {
         ArrivalFinder arrivals(flows_, ports_, layout_, size_);
-        for (const Address function : flows_.functions_of(module_))
-            if (is_near(function)) arrivals.search_from(function);
+        for (const Address function : flows_.functions_of(module_)) {
+            if (!is_near(function)) continue;
+            arrivals.search_from(function);
+            try_copies_to_new_objects(function);
+        }
         for (const auto& [holder, offset, access] : arrivals.found()) {
             Likeness likeness;
             if (closure_.contains(holder, {offset}) || !trace_back(holder, {offset}, likeness, 0) ||
@@ -94,6 +97,31 @@ private:
             likeness.shares_port = likeness.may_share_port = true;
             match(holder, offset, *access, likeness, false);
         }
+    }
+
+    /// A second constructor may fill its object with one long copy, and so show no offset at all.
+    /// Rust's `Box::new` does:
+    ///
+    ///     call __rust_alloc;  mov rdi, rax;  lea rsi, [rsp+8];  mov edx, 312;  call memcpy
+    void try_copies_to_new_objects(Address function) {
+        const PointerFlow& flow = flows_.flow_of(function);
+        for (const FlowAccess& access : flow.accesses) {
+            const Holder holder = {function, access.base.root};
+            if (!access.is_store || !access.other_side ||
+                flow.roots[holder.root].kind != RootKind::Result)
+                continue;
+            for (const int64_t offset : std::set<int64_t>(closure_.offsets))
+                try_access(holder, offset, access, false);
+        }
+    }
+
+    void try_access(Holder holder, int64_t offset, const FlowAccess& access, bool is_distinctive) {
+        if (holder.root <= PointerFlow::frame || !overlaps(access, offset, size_) ||
+            closure_.contains(holder, {offset}))
+            return;
+        Likeness likeness;
+        if (trace_back(holder, {offset}, likeness, 0) && !likeness.is_member)
+            match(holder, offset, access, likeness, is_distinctive);
     }
 
     void try_accesses_at(int64_t offset) {
@@ -105,18 +133,9 @@ private:
             throw TooComplex{"too many functions use its offset"};
         const bool is_distinctive =
             offset >= 4 * first_distinctive_offset && functions.size() <= most_for_distinctive;
-        for (const Address function : functions) {
-            const PointerFlow& flow = flows_.flow_of(function);
-            for (const FlowAccess& access : flow.accesses) {
-                const Holder holder = {function, access.base.root};
-                if (holder.root <= PointerFlow::frame || !overlaps(access, offset, size_) ||
-                    closure_.contains(holder, {offset}))
-                    continue;
-                Likeness likeness;
-                if (trace_back(holder, {offset}, likeness, 0) && !likeness.is_member)
-                    match(holder, offset, access, likeness, is_distinctive);
-            }
-        }
+        for (const Address function : functions)
+            for (const FlowAccess& access : flows_.flow_of(function).accesses)
+                try_access({function, access.base.root}, offset, access, is_distinctive);
     }
 
     /// A store that is wrongly taken in costs precision, but a load would be given wrong values. So

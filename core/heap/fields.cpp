@@ -87,7 +87,10 @@ void Fields::add_seed(Address function, const Loss& loss, CpuSet cpus, int64_t m
     if (!(is_flag && is_small) && !((is_flag || is_small) && is_offset_demanded(member, loss.size)))
         return;
     const Range bytes = bytes_of_answer(loss.value, loss.size);
-    const Seed seed = {function, loss.site.instruction,
+    const std::shared_ptr<const Function> code = solver_.activations.functions().at(function);
+    const BlockId block = code->block_holding(loss.site.instruction);
+    if (block == no_block) return;
+    const Seed seed = {function, code->blocks[block].access_at(loss.site.instruction),
                        loss.offset + static_cast<int64_t>(bytes.start), bytes.size(), is_flag};
     if (std::ranges::none_of(seeds_, [&](const Seed& known) {
             return known.instruction == seed.instruction && known.offset == seed.offset;

@@ -139,7 +139,7 @@ private:
             flow_.accesses.back().is_copied = is_copied(operation, block);
             flow_.accesses.back().is_in_tight_loop = block.taken == block_;
         }
-        instruction_ = block.last;
+        instruction_ = block.access_at(block.last);
         const bool leaves =
             block.flow == Flow::Jump || (block.flow == Flow::IndirectJump && block.cases.empty());
         flow_.has_unknown_jump |= leaves && block.flow == Flow::IndirectJump;

@@ -89,6 +89,11 @@ RegisterSet Interpreter::clobber(State& state, Address callee, Cause result) {
     Clobbers clobbers = {~convention.preserved, std::nullopt};
     if (callee != 0 && is_worth_reading(state, callee, live))
         clobbers = functions_.clobbers_of(callee);
+    // The callee may put such a register back in a way that was not seen, and the caller go on to
+    // use what it held.
+    for (unsigned number = 0; number < machine_register_count; number++)
+        if (clobbers.changed[number] && convention.preserved[number] && live[number])
+            lose(state, state.registers[number]);
     const Value garbage = Value::unknown(8, Cause(CauseKind::Clobbered));
     for (unsigned number = 0; number < machine_register_count; number++)
         if (clobbers.changed[number] &&

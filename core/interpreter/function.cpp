@@ -152,6 +152,8 @@ Clobbers Functions::find_clobbers(Address entry, unsigned depth) {
         return {~abi.preserved, std::nullopt};
     const std::shared_ptr<const Function> function = at(entry);
     Clobbers found;
+    const bool asks_cpu =
+        std::ranges::count(function->operations, Opcode::Cpuid, &Operation::opcode) != 0;
     RegisterSet stored;
     std::vector<const Block*> calls;
     for (const Block& block : function->blocks) {
@@ -159,6 +161,9 @@ Clobbers Functions::find_clobbers(Address entry, unsigned depth) {
             for (unsigned lane = 0; is_register(operation.to) && lane < operation.lanes(); lane++)
                 found.changed[index_of(operation.to + lane)] = true;
             if (operation.opcode == Opcode::Store) stored[index_of(operation.b)] = true;
+            // Inline assembly keeps rbx in another register:  xchg rsi, rbx;  cpuid;  xchg rsi, rbx
+            if (asks_cpu && operation.opcode == Opcode::Copy && is_general(operation.a))
+                stored[index_of(operation.a)] = true;
         }
         if (block.flow == Flow::Return) found.popped = block.popped;
         if (block.callee != 0 || block.flow == Flow::IndirectCall ||

@@ -42,6 +42,10 @@ struct Block {
     /// The targets of its indirect jump that are known so far.
     std::vector<BlockId> cases = {};
 
+    /// A tail call is an empty block at its callee's address, which other functions jump to as
+    /// well. This is the address of a jump that leads to it, and 0 for any other block.
+    Address tail_jump = 0;
+
     /// For the head of a loop, the block after the loop's last. Else 0.
     BlockId loop_end = 0;
     /// The first block that all paths from here to a return go through. The function's exit is the
@@ -57,6 +61,11 @@ struct Block {
     Equality equality = {};
     /// For a switch: how many entries its table has, if a bounds check shows that. Else 0.
     uint32_t table_length = 0;
+
+    /// The address that tells one instruction's use of memory from all others.
+    Address access_at(Address instruction) const {
+        return tail_jump != 0 ? tail_jump : instruction;
+    }
 
     template <class Visit>
     void for_each_successor(Visit visit) const {

@@ -108,6 +108,10 @@ private:
     /// Whether the evaluation has become long. It then keeps only what is cheap to keep.
     bool is_hurried() const { return recorder_.summary.steps > 150'000; }
     const Block& block() const { return frame_->function->blocks[frame_->block]; }
+    /// Where the pointer of this instruction's load or store stands among the tracked fields.
+    std::span<const Address> fields_accessed(bool is_store) const {
+        return plan_.fields_of({block().access_at(instruction_), is_store});
+    }
     Site site() const { return {instruction_, frame_->id}; }
     int64_t stack_pointer(const State& state) const {
         return state[abi().stack_pointer].exact_stack_offset().value_or(0);

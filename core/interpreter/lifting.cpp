@@ -39,6 +39,9 @@ public:
             block.next = block_at(exits_[id].next);
             block.taken = block_at(exits_[id].taken);
             block.landing_pad = block_at(exits_[id].landing_pad);
+            for (const BlockId successor : {block.next, block.taken})
+                if (successor != no_block && blocks_[successor].flow == Flow::Jump)
+                    blocks_[successor].tail_jump = block.last;
             if (block.flow != Flow::IndirectJump) continue;
             for (auto [target, end] = jump_targets_.equal_range(block.last); target != end;
                  ++target)

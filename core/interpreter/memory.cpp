@@ -290,7 +290,7 @@ Value Interpreter::load_from_heap(State& state, const Word& pointer, int64_t off
     if (size >= abi().word_size) forget_exposed_slots(state);
     Value found = Value::nothing();
     bool is_field = false;
-    for (const Address place : plan_.fields_of({instruction_, false})) {
+    for (const Address place : fields_accessed(false)) {
         const Range range = {place + offset, place + offset + size};
         if (!plan_.overlaps_tracked(range)) continue;
         is_field = true;
@@ -368,7 +368,7 @@ void Interpreter::store_at(State& state, const Word& pointer, unsigned size, Val
 
 /// A load of a field does not know where its object lies, so this holds for any kind of pointer.
 void Interpreter::store_to_fields(const State& state, int64_t offset, unsigned size, Value value) {
-    for (const Address place : plan_.fields_of({instruction_, true})) {
+    for (const Address place : fields_accessed(true)) {
         const Range range = {place + offset, place + offset + size};
         if (!plan_.overlaps_tracked(range)) continue;
         Cases cases;
@@ -389,7 +389,7 @@ void Interpreter::store_to_fields(const State& state, int64_t offset, unsigned s
 std::vector<Slot> Interpreter::stored_fields() const {
     constexpr uint64_t farthest = 1 << 30; // Less than lies between two fields.
     std::vector<Slot> fields;
-    for (const Address place : plan_.fields_of({instruction_, true}))
+    for (const Address place : fields_accessed(true))
         for (const Range range : plan_.tracked_in({place, place + farthest}))
             fields.push_back({.offset = static_cast<int64_t>(range.start - place),
                               .size = static_cast<uint32_t>(range.size())});
@@ -399,10 +399,9 @@ std::vector<Slot> Interpreter::stored_fields() const {
 void Interpreter::store_to_heap(State& state, const Word& pointer, int64_t offset, unsigned size,
                                 Value value, CpuSet cpus) {
     if (cpus.empty()) return;
-    const bool is_tracked =
-        std::ranges::any_of(plan_.fields_of({instruction_, true}), [&](Address place) {
-            return plan_.overlaps_tracked({place + offset, place + offset + size});
-        });
+    const bool is_tracked = std::ranges::any_of(fields_accessed(true), [&](Address place) {
+        return plan_.overlaps_tracked({place + offset, place + offset + size});
+    });
     if (value.has(Tainted)) note_answer();
     if (!is_tracked && (value.has(Tainted) || is_answer(value, cpus, plan_)))
         recorder_.add_loss({site(), value.only_on(cpus), pointer.cause, offset,
@@ -465,7 +464,7 @@ std::vector<Slot> Interpreter::contents_of(State& state, Value pointer, int64_t 
     };
     pointer.for_each(state.here(), [&](const Word& word, CpuSet) {
         if (!word.is_pointer()) {
-            for (const Address place : plan_.fields_of({instruction_, false}))
+            for (const Address place : fields_accessed(false))
                 add_tracked(place);
         } else if (word.is_exact() && word.base == Base::Stack) {
             const int64_t start = word.stack_offset();

@@ -1,4 +1,6 @@
 // The transfer functions of the operations that work on registers.
+#include <utility>
+
 #include "interpreter/bounds.h"
 #include "interpreter/interpreter.h"
 #include "interpreter/models.h"
@@ -243,10 +245,13 @@ Value Interpreter::compare_with_function(State& state, const Operation& operatio
 
 Value Interpreter::depend_on(State& state, unsigned size, std::initializer_list<Value> inputs) {
     Word result = Word::any(size);
+    // An instruction that is not modelled may as well overwrite a register as read it.
+    const CpuSet sure = std::exchange(state.reach.sure, {});
     for (const Value each : inputs) {
         if (each.has_pointer()) escape(state, each);
         if (each.has(Tainted)) result = obscure(size);
     }
+    state.reach.sure = sure;
     for (const Value each : inputs)
         if (result.has(Tainted) && each.cause().kind() == CauseKind::Argument)
             result.cause = each.cause();
@@ -269,6 +274,19 @@ void Interpreter::select(State& state, const Operation& operation) {
             value = narrowed[places[way]];
         }
         values[way] = compute(Copy, operation.size, value, Value::number(0), here);
+    }
+
+    // In  min(context->level, limit),  it is the field that may hold an answer.
+    for (unsigned way = 0; way < 2; way++) {
+        const Value field = values[way], limit = values[1 - way];
+        if (field.cause().kind() != CauseKind::Heap ||
+            limit.cause().kind() != CauseKind::Argument || limit.has(Tainted) ||
+            !ordering_in({first, &operation}, operation.c))
+            continue;
+        values[1 - way] = limit.map(here, [&](Word word) {
+            if (!word.is_exact()) word.cause = field.cause();
+            return word;
+        });
     }
 
     Cases cases;

@@ -97,6 +97,13 @@ StatePtr Interpreter::call_external(StatePtr state, Address target) {
             return state;
         }
     }
+    // A thread is given a job on the stack, from which it may get at an answer.
+    const auto is_job = [&](const Argument& each) {
+        return leads_to_answer(*state, each.slot.value);
+    };
+    if (is_start_of_thread(program_.external_name(target)) &&
+        std::ranges::any_of(arguments_of(*state, true), is_job))
+        recorder_.add_loss({.site = site(), .value = Value::of(obscure(8)), .stays_inside = true});
     if (!program_.nodes[node].may_return) {
         publish(*state, 0);
         add_transfer(*state, {.target = target, .reach = state->reach});

@@ -54,6 +54,25 @@ def test_an_answer_in_the_heap_is_tracked_before_a_path_without_a_check_counts(c
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("number", "crashes"),
+    [
+        pytest.param(163, True, id="a second constructor that fills its box with one memcpy"),
+        pytest.param(320, True, id="a table's address in rbx across xchg and cpuid"),
+        pytest.param(800, True, id="defaults that a tail call of memcpy copies"),
+        pytest.param(171, False, id="a level in the heap that an argument caps"),
+        pytest.param(285, False, id="a table's address in a register that SVE overwrites"),
+        pytest.param(575, False, id="an answer that lea doubles"),
+        pytest.param(1728, False, id="an answer on the stack that a thread reads"),
+    ],
+)
+def test_a_rare_shape_gets_no_wrong_verdict(cache, number, crashes):
+    need("clang", "ld.lld", "rustc", "aarch64-linux-gnu-g++")
+    (judgement,) = judge(programs.cases_for(20270102, [number], cache))
+    assert (judgement.case.crashes, judgement.is_wrong) == (crashes, False)
+
+
+@pytest.mark.slow
 def test_guard_mutants(deflate):
     cases = [case for each in deflate for case in mutants.cases_for(each, SEED, each=2, tries=8)]
     assert_no_verdict_is_wrong(cases)
