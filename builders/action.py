@@ -11,7 +11,7 @@ from simdwheel.builders.executors import executor_for
 from simdwheel.builders.plan import Job, Plan
 from simdwheel.builders.recipes import plan_for
 from simdwheel.errors import BuildError, UsageError
-from simdwheel.inputs import git, pip_settings, source, variables
+from simdwheel.inputs import git, pip_settings, requirements, source, variables
 from simdwheel.inputs.files import FOLDER
 from simdwheel.inputs.git import Repository
 from simdwheel.inputs.record import Inputs
@@ -80,6 +80,9 @@ class Action:
         controlled = replace(
             shell, action=self.key, sources=tuple(listed), repositories=tuple(repositories)
         )
+        for spec in specs:
+            if spec.requirement:
+                controlled = controlled.including(requirements.local_supply(spec.requirement))
         return controlled.with_files([*project.patches, *project.dockerfiles, *archives])
 
     def lay_out(self, tree: Path, listed: Sequence[Source]) -> None:

@@ -197,7 +197,7 @@ def build_script(job: Job, plan: Plan, python: str, note: str = "Runs on the hos
     """The whole build. Running it again resumes. `python` is a shell word."""
     sections = [
         ["#!/bin/sh", f"# {printable(note)}", "set -e", f"cd {shlex.quote(str(job.folder.tree))}"],
-        ["unset PYTHONPATH PYTHONHOME", *_exports(job, plan)],
+        ["umask 022", "unset PYTHONPATH PYTHONHOME", *_exports(job, plan)],
         _unobserved([*_checks(job, plan), *_environment(job, plan, python)]),
         _preparation(job),
         _activation(job, plan),

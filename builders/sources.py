@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from simdwheel import process, store, wheels
 from simdwheel.credentials import SecretUrl, hide
 from simdwheel.errors import BuildError, UnverifiableError, UsageError, suggest
-from simdwheel.inputs import git
+from simdwheel.inputs import git, requirements
 from simdwheel.inputs.source import listing
 from simdwheel.matrix.source import SourceSpec, missing_source
 from simdwheel.progress import say
@@ -64,7 +64,11 @@ def place_on_this_machine(source: SourceSpec) -> Path | None:
 
 def _is_pinned(source: SourceSpec) -> bool:
     """Whether it means the same bytes for good. What a bare URL serves may change."""
-    is_release = source.requirement and wheels.is_pinned(source.requirement)
+    is_release = (
+        source.requirement
+        and wheels.is_pinned(source.requirement)
+        and not requirements.local_supply(source.requirement).files
+    )
     return bool(source.sha256 or source.debian or is_release)
 
 

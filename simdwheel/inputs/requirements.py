@@ -11,11 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
+from packaging.utils import canonicalize_name
+
 from simdwheel import store
 from simdwheel.inputs import files, pip_settings, source, variables
 from simdwheel.inputs.patterns import matcher
 from simdwheel.inputs.programs import Search
-from simdwheel.inputs.record import Inputs
+from simdwheel.inputs.record import Inputs, Offers
 from simdwheel.inputs.source import Source
 from simdwheel.inputs.trace import FileTrace
 from simdwheel.text import read_text
@@ -69,6 +71,23 @@ def inputs_of(arguments: Iterable[str]) -> Inputs:
     )
     shell = Inputs(variables=variables.digests(variables.FOR_PIP))
     return replace(shell, sources=folders).with_files(path for path in paths if path.is_file())
+
+
+def local_supply(requirement: str) -> Inputs:
+    """What pip's folders on this machine now offer for a requirement that simdwheel downloads.
+
+    Unlike a release on an index, a file in such a folder may be made again under the same name.
+    """
+    package = canonicalize_name(re.split(r"[^\w.-]", requirement.strip())[0])
+    offers, paths = [], []
+    for place in sorted(map(Path, map(os.path.abspath, pip_settings.local_places()))):
+        # A place is a folder of files, a page that links to them, or an index of such folders.
+        for folder in (place.parent,) if place.is_file() else (place, place / package):
+            digest = pip_settings.offers_digest(folder, [package])
+            offers.append(Offers(str(folder), (package,), digest))
+            names = os.listdir(folder) if folder.is_dir() else []
+            paths += [folder / name for name in pip_settings.offers_of(names, [package])]
+    return Inputs(offers=tuple(offers), pip_settings=pip_settings.key()).with_files(paths)
 
 
 def _has_built_a_package(trace: FileTrace) -> bool:

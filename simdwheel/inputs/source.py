@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -178,7 +179,10 @@ def listing(folder: Path, exclude: tuple[str, ...] = ()) -> Listing:
 
 
 def copy(folder: Path, entries: Listing, target: Path) -> None:
-    """Copy some entries of a source. An `ABSENT` one is removed from the copy."""
+    """Copy some entries of a source. An `ABSENT` one is removed from the copy.
+
+    Of a file's mode, only whether it is executable is recorded, so only that is copied.
+    """
     target.mkdir(parents=True, exist_ok=True)
     for name, state in entries.items():
         path, duplicate = folder / name, target / name
@@ -191,11 +195,12 @@ def copy(folder: Path, entries: Listing, target: Path) -> None:
             duplicate.symlink_to(state.removeprefix(LINK))
         elif state == FOLDER:
             duplicate.mkdir(exist_ok=True)
+            duplicate.chmod(0o755)
         elif state and path.is_dir():
             shutil.copytree(path, duplicate, symlinks=True)
         elif state:
             shutil.copy2(path, duplicate)
-            duplicate.chmod(duplicate.stat().st_mode | 0o200)
+            duplicate.chmod(0o755 if duplicate.stat().st_mode & stat.S_IXUSR else 0o644)
     for name, state in entries.items():
         if state and name.rpartition("/")[2] == GIT:
             git.overlook_missing_files((folder / name).parent, (target / name).parent)

@@ -111,6 +111,38 @@ def test_a_requirement_gives_its_sdist():
     assert (fetched("markupsafe==2.1.5") / "src/markupsafe/_speedups.c").is_file()
 
 
+SDIST = {
+    "tiny-1/pyproject.toml": '[build-system]\nrequires = []\nbuild-backend = "b"\n'
+    'backend-path = ["."]\n',
+    "tiny-1/b.py": """
+        import pathlib
+        def prepare_metadata_for_build_wheel(folder, config_settings=None):
+            (info := pathlib.Path(folder, "tiny-1.dist-info")).mkdir()
+            (info / "METADATA").write_text("Metadata-Version: 2.1\\nName: tiny\\nVersion: 1\\n")
+            return info.name
+    """,
+}
+
+
+@pytest.mark.slow
+def test_a_local_sdist_that_is_made_again_is_fetched_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path / "links"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    for text in ("old", "new"):
+        tree = write_tree(tmp_path / "tree", SDIST | {"tiny-1/k.h": text})
+        shutil.make_archive(str(tmp_path / "links/tiny-1"), "gztar", tree)
+        assert (fetched("tiny==1") / "k.h").read_text() == text
+
+
+def test_a_copy_keeps_only_the_modes_that_are_recorded(tmp_path):
+    source = write_tree(tmp_path / "source", {"private/a.c": "", "run.sh": ""})
+    for name, mode in {"private": 0o700, "private/a.c": 0o400, "run.sh": 0o700}.items():
+        (source / name).chmod(mode)
+    copy(source, listing(source), tree := tmp_path / "copy")
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tree.rglob("*")}
+    assert modes == {"private": 0o755, "a.c": 0o644, "run.sh": 0o755}
+
+
 def test_a_copy_is_patched_and_drops_what_an_earlier_build_left(tmp_path):
     files = {"a.c": "old\n", "a.o": "", "blob.o": "", "out/CMakeCache.txt": "", "build/make.sh": ""}
     source = write_tree(tmp_path / "source", files)

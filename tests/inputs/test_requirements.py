@@ -191,3 +191,24 @@ def test_an_sdist_that_is_made_again_is_built_again(place, monkeypatch):
     monkeypatch.setenv("PIP_CACHE_DIR", str(place / "pip"))
     monkeypatch.setenv("PIP_FIND_LINKS", str(place / "links"))
     assert [installed_from_an_sdist_of(text) for text in ("old", "new")] == ["old", "new"]
+
+
+@pytest.mark.parametrize(
+    ("edit", "is_stale"),
+    [
+        ("links/My_Dep-1-py3-none-any.whl", True),
+        ("links/my.dep-2.tar.gz", True),
+        ("links/my-dep/index.html", True),
+        ("links/other-1-py3-none-any.whl", False),
+    ],
+)
+def test_what_a_local_folder_offers_for_a_requirement_is_an_input(
+    place, monkeypatch, edit, is_stale
+):
+    monkeypatch.setenv("PIP_FIND_LINKS", "links")
+    write_tree(place, {"links/My_Dep-1-py3-none-any.whl": ""})
+    workspace = Workspace(place)
+    inputs = requirements.local_supply("my-dep[extra]>=1").named_from(workspace)
+    assert why_stale(inputs, workspace) is None
+    write_tree(place, {edit: "edited"})
+    assert bool(why_stale(inputs, workspace)) == is_stale

@@ -238,3 +238,13 @@ def test_a_release_does_not_pass_by_a_matrix_that_changed_while_it_ran(tmp_path)
 def test_tests_that_would_never_run_are_refused(tmp_path):
     result = simdwheel("release", cwd=write_sample(tmp_path, more="test_command: 'false'"))
     assert (result.returncode, "`policy.publish` names none" in result.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_a_last_release_from_a_local_folder_is_an_input(tmp_path):
+    write_sample(tmp_path, policy="{variants: [sse2], previous: sample==0.9.87}")
+    env = {"PIP_FIND_LINKS": str(tmp_path / "links")}
+    wheel(tmp_path / "links", {"sample.py": ""}, version="0.9.87", tag="py3-none-any")
+    assert simdwheel("release", cwd=tmp_path, env=env).returncode == 0
+    wheel(tmp_path / "links", {"sample.py": "# Again"}, version="0.9.87", tag="py3-none-any")
+    assert simdwheel("gate", cwd=tmp_path, env=env).returncode == 4

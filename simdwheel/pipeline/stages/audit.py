@@ -5,6 +5,7 @@ from pathlib import Path
 from simdwheel import store, wheels
 from simdwheel.cpus import level_cpu
 from simdwheel.errors import UnverifiableError
+from simdwheel.inputs import requirements
 from simdwheel.inputs.record import Inputs
 from simdwheel.levels import LEVELS
 from simdwheel.pipeline.evidence.built import BuiltWheel
@@ -34,9 +35,10 @@ def history_stage(built: BuiltWheel) -> None:
     built.folder.drop(PREVIOUS)
     if previous and not Path(previous).is_absolute():
         python = wheels.parse_name(built.wheel).python
+        supply = requirements.local_supply(previous)
         try:
             wheel = wheels.download(previous, [f"--python-version={python}"] * bool(python))
         except UnverifiableError as error:
             say(f"The last release was not audited: {error}")
         else:
-            built.save(PREVIOUS, audit(wheel), inputs)
+            built.save(PREVIOUS, audit(wheel), inputs, supply)

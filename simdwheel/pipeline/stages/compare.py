@@ -52,7 +52,10 @@ def _untraced_inputs(base: Side, project: Project) -> Inputs:
     paths = [Path(name) for name in names if is_file(name)]
     if base.wheel and not base.level:  # The gate knows a variant's wheel by its hash.
         paths.append(base.wheel)
-    return requirements.inputs_of(requires).with_files(paths)
+    inputs = requirements.inputs_of(requires).with_files(paths)
+    if base.requirement:
+        inputs = inputs.including(requirements.local_supply(base.requirement))
+    return inputs
 
 
 def _is_settled(report: BenchReport, minimum: float | None) -> bool:
