@@ -130,7 +130,7 @@ def test_a_local_sdist_that_is_made_again_is_fetched_again(tmp_path, monkeypatch
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     for text in ("old", "new"):
         tree = write_tree(tmp_path / "tree", SDIST | {"tiny-1/k.h": text})
-        shutil.make_archive(str(tmp_path / "links/tiny-1"), "gztar", tree)
+        shutil.make_archive(str(tmp_path / "links/tiny-1"), "gztar", tree, "tiny-1")
         assert (fetched("tiny==1") / "k.h").read_text() == text
 
 
