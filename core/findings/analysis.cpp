@@ -258,7 +258,7 @@ private:
         // With no check on the way, the guard may be a test of an answer that went into the heap.
         if (may_refine_ && version == solver_.plan.version() && !witness.has_passed_check) {
             refiner_.demand_loads_in(last_steps(witness, cpu), witness.fault, CpuSet::only(cpu));
-            fields_.track_lost_answers();
+            fields_.track_lost_answers({&witness.fault, 1});
         }
         // What another path has just added to the plan may be what this one is waiting for.
         return version == solver_.plan.version() && is_evaluated(witness, cpu) &&
@@ -341,7 +341,7 @@ private:
         refiner_.refine_losses();
         refiner_.refine_around(faults, 1, Effort::Demands);
         if (is_due(3)) solver_.plan.follow_further(most_bytes_per_round);
-        if (is_due(2)) fields_.track_lost_answers();
+        if (is_due(2)) fields_.track_lost_answers(faults);
         if (is_due(4)) refiner_.refine_around(faults, 2, Effort::Callers);
         if (solver_.plan.version() == version) refiner_.refine_around(faults, 3, Effort::Kernels);
     }

@@ -141,8 +141,10 @@ void Closure::add(Member member) {
 }
 
 bool Closure::contains(Holder holder, const Path& path) const {
-    const auto found = members_.lower_bound({holder, path, Scope::Passed, 0});
-    return found != members_.end() && found->holder == holder && found->path == path;
+    for (auto each = members_.lower_bound({holder, path, Scope::Passed, 0});
+         each != members_.end() && each->holder == holder && each->path == path; ++each)
+        if (!each->is_indexed) return true;
+    return false;
 }
 
 bool Closure::has_other_offset(Holder holder, int64_t offset) const {
@@ -174,6 +176,10 @@ void Closure::complete() {
 
 void Closure::follow_containers() {
     follows_containers_ = true;
+    // Those that were visited before now also lead to their other elements.
+    std::ranges::copy_if(members_, std::back_inserter(waiting_), [&](const Member& member) {
+        return flows_.flow_of(member.holder.function).roots[member.holder.root].is_stepped;
+    });
     for (Member& container : std::exchange(containers_, {}))
         add(std::move(container));
 }
@@ -265,11 +271,16 @@ void Closure::visit(const Member& member) {
         if (term.root == holder.root && can_reach(member, term))
             add_copy(member, term, {holder.function, merged}, member.scope);
     }
+    // std::vector constructs a new element at  storage + count.
+    if (follows_containers_ && member.path.size() == 1 && root.is_stepped && !member.is_indexed)
+        for (const auto& [element, array] : flow.indexings)
+            if (array == Term{holder.root})
+                add({{holder.function, element}, member.path, member.scope, 0, true});
     for (const uint32_t index : root.accesses) {
         const FlowAccess& access = flow.accesses[index];
         if (access.base.root == holder.root) visit_access(member, access);
         // A pointer that an object holds into itself is one to a member, such as a buffer.
-        if (access.is_store && access.value.root == holder.root &&
+        if (access.is_store && access.value.root == holder.root && !member.is_indexed &&
             (access.base.root != holder.root || holder.root <= PointerFlow::frame) &&
             can_reach(member, access.value))
             visit_container(member, access, moved(member.path, -access.value.offset));
@@ -279,13 +290,13 @@ void Closure::visit(const Member& member) {
             if (flow.calls[call].arguments[index].root == holder.root)
                 visit_argument(member, flow.calls[call], index);
     for (const Term term : flow.returned) {
-        if (term.root != holder.root || !can_reach(member, term)) continue;
+        if (term.root != holder.root || member.is_indexed || !can_reach(member, term)) continue;
         if (member.scope == Scope::Any)
             add_port(moved(member.path, -term.offset), channels_of(flows_, holder.function));
         for (const auto& [site, scope] : callers_in_scope(member))
             add_copy(member, term, {site.caller, site.call->result}, scope);
     }
-    if (member.path.size() == 1 && holder.root > PointerFlow::frame) {
+    if (member.path.size() == 1 && holder.root > PointerFlow::frame && !member.is_indexed) {
         layout.add(flow, holder.root, member.path[0], program_.word_size());
     }
 }
@@ -348,12 +359,12 @@ void Closure::visit_container(const Member& member, const FlowAccess& access, co
 }
 
 void Closure::visit_access(const Member& member, const FlowAccess& access) {
-    const auto& [holder, path, scope, sought] = member;
+    const auto& [holder, path, scope, sought, is_indexed] = member;
     const Scope outward = scope == Scope::Passed ? Scope::Returned : scope;
     if (path.size() == 1) {
         // The interpreter knows the frame and the static variables better than a field can.
         if (!overlaps(access, path[0], size_) ||
-            (!access.is_store && holder.root <= PointerFlow::frame))
+            (!access.is_store && (holder.root <= PointerFlow::frame || is_indexed)))
             return;
         // A load that is left out is merely unknown. One that treats the object as an array is.
         const bool is_member =
@@ -362,7 +373,7 @@ void Closure::visit_access(const Member& member, const FlowAccess& access) {
             (!is_member || (access.is_in_tight_loop && access.start() != path[0])))
             return;
         uses.accesses.insert({{access.instruction, access.is_store}, path[0] - access.base.offset});
-        if (holder.root > PointerFlow::frame) offsets.insert(path[0]);
+        if (holder.root > PointerFlow::frame && !is_indexed) offsets.insert(path[0]);
         // A load is given the field's values wherever its pointer comes from, so all of those
         // count.
         if (!access.is_store) add({holder, path});
@@ -388,6 +399,7 @@ void Closure::visit_argument(const Member& member, const FlowCall& call, unsigne
         return add_copy(member, call.arguments[index], {call.callee, PointerFlow::parameter(index)},
                         Scope::Passed);
     }
+    if (member.is_indexed) return;
     // A pointer to a local variable is mostly for a result. A thread is given its job so.
     const Path path = moved(member.path, -call.arguments[index].offset);
     const std::string_view name = program_.external_name(call.callee);

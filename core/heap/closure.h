@@ -56,10 +56,13 @@ struct Member {
     /// may be is taken to hold the field, so its sources are followed. Otherwise the object is only
     /// one of the things that it may be, and is followed only onward.
     uint8_t sought = 1;
+    /// An index was added to it, so it may be another element of an array of such objects, or else
+    /// something within one. Only its stores count.
+    bool is_indexed = false;
 
     Member at(Holder other, Path other_path, Scope other_scope, bool is_sought) const {
         return {other, std::move(other_path), other_scope,
-                static_cast<uint8_t>((sought & ~1) | (is_sought ? 1 : 0))};
+                static_cast<uint8_t>((sought & ~1) | (is_sought ? 1 : 0)), is_indexed};
     }
     bool is_sought() const { return (sought & 1) != 0; }
     auto operator<=>(const Member&) const = default;

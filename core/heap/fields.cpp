@@ -1,5 +1,7 @@
 #include "heap/fields.h"
 
+#include <utility>
+
 #include "support/text.h"
 #include "support/trace.h"
 
@@ -27,9 +29,35 @@ std::vector<Operation> operations_at(const Program& program, Address instruction
     return std::move(emitter.operations);
 }
 
+/// The binaries that hold some faults, or whose code comes to one in a few steps.
+std::set<const Module*> modules_around(const Program& program, std::span<const Fault> faults) {
+    // A kernel's wrapper, the stub in the binary that calls it, and that caller.
+    constexpr unsigned farthest = 4;
+    std::set<const Module*> modules;
+    std::vector<bool> is_seen(program.nodes.size());
+    std::vector<NodeId> next;
+    const auto add = [&](NodeId node) {
+        if (is_seen[node] || node >= program.first_external) return;
+        is_seen[node] = true;
+        next.push_back(node);
+        modules.insert(&program.modules[program.nodes[node].module]);
+    };
+    for (const Fault& fault : faults)
+        add(fault.node);
+    for (unsigned distance = 0; distance < farthest; distance++)
+        for (const NodeId node : std::exchange(next, {}))
+            for (const Edge edge : program.incoming[node])
+                if (edge.kind <= EdgeKind::Point) add(edge.node);
+    return modules;
+}
+
 } // namespace
 
-void Fields::track_lost_answers() {
+void Fields::track_lost_answers(std::span<const Fault> faults) {
+    const Program& program = solver_.program;
+    std::set<const Module*> modules = modules_around(program, faults);
+    for (const Address load : solver_.plan.demanded_loads())
+        modules.insert(program.module_at(load));
     for (const ActivationId id : solver_.graph.active()) {
         const Summary& summary = solver_.graph.evaluation(id).summary;
         for (const Loss& loss : summary.losses)
@@ -41,6 +69,7 @@ void Fields::track_lost_answers() {
                          solver_.activations.context(id).cpus, distance);
     }
     const auto is_due = [&](const Seed& seed) {
+        if (!modules.contains(program.module_at(seed.function))) return false;
         return seed.is_due || std::ranges::any_of(seed.undemanded_loads, [&](Address load) {
                    return solver_.plan.is_demanded(load);
                });

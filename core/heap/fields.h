@@ -9,8 +9,9 @@ class Fields {
 public:
     explicit Fields(Solver& solver) : solver_(solver), flows_(solver) {}
 
-    /// Adds a field to the plan for each store of an answer through an unknown pointer.
-    void track_lost_answers();
+    /// Adds a field to the plan for each store of an answer through an unknown pointer, in the
+    /// binaries where one could guard these faults.
+    void track_lost_answers(std::span<const Fault> faults);
 
 private:
     /// The store from which a field is found.

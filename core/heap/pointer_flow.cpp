@@ -5,6 +5,30 @@
 namespace simdwheel {
 namespace {
 
+/// The terms of a frame's words, in order of their offsets. They are copied for each block, which
+/// takes a tree many times as long.
+class FrameTerms {
+public:
+    using Entry = std::pair<int64_t, Term>;
+
+    const std::vector<Entry>& all() const { return entries_; }
+    /// Null if the word has none.
+    Term* find(int64_t offset) {
+        const auto found = first_from(offset);
+        return found != entries_.end() && found->first == offset ? &found->second : nullptr;
+    }
+    /// The word must have no term yet.
+    void add(int64_t offset, Term term) { entries_.emplace(first_from(offset), offset, term); }
+    void erase(int64_t start, int64_t end) { entries_.erase(first_from(start), first_from(end)); }
+
+private:
+    std::vector<Entry>::iterator first_from(int64_t offset) {
+        return std::ranges::lower_bound(entries_, offset, {}, &Entry::first);
+    }
+
+    std::vector<Entry> entries_;
+};
+
 /// Gives each register and each word of the frame a term. It goes over the function until the terms
 /// on entry to each block settle, and then once more to record the facts.
 class FlowFinder {
@@ -29,6 +53,7 @@ public:
             flow_.accesses.clear();
             flow_.calls.clear();
             flow_.returned.clear();
+            flow_.indexings.clear();
             // What comes along an edge forward is worked out afresh in each pass.
             for (BlockId id = 0; id < entries_.size(); id++)
                 if (function_->blocks[id].loop_end == 0) entries_[id].reset();
@@ -46,7 +71,7 @@ public:
 private:
     struct Terms {
         std::array<Term, register_count> registers = {};
-        std::map<int64_t, Term> frame;
+        FrameTerms frame;
 
         Term& operator[](Register place) { return registers[index_of(place)]; }
     };
@@ -66,7 +91,7 @@ private:
                     terms[place] = {PointerFlow::parameter(index++)};
         for (int64_t offset = abi_.shadow_space; index < PointerFlow::parameter_count;
              offset += abi_.word_size)
-            terms.frame[offset] = {PointerFlow::parameter(index++)};
+            terms.frame.add(offset, {PointerFlow::parameter(index++)});
         terms[abi_.stack_pointer] = {PointerFlow::frame, -abi_.return_address_size};
         return terms;
     }
@@ -123,9 +148,11 @@ private:
         for (unsigned number = 0; number < machine_register_count; number++)
             if (function_->blocks[id].live[number] && number != index_of(abi_.stack_pointer))
                 merge(terms.registers[number], arriving.registers[number], INT64_MAX - number);
-        for (const auto& [offset, term] : arriving.frame) {
-            const auto [place, is_new] = terms.frame.try_emplace(offset, term);
-            if (!is_new) merge(place->second, term, offset);
+        for (const auto& [offset, term] : arriving.frame.all()) {
+            if (Term* known = terms.frame.find(offset))
+                merge(*known, term, offset);
+            else
+                terms.frame.add(offset, term);
         }
     }
 
@@ -224,6 +251,9 @@ private:
         const Term result = {root_at(RootKind::Computed, instruction_, index_of(operation.to))};
         if (opcode == And && is_constant(b) && distance(b) == -int64_t{abi_.word_size})
             alignment_ = {a, result};
+        for (const Term array : {a, b})
+            if (opcode == Add && array.root > PointerFlow::frame)
+                flow_.indexings.emplace_back(result.root, array);
         return result;
     }
 
@@ -294,8 +324,8 @@ private:
         flow_.roots[base.root].is_dereferenced = true;
         const Address address = moved(base, displacement).offset;
         if (base.root == PointerFlow::frame) {
-            const auto found = terms.frame.find(static_cast<int64_t>(address));
-            if (found != terms.frame.end()) return size >= abi_.word_size ? found->second : nothing;
+            if (const Term* found = terms.frame.find(static_cast<int64_t>(address)))
+                return size >= abi_.word_size ? *found : nothing;
         }
         // A slot of the GOT stands for what it points to.
         if (const Module* module =
@@ -317,8 +347,7 @@ private:
     }
 
     static void forget(Terms& terms, int64_t start, uint64_t size) {
-        terms.frame.erase(terms.frame.upper_bound(start - 4),
-                          terms.frame.lower_bound(start + static_cast<int64_t>(size)));
+        terms.frame.erase(start - 3, start + static_cast<int64_t>(size));
     }
 
     void store(Terms& terms, Term base, int64_t displacement, unsigned size, Term value) {
@@ -327,7 +356,7 @@ private:
         flow_.accesses.push_back({instruction_, true, base, displacement, size, value});
         if (base.root != PointerFlow::frame || !is_near(base)) return;
         forget(terms, base.offset + displacement, size);
-        if (size >= abi_.word_size) terms.frame[base.offset + displacement] = value;
+        if (size >= abi_.word_size) terms.frame.add(base.offset + displacement, value);
     }
 
     /// memcpy, or with no source memset. Where the size is not known, the bytes are no struct.
@@ -380,10 +409,12 @@ private:
         const size_t first_on_stack = abi_.arguments.empty() ? call.arguments.size() : 0;
         const Term stack = moved(terms[abi_.stack_pointer],
                                  abi_.shadow_space + (is_tail ? abi_.return_address_size : 0));
-        for (auto slot = terms.frame.find(stack.offset);
-             slot != terms.frame.end() && call.arguments.size() < PointerFlow::parameter_count;
-             slot = terms.frame.find(slot->first + abi_.word_size))
-            call.arguments.push_back(slot->second);
+        for (int64_t offset = stack.offset; call.arguments.size() < PointerFlow::parameter_count;
+             offset += abi_.word_size) {
+            const Term* slot = terms.frame.find(offset);
+            if (slot == nullptr) break;
+            call.arguments.push_back(*slot);
+        }
         call.arguments.resize(PointerFlow::parameter_count, nothing);
 
         if (program_.external_name(callee) == "pthread_create")
@@ -409,7 +440,8 @@ private:
         } else {
             // The callee may leave a result there.
             for (const Term argument : call.arguments)
-                if (argument.root == PointerFlow::frame) terms.frame.erase(argument.offset);
+                if (argument.root == PointerFlow::frame && is_near(argument))
+                    terms.frame.erase(argument.offset, argument.offset + 1);
             flow_.calls.push_back(std::move(call));
         }
         const NodeId node = program_.node_at(callee);

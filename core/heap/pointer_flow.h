@@ -79,6 +79,8 @@ struct PointerFlow {
     std::vector<FlowCall> calls;
     /// A root of the kind Merge, and one of its terms.
     std::vector<std::pair<RootId, Term>> merges;
+    /// A root of the kind Computed, and a term to which an index was added to get it.
+    std::vector<std::pair<RootId, Term>> indexings;
     std::vector<Term> returned;
     /// It has an indirect jump with no known target, which may be a switch.
     bool has_unknown_jump = false;

@@ -183,6 +183,12 @@ std::optional<Value> obscure_contents(Call& call) {
     return obscure_result(call);
 }
 
+/// A program may try an instruction, and come back here if that raises SIGILL.
+std::optional<Value> sigsetjmp(Call& call) {
+    call.interpreter.allow_for_second_return(*call.state);
+    return obscure_result(call);
+}
+
 constexpr Model models[] = {
     {"getauxval", getauxval},
     {"__getauxval", getauxval},
@@ -193,9 +199,8 @@ constexpr Model models[] = {
     {"elf_aux_info", obscure_contents},
     {"__x86_get_cpu_features", obscure_contents},
     {"__x86_get_cpuid_feature_leaf", obscure_contents},
-    // A program may try an instruction, and come back here if that raises SIGILL.
-    {"sigsetjmp", obscure_result},
-    {"__sigsetjmp", obscure_result},
+    {"sigsetjmp", sigsetjmp},
+    {"__sigsetjmp", sigsetjmp},
 };
 
 /// These matter only where they are given the name of a file that describes the CPU.

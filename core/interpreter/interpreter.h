@@ -50,6 +50,8 @@ public:
     /// Does what an unknown function of the platform may do with its arguments.
     void pass_to_platform(State& state);
     void pass_to_kernel(State& state, std::span<const Value> arguments);
+    /// setjmp returns again after a longjmp, and any variable may have been set by then.
+    void allow_for_second_return(State& state);
     /// The function gets an answer in a way that is not modelled, as by parsing /proc/cpuinfo.
     void note_unmodelled_answer(State& state);
     /// What has just run may have run in another thread, and have set that thread's variables.
@@ -151,6 +153,7 @@ private:
     Value load_from_table(State& state, const Word& pointer, unsigned size, CpuSet cpus);
     Value load_from_heap(State& state, const Word& pointer, int64_t offset, unsigned size);
     void escape_tables_after(State& state, const Word& pointer, CpuSet cpus);
+    void store_to_any_element(State& state, const Word& pointer, unsigned size, Value value);
     void store_at(State& state, const Word& pointer, unsigned size, Value value);
     std::vector<Slot> stored_fields() const;
     void store_to_fields(const State& state, int64_t offset, unsigned size, Value value);
@@ -177,6 +180,7 @@ private:
     Value load_static(State& state, Address address, unsigned size);
     Value load_constant(State& state, Range range);
     Value load_variable(State& state, Range range);
+    Value with_all_writes(Value value, Range variable, CpuSet here);
     bool is_set_only_here(const Word& initial);
     void store_static(State& state, Address address, unsigned size, Value value);
     void publish(State& state, Marks marks);

@@ -135,8 +135,10 @@ bool Interpreter::join_variables(State& into, State& other, Precision precision)
             // Another thread may have done the initialisation, for its own variables.
             if (lacking.skips_initialisation && lacking.here() == having.here() &&
                 !program_.is_thread_local(range.start)) {
-                slots.push_back(present);
-                slots.back().is_stale = true;
+                Slot& slot = slots.emplace_back(present);
+                slot.is_stale = true;
+                // That was in an earlier run of this code, which may have set it again since.
+                if (slot.size <= 8) slot.value = with_all_writes(slot.value, range, having.here());
                 return;
             }
             if (present.is_written) {

@@ -230,6 +230,11 @@ std::optional<Value> module_definition(Call& call) {
     return result;
 }
 
+std::optional<Value> set_jump(Call& call) {
+    call.interpreter.allow_for_second_return(*call.state);
+    return std::nullopt;
+}
+
 constexpr Model library_functions[] = {
     {"memcpy", memcpy},
     {"memmove", memcpy},
@@ -244,6 +249,12 @@ constexpr Model library_functions[] = {
     {"strcmp", strcmp},
     {"strncmp", strncmp},
     {"strlen", strlen},
+    {"setjmp", set_jump},
+    {"_setjmp", set_jump},
+    {"_setjmp3", set_jump},
+    {"_setjmpex", set_jump},
+    {"__intrinsic_setjmp", set_jump},
+    {"__intrinsic_setjmpex", set_jump},
     {"free", harmless},
     {"pthread_mutex_lock", harmless},
     {"pthread_mutex_unlock", harmless},

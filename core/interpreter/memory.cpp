@@ -322,7 +322,8 @@ void Interpreter::store(State& state, Value pointer, int64_t offset, unsigned si
         if (whole.has_pointer() && !value.has_pointer()) escape(state, whole);
     }
     constexpr uint64_t largest_flag = 0xFFFFFFFF;
-    if (state.check_distance > 0 && !pointer.has(Base::Stack) && size <= 4 &&
+    if (state.check_distance > 0 && !pointer.has(Base::Stack) &&
+        size <= (pointer.has(Base::Static) ? 8 : 4) &&
         value.exact_number().value_or(UINT64_MAX) <= largest_flag)
         value = Value::of(value.word().with(Tainted));
 
@@ -355,8 +356,50 @@ void Interpreter::store(State& state, Value pointer, int64_t offset, unsigned si
     });
 }
 
+/// A store at an unknown index may go to any tracked element of its array:
+///
+///     pool[index].is_scalar = 0;
+///
+/// The array is the run of tracked elements from its start. A buffer that merely lies before an
+/// answer has none.
+void Interpreter::store_to_any_element(State& state, const Word& pointer, unsigned size,
+                                       Value value) {
+    constexpr unsigned most_elements = 256;
+    const CpuSet here = state.here();
+    const NodeId node = program_.node_at(pointer.target());
+    if (node == no_node || !program_.nodes[node].is_writable) return;
+    recorder_.consult(node);
+    // Where a symbol gives the object's size and the index is seen to stay within it, all count.
+    const Node& object = program_.nodes[node];
+    const bool is_bounded =
+        object.has_known_size && pointer.unknown < object.range.end - pointer.target();
+    uint64_t index = 0;
+    for (unsigned count = 0; count < most_elements; count++) {
+        const Address element = pointer.target() + index;
+        const std::vector<Range> tracked = plan_.tracked_in({element, element + size});
+        if (tracked.empty() && !is_bounded) return;
+        for (const Range range : tracked) {
+            for (Address start = range.start; start < range.end; start += 8) {
+                const auto length = static_cast<unsigned>(std::min<uint64_t>(range.end - start, 8));
+                const auto offset = static_cast<int64_t>(start - element);
+                Cases cases;
+                cases.add(part_of({.size = size, .value = value}, offset, offset + length, here,
+                                  escaper(state))
+                              .value,
+                          here, Doubtful);
+                cases.add(load_static(state, start, length), here);
+                store_static(state, start, length, cases.build(here, Precision::Join));
+            }
+        }
+        // The next number that has bits only where the pointer's are unknown.
+        index = (index - pointer.unknown) & pointer.unknown;
+        if (index == 0) return;
+    }
+}
+
 void Interpreter::store_at(State& state, const Word& pointer, unsigned size, Value value) {
     if (!pointer.is_exact()) {
+        if (pointer.base == Base::Static) store_to_any_element(state, pointer, size, value);
         lose(state, value, pointer.cause);
         escape(state, Value::of(pointer), pointer.cause);
         return forget_exposed_slots(state);

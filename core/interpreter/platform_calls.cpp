@@ -6,6 +6,20 @@
 #include "interpreter/models.h"
 
 namespace simdwheel {
+namespace {
+
+/// Whether a function of the platform is known to run no code of the program. Any other may, as
+/// qsort does, and that code sees the variables as they are at the call.
+bool never_calls_back(std::string_view name) {
+    constexpr std::array<std::string_view, 16> beginnings = {
+        "str",  "mem",     "wcs",   "ato",  "malloc", "calloc", "realloc", "get",
+        "open", "sysconf", "close", "read", "fopen",  "fgets",  "fclose",  "pthread_mutex"};
+    name.remove_prefix(std::min(name.find_first_not_of('_'), name.size()));
+    return name.find("printf") != std::string_view::npos || name.ends_with("scanf") ||
+           std::ranges::any_of(beginnings, [&](auto start) { return name.starts_with(start); });
+}
+
+} // namespace
 
 bool Interpreter::is_set_for_call(Register place) const {
     return std::ranges::count(frame_->function->operations_of(block()), place, &Operation::to) != 0;
@@ -110,9 +124,19 @@ StatePtr Interpreter::call_external(StatePtr state, Address target) {
     }
     const std::optional<Value> fetched =
         result_from_memory(*this, *state, program_.external_name(target), block().last);
-    state = call_unknown(std::move(state), {}, false);
+    state = call_unknown(std::move(state), {}, !never_calls_back(program_.external_name(target)));
     if (fetched) (*state)[abi().results[0]] = *fetched;
     return program_.nodes[node].may_return ? std::move(state) : nullptr;
+}
+
+void Interpreter::allow_for_second_return(State& state) {
+    publish(state, 0);
+    state.variables.assign({});
+    for (Slot& slot : state.stack.edit(INT64_MIN, frame_->top)) {
+        if (slot.value.has_pointer()) continue;
+        const unsigned size = std::min(slot.size, 8U);
+        slot.value = slot.value.has(Tainted) ? Value::of(obscure(size)) : Value::unknown(size);
+    }
 }
 
 StatePtr Interpreter::call_with(StatePtr state, Value function, std::span<const Value> arguments) {

@@ -122,6 +122,21 @@ Value Interpreter::load_variable(State& state, Range range) {
                              : value.map(state.here(), [](const Word& word) { return word; });
 }
 
+/// A variable's value, and each other number that is ever written to it.
+Value Interpreter::with_all_writes(Value value, Range variable, CpuSet here) {
+    Cases cases;
+    cases.add(value, here);
+    surroundings_.load(variable, Visibility::All)
+        .for_each(here, [&](const Word& word, CpuSet cpus) {
+            const CpuSet having = value.where(cpus, [&](const Word& own) {
+                return own.base == word.base && own.origin == word.origin &&
+                       own.bits == word.bits && own.unknown == word.unknown;
+            });
+            if (!word.has(Initial)) cases.add(word.with(Doubtful), cpus - having);
+        });
+    return cases.build(here, Precision::Join);
+}
+
 /// Whether no other evaluation writes the variable that a word was the first value of. The first
 /// run of this function is then sure to find that value.
 bool Interpreter::is_set_only_here(const Word& initial) {
@@ -165,6 +180,10 @@ void Interpreter::store_static(State& state, Address address, unsigned size, Val
             recorder_.summary.to_track.push_back(range);
         else
             lose(state, value, cause);
+        // A table may start with its kernels, which a check replaces for the CPUs that lack them.
+        if (state.check_distance > 0 && value.has_pointer() && !program_.pointers_in(range).empty())
+            recorder_.add_loss(
+                {.site = site(), .value = Value::of(obscure(8)), .stays_inside = true});
         escape(state, value, cause);
         if (!plan_.overlaps_tracked(range)) return;
     }

@@ -171,13 +171,28 @@ bool Cells::is_called_by_package(NodeId node) const {
     });
 }
 
+/// Whether a function may go on to run a kernel, through its callees or a callback that it hands
+/// out. It is then no mere setter.
+bool Cells::may_run_kernel(NodeId function) const {
+    constexpr size_t most_functions = 256;
+    std::vector<NodeId> found = {function};
+    for (size_t next = 0; next < found.size(); next++) {
+        if (found.size() > most_functions || (next > 0 && plan_[found[next]].is_near_fault))
+            return true;
+        for (const Edge edge : program_.outgoing[found[next]])
+            if (edge.kind <= EdgeKind::Take && program_.nodes[edge.node].is_code() &&
+                !contains(found, edge.node))
+                found.push_back(edge.node);
+    }
+    return false;
+}
+
 /// Whether a word is an argument that the user passes to an export.
 bool Cells::is_override(const Word& word) const {
     if (!plan_.assumptions().no_override || word.is_exact() ||
         word.cause.kind() != CauseKind::Argument)
         return false;
     const NodeId node = program_.node_at(word.cause.address());
-    // A function that goes on to run kernels is no mere setter.
     if (node == no_node || plan_[node].is_near_fault || is_called_by_package(node)) return false;
     const auto is_unused = [&](Edge edge) {
         return edge.kind == EdgeKind::Offer || graph_.running(edge.node).empty() ||
@@ -186,7 +201,7 @@ bool Cells::is_override(const Word& word) const {
     const auto is_offer = [](Edge edge) { return edge.kind == EdgeKind::Offer; };
     return (plan_[node].sensitive_arguments >> word.cause.detail() & 1) != 0 &&
            std::ranges::any_of(program_.incoming[node], is_offer) &&
-           std::ranges::all_of(program_.incoming[node], is_unused);
+           std::ranges::all_of(program_.incoming[node], is_unused) && !may_run_kernel(node);
 }
 
 /// Whether the user picks what is written, through a function that is there to be called by them:
@@ -206,7 +221,8 @@ bool Cells::is_override(const Contribution& write) const {
     // It only sets the variable, and runs nothing that it may have chosen.
     const auto runs_kernel = [&](const Transfer& transfer) {
         const NodeId callee = program_.node_at(transfer.target);
-        return callee != no_node && program_.nodes[callee].is_code() && plan_[callee].is_near_fault;
+        return callee != no_node && program_.nodes[callee].is_code() &&
+               (plan_[callee].is_near_fault || may_run_kernel(callee));
     };
     return write.value.ambiguous_cpus() == write.value.coverage() &&
            !is_called_by_package(function) &&

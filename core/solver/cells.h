@@ -56,6 +56,7 @@ private:
     bool holds_answer(Range range) const;
     bool is_slot_for_answer(Range range) const;
     bool is_called_by_package(NodeId node) const;
+    bool may_run_kernel(NodeId function) const;
     bool is_override(const Word& word) const;
     bool is_override(const Contribution& write) const;
     Value written_to(Range piece, ActivationId except);

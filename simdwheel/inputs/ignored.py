@@ -32,15 +32,19 @@ def above(path: str) -> Iterator[str]:
         yield path
 
 
+def _shared_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
+
 def _own_folders_of_tools() -> list[store.AnyPath]:
     """Folders whose content is named after what it was made from, and which all builds share."""
     home, environ = Path.home(), os.environ
-    shared = Path(environ.get("XDG_CACHE_HOME") or home / ".cache")
+    shared = _shared_cache()
     cargo = Path(environ.get("CARGO_HOME") or home / ".cargo")
     return [
         *store.own_cache_folders(),
-        *(shared / name for name in ("ccache", "sccache", "pip", "uv", "go-build", "bazelisk")),
-        *(home / name for name in (".ccache", ".distcc", "go/pkg")),
+        *(shared / name for name in ("sccache", "pip", "uv", "go-build", "bazelisk")),
+        *(home / name for name in (".distcc", "go/pkg")),
         *(cargo / name for name in ("registry", "git", ".global-cache", ".package-cache")),
     ]
 
@@ -54,6 +58,9 @@ def _own_code() -> list[str]:
 def _chosen_caches(present: Collection[str]) -> list[tuple[str, str]]:
     """Each folder that the user has given to a tool, with an expression for that tool's entries."""
     found = [(os.environ.get(name, ""), entries) for name, entries in _CACHE_ENTRIES.items()]
+    # ccache's usual folders may hold its settings too.
+    for usual in (_shared_cache() / "ccache", Path.home() / ".ccache"):
+        found.append((str(usual), _CACHE_ENTRIES["CCACHE_DIR"]))
     if shutil.which("ccache") and any(path.endswith("/ccache.conf") for path in present):
         folder = process.capture(["ccache", "--get-config=cache_dir"]).stdout.strip()
         found.append((folder, _CACHE_ENTRIES["CCACHE_DIR"]))

@@ -139,6 +139,8 @@ class FileTrace:
         if not target:
             folder, name = os.path.split(path)
             target = os.path.join(_real_folder(folder), name)
+        elif target.startswith("/"):
+            target = _normalised(target)
         stamp, _, digest = state.partition(" ") if use in CHANGES else (state, "", "")
         for name in {path, target}:
             if name.startswith("/"):  # Otherwise it is a pipe or a socket.

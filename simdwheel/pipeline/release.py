@@ -26,6 +26,7 @@ from simdwheel.pipeline.stages.compare import comparison_stage
 from simdwheel.pipeline.stages.emulate import emulation_stage
 from simdwheel.pipeline.stages.project_tests import tests_stage
 from simdwheel.pipeline.stages.publish import publish_stage
+from simdwheel.verify.bench.workloads import check_requirements
 
 
 def _earlier_forms(request: Request) -> list[Folder]:
@@ -88,6 +89,8 @@ def release(
             "`test_command` tests the wheel to publish, and `policy.publish` names none. "
             "Set it to [fused] or [baseline]."
         )
+    if workload := request.project.workload:
+        check_requirements(workload.requires)  # The comparison comes only after the builds.
     matrix_at_the_start = files.content(request.matrix.path)
     jobs = request.jobs(request.matrix.policy.variants or tuple(request.matrix.variants))
     folders = [request.folder(job) for job in jobs]

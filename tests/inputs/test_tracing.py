@@ -191,12 +191,33 @@ def test_the_users_own_files_in_the_cache_folder(place, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "is_an_input"),
-    [("CCACHE_COMPILER", True), ("CCACHE_PREFIX", True), ("CCACHE_MAXSIZE", False)],
+    [
+        *((name, True) for name in ("CCACHE_COMPILER", "CCACHE_PREFIX", "CCACHE_BASEDIR")),
+        *((name, False) for name in ("CCACHE_MAXSIZE", "CCACHE_DIR", "CCACHE_REMOTE_STORAGE")),
+    ],
 )
-def test_a_setting_of_ccache_counts_if_it_chooses_the_compiler(name, is_an_input, monkeypatch):
+def test_a_setting_of_ccache_counts_if_it_may_change_an_object(name, is_an_input, monkeypatch):
     monkeypatch.setenv(name, "1")
     assert name in variables.environment(variables.FOR_BUILDS)
     assert (name in variables.digests(variables.FOR_BUILDS)) == is_an_input
+
+
+@pytest.mark.parametrize("folder", [".ccache", ".cache/ccache"])
+def test_the_settings_in_ccaches_usual_folder_count_and_its_objects_do_not(
+    place, monkeypatch, folder
+):
+    monkeypatch.setenv("HOME", str(place))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    write_tree(place / folder, {"ccache.conf": "", "a/object": ""})
+    inputs = inputs_of(place, f"cat {folder}/ccache.conf {folder}/a/object")
+    edit = f"echo '# New' | tee {folder}/ccache.conf >{folder}/a/object"
+    assert after(edit, place, inputs) == f"{folder}/ccache.conf changed"
+
+
+def test_a_log_that_a_stage_names_through_dots_is_its_own(place):
+    inputs = inputs_of(place, "echo a >>in/../runs.log; echo b >>in/../runs.log")
+    assert inputs.outputs == ("runs.log",)
+    assert why_stale(inputs, Workspace(place)) is None
 
 
 def test_a_file_whose_name_is_not_utf8(place):

@@ -248,3 +248,12 @@ def test_a_last_release_from_a_local_folder_is_an_input(tmp_path):
     assert simdwheel("release", cwd=tmp_path, env=env).returncode == 0
     wheel(tmp_path / "links", {"sample.py": "# Again"}, version="0.9.87", tag="py3-none-any")
     assert simdwheel("gate", cwd=tmp_path, env=env).returncode == 4
+
+
+def test_a_workloads_requirement_that_is_a_bare_path_is_refused_before_the_builds(tmp_path):
+    write_sample(tmp_path)
+    matrix = tmp_path / "matrix.yaml"
+    matrix.write_text(matrix.read_text().replace("workload:", "workload:\n      requires: ./lib"))
+    result = simdwheel("release", cwd=tmp_path)
+    assert (result.returncode, "NAME @ file://" in result.stderr) == (2, True)
+    assert not (tmp_path / "dist/sample").exists()

@@ -120,6 +120,18 @@ def find_hook(extension: Extension) -> Hook:
     return Hook(hook.module, extension.requires) if extension.requires else hook
 
 
+def check_requirements(requires: tuple[str, ...]) -> None:
+    """Refuse what cannot be installed beside a wheel for a workload."""
+    for text in requires:
+        try:
+            Requirement(text)
+        except InvalidRequirement as error:
+            raise UsageError(
+                f"'{text}' is not a requirement, such as numpy<2. "
+                "Write a local package as `NAME @ file:///FULL/PATH`."
+            ) from error
+
+
 def check_supported(spec: WorkloadSpec, conditions: Conditions) -> None:
     """Refuse conditions that the workload would ignore, before anything is installed."""
     workload = find_workload(spec)
@@ -131,11 +143,7 @@ def check_supported(spec: WorkloadSpec, conditions: Conditions) -> None:
     if conditions.device != "cpu" and not workload.gpu:
         raise UsageError(f"{spec.name} runs only on the CPU.")
     hook = find_hook(conditions.extension) if conditions.extension else None
-    for text in (*spec.requires, *(hook.requires if hook else ())):
-        try:
-            Requirement(text)
-        except InvalidRequirement as error:
-            raise UsageError(f"'{text}' is not a requirement, such as numpy<2.") from error
+    check_requirements((*spec.requires, *(hook.requires if hook else ())))
     if spec.checkout:
         _script_in(spec.checkout)
 

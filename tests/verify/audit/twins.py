@@ -17,9 +17,11 @@ static int samples[128];
 """
 
 
-def built(folder, source, check):
+def built(folder, source, check, **options):
     """A library that exports `demo`, and in which `fast` needs AVX2."""
-    return library(folder / "x.so", f"{_PRELUDE}#define CHECK {check}\n{source}", *KERNELS)
+    return library(
+        folder / "x.so", f"{_PRELUDE}#define CHECK {check}\n{source}", *KERNELS, **options
+    )
 
 
 def assert_passes(path):
