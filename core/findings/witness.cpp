@@ -266,6 +266,12 @@ bool WitnessFinder::has_doubtful_guard(ActivationId id, Site site, NodeId callee
         if (question.grounds.flags && decision.cause.can_be_refined() && !is_from_user &&
             !is_beside_the_point && (decision.has_unknown || decision.is_check))
             return true;
+        // A level that was picked from constants no longer shows what it was picked by:
+        //
+        //     level = flags & WIDE ? 2 : 0;  ...  if (level == 2) sum_wide(data);
+        if (question.grounds.flags && !decision.has_unknown && !decision.is_check &&
+            (callee != no_node || is_fault) && !label.has_passed_check)
+            return true;
         // A variable may keep the CPU out until something sets it of which nothing is known.
         const bool is_untracked = decision.cause.kind() == CauseKind::Static &&
                                   !solver_.plan.is_tracked(decision.cause.variable());

@@ -296,11 +296,17 @@ private:
             const FlowCall& call = flow.calls[index];
             for (unsigned number = 0; number < PointerFlow::parameter_count; number++) {
                 if (call.arguments[number].root != holder.root) continue;
-                if (flows_.is_own_code(call.callee))
-                    trace_onward({call.callee, PointerFlow::parameter(number)},
-                                 from(call.arguments[number])[0], likeness, seen);
-                else if (may_keep_pointer(program_, flow, call))
-                    note_port(from(call.arguments[number]), Indirect, false, likeness);
+                const Path passed = from(call.arguments[number]);
+                if (!flows_.is_own_code(call.callee)) {
+                    if (may_keep_pointer(program_, flow, call))
+                        note_port(passed, Indirect, false, likeness);
+                    continue;
+                }
+                const RootId parameter = PointerFlow::parameter(number);
+                trace_onward({call.callee, parameter}, passed[0], likeness, seen);
+                // The callee may return it, or on Arm merely leave it in x0 for the caller.
+                if (contains(flows_.flow_of(call.callee).returned, Term{parameter}))
+                    trace_onward({holder.function, call.result}, passed[0], likeness, seen);
             }
         }
         for (const Term term : flow.returned) {

@@ -251,8 +251,12 @@ private:
         const Term result = {root_at(RootKind::Computed, instruction_, index_of(operation.to))};
         if (opcode == And && is_constant(b) && distance(b) == -int64_t{abi_.word_size})
             alignment_ = {a, result};
+        const auto is_variable = [](Term term) {
+            return term.root == PointerFlow::absolute || term.root == PointerFlow::frame;
+        };
+        const bool indexes_variable = is_variable(a) || is_variable(b);
         for (const Term array : {a, b})
-            if (opcode == Add && array.root > PointerFlow::frame)
+            if (opcode == Add && array.root > PointerFlow::frame && !indexes_variable)
                 flow_.indexings.emplace_back(result.root, array);
         return result;
     }

@@ -122,6 +122,7 @@ bool tests_flag(const Function& function, const Block& block, unsigned pointer_s
         case Copy:
         case Extract:
         case SignExtend:
+        case Select: // A level may be capped first.
         case ShiftRight: break;
         case Insert: wanted = operation.b; continue;
         default: return false;

@@ -55,20 +55,24 @@ def test_an_answer_in_the_heap_is_tracked_before_a_path_without_a_check_counts(c
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("number", "crashes"),
+    ("seed", "number", "crashes"),
     [
-        pytest.param(163, True, id="a second constructor that fills its box with one memcpy"),
-        pytest.param(320, True, id="a table's address in rbx across xchg and cpuid"),
-        pytest.param(800, True, id="defaults that a tail call of memcpy copies"),
-        pytest.param(171, False, id="a level in the heap that an argument caps"),
-        pytest.param(285, False, id="a table's address in a register that SVE overwrites"),
-        pytest.param(575, False, id="an answer that lea doubles"),
-        pytest.param(1728, False, id="an answer on the stack that a thread reads"),
+        pytest.param(20270102, 163, True, id="a second constructor that is one memcpy"),
+        pytest.param(20270102, 320, True, id="a table's address in rbx across cpuid"),
+        pytest.param(20270102, 800, True, id="defaults that a tail call of memcpy copies"),
+        pytest.param(20270102, 171, False, id="a level in the heap that an argument caps"),
+        pytest.param(20270102, 285, False, id="an address in a register that SVE sets"),
+        pytest.param(20270102, 575, False, id="an answer that lea doubles"),
+        pytest.param(20270102, 1728, False, id="an answer on the stack, for a thread"),
+        pytest.param(20270102, 123, False, id="a guard in one library, and its kernel in another"),
+        pytest.param(20270103, 1368, False, id="a level that cmov caps just before its test"),
+        pytest.param(20270103, 949, True, id="a new object that stays in x0 across a call"),
+        pytest.param(20270103, 1021, False, id="a level that is picked from constants"),
     ],
 )
-def test_a_rare_shape_gets_no_wrong_verdict(cache, number, crashes):
+def test_a_rare_shape_gets_no_wrong_verdict(cache, seed, number, crashes):
     need("clang", "ld.lld", "rustc", "aarch64-linux-gnu-g++")
-    (judgement,) = judge(programs.cases_for(20270102, [number], cache))
+    (judgement,) = judge(programs.cases_for(seed, [number], cache))
     assert (judgement.case.crashes, judgement.is_wrong) == (crashes, False)
 
 
