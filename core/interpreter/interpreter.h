@@ -153,6 +153,7 @@ private:
     Value load_from_table(State& state, const Word& pointer, unsigned size, CpuSet cpus);
     Value load_from_heap(State& state, const Word& pointer, int64_t offset, unsigned size);
     void escape_tables_after(State& state, const Word& pointer, CpuSet cpus);
+    bool store_over_answers(State& state, Range bytes, Value value);
     void store_to_any_element(State& state, const Word& pointer, unsigned size, Value value);
     void store_at(State& state, const Word& pointer, unsigned size, Value value);
     std::vector<Slot> stored_fields() const;

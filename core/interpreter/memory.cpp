@@ -356,16 +356,45 @@ void Interpreter::store(State& state, Value pointer, int64_t offset, unsigned si
     });
 }
 
-/// A store at an unknown index may go to any tracked element of its array:
+/// Stores part of a value to each answer among some bytes, or leaves that answer as it is. Returns
+/// whether there was one. Any other variable becomes unknown, as its address escapes.
+bool Interpreter::store_over_answers(State& state, Range bytes, Value value) {
+    constexpr uint64_t steps_per_store = 32;
+    const CpuSet here = state.here();
+    const Slot stored = {.size = static_cast<uint32_t>(bytes.size()), .value = value};
+    const auto is_known_answer = [](const Word& word) {
+        return word.has(Tainted) && !word.is_vague();
+    };
+    bool has_answer = false;
+    for (const Range range : plan_.tracked_in(bytes)) {
+        const Address end = std::min(range.end, bytes.end);
+        for (Address start = std::max(range.start, bytes.start); start < end; start += 8) {
+            count_steps(steps_per_store);
+            const Range word = {start, std::min(start + 8, end)};
+            const Value before = load_variable(state, word);
+            if (before.where(here, is_known_answer).empty()) continue;
+            has_answer = true;
+            const Slot part =
+                part_of(stored, static_cast<int64_t>(word.start - bytes.start),
+                        static_cast<int64_t>(word.end - bytes.start), here, escaper(state));
+            Cases cases;
+            cases.add(part.value, here, Doubtful);
+            cases.add(before, here);
+            store_static(state, start, part.size, cases.build(here, Precision::Join));
+        }
+    }
+    return has_answer;
+}
+
+/// A store at an unknown index may go to any element of its array:
 ///
 ///     pool[index].is_scalar = 0;
 ///
-/// The array is the run of tracked elements from its start. A buffer that merely lies before an
-/// answer has none.
+/// The array is the run of answers from its start. A buffer that merely lies before an answer has
+/// none.
 void Interpreter::store_to_any_element(State& state, const Word& pointer, unsigned size,
                                        Value value) {
     constexpr unsigned most_elements = 256;
-    const CpuSet here = state.here();
     const NodeId node = program_.node_at(pointer.target());
     if (node == no_node || !program_.nodes[node].is_writable) return;
     recorder_.consult(node);
@@ -376,21 +405,7 @@ void Interpreter::store_to_any_element(State& state, const Word& pointer, unsign
     uint64_t index = 0;
     for (unsigned count = 0; count < most_elements; count++) {
         const Address element = pointer.target() + index;
-        const std::vector<Range> tracked = plan_.tracked_in({element, element + size});
-        if (tracked.empty() && !is_bounded) return;
-        for (const Range range : tracked) {
-            for (Address start = range.start; start < range.end; start += 8) {
-                const auto length = static_cast<unsigned>(std::min<uint64_t>(range.end - start, 8));
-                const auto offset = static_cast<int64_t>(start - element);
-                Cases cases;
-                cases.add(part_of({.size = size, .value = value}, offset, offset + length, here,
-                                  escaper(state))
-                              .value,
-                          here, Doubtful);
-                cases.add(load_static(state, start, length), here);
-                store_static(state, start, length, cases.build(here, Precision::Join));
-            }
-        }
+        if (!store_over_answers(state, {element, element + size}, value) && !is_bounded) return;
         // The next number that has bits only where the pointer's are unknown.
         index = (index - pointer.unknown) & pointer.unknown;
         if (index == 0) return;
