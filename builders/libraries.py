@@ -43,6 +43,7 @@ def with_library_search(job: Job, wheel: Path, inputs: Inputs) -> Inputs:
     search = replace(
         seen,
         programs={},
+        cmake_packages={},
         files=used,
         stamps={path: stamp for path, stamp in seen.stamps.items() if path in used},
         links={path: text for path, text in seen.links.items() if path != sys.executable},

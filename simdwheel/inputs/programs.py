@@ -18,6 +18,12 @@ PRINT_VERSION = (
 _LAUNCHERS = ("ccache", "distcc")
 
 
+def _is_a_script(path: str | Path) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(2) == b"#!"
+    return False
+
+
 def find_program(name: str, search_path: str | None = None) -> str:
     """The real path of a program on PATH. Empty if there is none.
 
@@ -34,6 +40,9 @@ def find_program(name: str, search_path: str | None = None) -> str:
         if real.endswith(_LAUNCHERS) and not name.endswith(_LAUNCHERS):
             continue
         found.append(real)
+        # A script that is reached through a link may look for its files beside that link.
+        if os.path.islink(path) and _is_a_script(real):
+            found.append(os.path.join(os.path.realpath(folder), name))
         if os.access(real, os.X_OK):
             break
     return os.pathsep.join(found)
@@ -104,8 +113,8 @@ def python_for(version: str) -> Path | None:
 
 def real_interpreter(python: Path) -> str:
     """The real path of the program that a path runs. A script, such as a pyenv shim, is asked."""
-    with suppress(OSError), python.open("rb") as file:
-        if file.read(2) == b"#!":
+    if _is_a_script(python):
+        with suppress(OSError):
             answer = process.capture([python, "-c", "import sys; print(sys.executable)"]).stdout
             python = Path(answer.strip() or python)
     return os.path.realpath(python)

@@ -168,6 +168,8 @@ class Inputs:
 
     These are no inputs of this stage, but may be of an earlier one.
     """
+    cmake_packages: dict[str, str] = field(default_factory=dict)
+    """For each package that CMake looked for through PATH, the files that PATH offered."""
 
     def with_python(self, version: str | None) -> Self:
         """The same, with the interpreter that this shell has for a version or a path."""
@@ -179,6 +181,7 @@ class Inputs:
         return replace(
             self,
             programs=step.programs | self.programs,
+            cmake_packages=step.cmake_packages | self.cmake_packages,
             files=step.files | self.files,
             stamps={name: s for name, s in step.stamps.items() if name not in self.files}
             | self.stamps,

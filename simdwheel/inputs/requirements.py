@@ -135,6 +135,7 @@ def observed(logs: Path, arguments: Sequence[str | Path], passes: variables.Patt
         passes=passes,
         variables=variables.digests(passes),
         programs=traced.programs,
+        cmake_packages=traced.cmake_packages,
         files=used,
         stamps={name: stamp for name, stamp in traced.stamps.items() if name in used},
         links=traced.links,

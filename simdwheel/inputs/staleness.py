@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from simdwheel.inputs import files, git, pip_settings, source, variables
+from simdwheel.inputs import cmake_packages, files, git, pip_settings, source, variables
 from simdwheel.inputs.git import Repository
 from simdwheel.inputs.programs import find_program, real_python
 from simdwheel.inputs.record import Inputs, Workspace
@@ -24,6 +24,9 @@ def _shell_changes(inputs: Inputs) -> Iterator[str]:
     for name, program in inputs.programs.items():
         if find_program(name) != program:
             yield f"the {name} on PATH"
+    for name, offered in inputs.cmake_packages.items():
+        if cmake_packages.find(name) != offered:
+            yield f"the CMake package {name} that PATH leads to"
     for version, interpreter in inputs.pythons.items():
         if real_python(version) != interpreter:
             yield f"the interpreter for Python {version}"

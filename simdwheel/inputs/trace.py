@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from simdwheel import process
-from simdwheel.inputs import files, git, pip_settings, source
+from simdwheel.inputs import cmake_packages, files, git, pip_settings, source
 from simdwheel.inputs.history import History
 from simdwheel.inputs.ignored import Ignored, above
 from simdwheel.inputs.programs import Search, find_program
@@ -242,6 +242,11 @@ class FileTrace:
         }
         return {name: find_program(name, search.paths[-1]) for name in sorted(names)}
 
+    def _cmake_packages(self, search: Search) -> dict[str, str]:
+        """What the latest PATH gives for each package that CMake looked for."""
+        names = cmake_packages.sought(self._seen, filter(None, (search.front, *search.folders)))
+        return {name: cmake_packages.find(name, search.paths[-1]) for name in sorted(names)}
+
     def _scratch_folders(self, temp: str) -> list[str]:
         """The temporary folders that simdwheel gave the runs, and has since removed."""
         parents = {os.path.abspath(temp), os.path.realpath(temp)}
@@ -321,6 +326,7 @@ class FileTrace:
         return replace(
             inputs,
             programs=programs | inputs.programs,
+            cmake_packages=self._cmake_packages(search) | inputs.cmake_packages,
             files=dict.fromkeys(found.unsteady, files.UNSTEADY) | inputs.files,
             links=links | inputs.links,
             listings=found.listings | inputs.listings,

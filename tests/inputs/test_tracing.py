@@ -400,6 +400,36 @@ def test_a_program_that_left_path(place, tools, monkeypatch, script):
     assert why_stale(inputs, Workspace(place)) == "the gen on PATH changed"
 
 
+def test_a_script_that_path_now_reaches_through_a_link(place, tools, monkeypatch):
+    inputs = inputs_of(place, "gen")
+    monkeypatch.setenv("PATH", f"{place}/other", prepend=os.pathsep)
+    assert after(f"ln -s {tools}/gen other", place, inputs) == "the gen on PATH changed"
+
+
+@pytest.mark.parametrize(
+    ("file", "is_stale"),
+    [
+        ("lib/cmake/Foo/FooConfig.cmake", True),
+        ("share/foo-1.0/cmake/foo-config.cmake", True),
+        ("lib/cmake/Bar/BarConfig.cmake", False),
+    ],
+)
+def test_path_counts_by_the_packages_that_cmake_finds(place, monkeypatch, file, is_stale):
+    need("cmake")
+    write_tree(place, {"in/find.cmake": "find_package(Foo CONFIG QUIET)"})
+    inputs = inputs_of(place, "cmake -P in/find.cmake")
+    prefix = write_tree(place.parent / "prefix", {file: "", "bin/tool": ""})
+    monkeypatch.setenv("PATH", f"{prefix}/bin", prepend=os.pathsep)
+    expected = "the CMake package Foo that PATH leads to changed" if is_stale else None
+    assert why_stale(inputs, Workspace(place)) == expected
+
+
+@pytest.mark.parametrize("stage", [variables.FOR_BUILDS, variables.FOR_RUNS])
+def test_the_users_cache_folder_may_hold_data(stage, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", "/data")
+    assert "XDG_CACHE_HOME" in variables.digests(stage)
+
+
 def test_a_file_that_a_program_seeks_beside_itself(place, tools):
     assert "gen.conf" in after(f"touch {tools}/gen.conf", place, inputs_of(place, "gen"))
 
