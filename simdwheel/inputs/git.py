@@ -13,7 +13,6 @@ from simdwheel import process, store
 from simdwheel.inputs import files
 
 GIT = ".git"
-"""In place of the name of a revision, for a build that has listed them, as `git branch` does."""
 _COVERED_BY_QUERIES = re.compile(
     r"(objects|refs/(heads|remotes|tags)|modules|worktrees|reftable)(/.*)?"
     r"|HEAD|packed-refs|config|index|sharedindex\..*|commondir|gitdir|.*\.lock"

@@ -170,6 +170,8 @@ class Inputs:
     """
     cmake_packages: dict[str, str] = field(default_factory=dict)
     """For each package that CMake looked for through PATH, the files that PATH offered."""
+    limits: dict[str, str] = field(default_factory=dict)
+    """The umask and the limits that a workload or a test ran under."""
 
     def with_python(self, version: str | None) -> Self:
         """The same, with the interpreter that this shell has for a version or a path."""

@@ -261,6 +261,10 @@ def names_digest(folder: Path, *, for_imports: bool) -> str:
         names = os.listdir(folder)
     except OSError:
         return files.ABSENT
-    # A listing also tells which entries are folders, and os.walk asks no more than that.
     telling = telling_names(folder, names, for_imports=for_imports)
-    return store.fingerprint([name + "/" * os.path.isdir(f"{folder}/{name}") for name in telling])
+    return store.fingerprint([name + _type_mark(f"{folder}/{name}") for name in telling])
+
+
+def _type_mark(path: str) -> str:
+    """As `ls -F` has it. A listing tells each entry's type, and `find -type f` asks no more."""
+    return "/" * os.path.isdir(path) + "@" * os.path.islink(path)

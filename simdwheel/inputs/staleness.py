@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from simdwheel.inputs import cmake_packages, files, git, pip_settings, source, variables
+from simdwheel.inputs import cmake_packages, files, git, limits, pip_settings, source, variables
 from simdwheel.inputs.git import Repository
 from simdwheel.inputs.programs import find_program, real_python
 from simdwheel.inputs.record import Inputs, Workspace
@@ -21,6 +21,8 @@ def _shell_changes(inputs: Inputs) -> Iterator[str]:
     for name in sorted(before.keys() | now.keys()):
         if before.get(name) != now.get(name):
             yield f"${name}"
+    limits_now = limits.of_this_shell() if inputs.limits else {}
+    yield from (name for name, value in inputs.limits.items() if limits_now.get(name) != value)
     for name, program in inputs.programs.items():
         if find_program(name) != program:
             yield f"the {name} on PATH"

@@ -346,9 +346,18 @@ class FileTrace:
         prefix = f"{copy}/{_TAG_FOLDER}"
         missed = (path for path, seen in self._seen.items() if not seen.stamp)
         names = sorted(path.removeprefix(prefix) for path in missed if path.startswith(prefix))
+        # A script may read a branch's file itself.
+        branches = tuple(f"{copy}/{folder}/" for folder in _BRANCH_FOLDERS)
+        for path in sorted(path for path in self._seen if path.startswith(branches)):
+            if not (os.path.isdir(path) or path.endswith(".lock") or path in self._written):
+                names.append(path.removeprefix(f"{copy}/{git.GIT}/"))
         return {name: git.revision(copy, name) for name in names if name != "HEAD"}
 
     def _lists_branches(self, copy: Path) -> bool:
+        """git reads `packed-refs` for any question, and a script only to list the branches."""
+        has_run_git = any(path.endswith("/git") and os.path.isfile(path) for path in self._opened)
+        if f"{copy}/{git.GIT}/packed-refs" in self._seen and not has_run_git:
+            return True
         folders = (self._seen.get(f"{copy}/{folder}") for folder in _BRANCH_FOLDERS)
         return any(seen.names is not None for seen in folders if seen)
 

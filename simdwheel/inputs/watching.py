@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simdwheel import process, store
-from simdwheel.inputs import trace, variables
+from simdwheel.inputs import limits, trace, variables
 from simdwheel.inputs.programs import Search
 from simdwheel.inputs.record import Inputs
 
@@ -39,7 +39,12 @@ class Watch:
         """What has reached the runs so far, with what is `known` to have reached them unseen."""
         has_compiled = any(install.passes for install in self.installs)
         passes = (*self.passes, *(self.passes_to_pip if has_compiled else ()))
-        shell = replace(known or Inputs(), passes=passes, variables=variables.digests(passes))
+        shell = replace(
+            known or Inputs(),
+            passes=passes,
+            variables=variables.digests(passes),
+            limits=limits.of_this_shell(),
+        )
         if self.logs is None:
             return replace(shell, unobserved=TURNED_OFF)
         seen = trace.FileTrace(self.logs, has_untraced_runs=has_untraced_runs)

@@ -11,7 +11,7 @@ import pytest
 
 from simdwheel import envs
 from simdwheel.errors import InstallError
-from simdwheel.inputs import pip_settings, requirements
+from simdwheel.inputs import limits, pip_settings, requirements
 from simdwheel.inputs.record import Inputs, Workspace
 from simdwheel.inputs.staleness import why_stale
 from simdwheel.inputs.variables import FOR_PIP
@@ -212,3 +212,14 @@ def test_what_a_local_folder_offers_for_a_requirement_is_an_input(
     assert why_stale(inputs, workspace) is None
     write_tree(place, {edit: "edited"})
     assert bool(why_stale(inputs, workspace)) == is_stale
+
+
+def test_the_umask_of_a_run_is_an_input(place):
+    before = os.umask(0o022)
+    try:
+        inputs = Inputs(limits=limits.of_this_shell()).named_from(Workspace(place))
+        assert why_stale(inputs, Workspace(place)) is None
+        os.umask(0o002)
+        assert why_stale(inputs, Workspace(place)) == "umask changed"
+    finally:
+        os.umask(before)
