@@ -28,11 +28,16 @@ _FOLDERS_THAT_STAGES_READ = ("builds", "checkouts", "container-home", "envs", "s
 _folders_used: set[str] = set()
 
 
+def cache_home() -> Path:
+    """The user's folder for the caches of all tools."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
+
 def cache_root() -> Path:
     """Where the cache lies. It need not exist yet."""
     if chosen := os.environ.get("SIMDWHEEL_CACHE"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "simdwheel")
+    return cache_home() / "simdwheel"
 
 
 def cache_dir(*parts: str) -> Path:

@@ -148,11 +148,13 @@ private:
     void permute(State& state, const Operation& operation);
     void set_register(State& state, Register place, Value value);
 
+    // ---- escapes.cpp: what goes where it cannot be followed
+    void escape_tables_after(State& state, const Word& pointer, CpuSet cpus);
+
     // ---- memory.cpp: loads and stores through any pointer
     Value load_at(State& state, const Word& pointer, unsigned size, CpuSet cpus);
     Value load_from_table(State& state, const Word& pointer, unsigned size, CpuSet cpus);
     Value load_from_heap(State& state, const Word& pointer, int64_t offset, unsigned size);
-    void escape_tables_after(State& state, const Word& pointer, CpuSet cpus);
     bool store_over_answers(State& state, Range bytes, Value value);
     void store_to_any_element(State& state, const Word& pointer, unsigned size, Value value);
     void store_at(State& state, const Word& pointer, unsigned size, Value value);

@@ -177,8 +177,7 @@ bool Cells::may_run_kernel(NodeId function) const {
     constexpr size_t most_functions = 256;
     std::vector<NodeId> found = {function};
     for (size_t next = 0; next < found.size(); next++) {
-        if (found.size() > most_functions || (next > 0 && plan_[found[next]].is_near_fault))
-            return true;
+        if (found.size() > most_functions || plan_[found[next]].is_near_fault) return true;
         for (const Edge edge : program_.outgoing[found[next]])
             if (edge.kind <= EdgeKind::Take && program_.nodes[edge.node].is_code() &&
                 !contains(found, edge.node))
@@ -193,7 +192,7 @@ bool Cells::is_override(const Word& word) const {
         word.cause.kind() != CauseKind::Argument)
         return false;
     const NodeId node = program_.node_at(word.cause.address());
-    if (node == no_node || plan_[node].is_near_fault || is_called_by_package(node)) return false;
+    if (node == no_node || is_called_by_package(node)) return false;
     const auto is_unused = [&](Edge edge) {
         return edge.kind == EdgeKind::Offer || graph_.running(edge.node).empty() ||
                plan_[edge.node].is_evaluated;
@@ -221,8 +220,7 @@ bool Cells::is_override(const Contribution& write) const {
     // It only sets the variable, and runs nothing that it may have chosen.
     const auto runs_kernel = [&](const Transfer& transfer) {
         const NodeId callee = program_.node_at(transfer.target);
-        return callee != no_node && program_.nodes[callee].is_code() &&
-               (plan_[callee].is_near_fault || may_run_kernel(callee));
+        return callee != no_node && program_.nodes[callee].is_code() && may_run_kernel(callee);
     };
     return write.value.ambiguous_cpus() == write.value.coverage() &&
            !is_called_by_package(function) &&

@@ -84,6 +84,9 @@ struct Semantics {
     uint8_t detail = 0;
 };
 
+/// By the index of each form. In semantics.cpp.
+std::vector<Semantics> semantics_of_all_forms();
+
 /// The register that a function such as __x86.get_pc_thunk.bx puts its return address in:
 ///
 ///     mov ebx, [esp]

@@ -32,14 +32,10 @@ def above(path: str) -> Iterator[str]:
         yield path
 
 
-def _shared_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-
-
 def _own_folders_of_tools() -> list[store.AnyPath]:
     """Folders whose content is named after what it was made from, and which all builds share."""
     home, environ = Path.home(), os.environ
-    shared = _shared_cache()
+    shared = store.cache_home()
     cargo = Path(environ.get("CARGO_HOME") or home / ".cargo")
     return [
         *store.own_cache_folders(),
@@ -59,7 +55,7 @@ def _chosen_caches(present: Collection[str]) -> list[tuple[str, str]]:
     """Each folder that the user has given to a tool, with an expression for that tool's entries."""
     found = [(os.environ.get(name, ""), entries) for name, entries in _CACHE_ENTRIES.items()]
     # ccache's usual folders may hold its settings too.
-    for usual in (_shared_cache() / "ccache", Path.home() / ".ccache"):
+    for usual in (store.cache_home() / "ccache", Path.home() / ".ccache"):
         found.append((str(usual), _CACHE_ENTRIES["CCACHE_DIR"]))
     if shutil.which("ccache") and any(path.endswith("/ccache.conf") for path in present):
         folder = process.capture(["ccache", "--get-config=cache_dir"]).stdout.strip()

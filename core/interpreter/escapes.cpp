@@ -1,0 +1,110 @@
+// Pointers and answers that go where they cannot be followed.
+#include "interpreter/interpreter.h"
+#include "interpreter/models.h"
+
+namespace simdwheel {
+
+bool has_other_row(const Program& program, Value value, const Word& row) {
+    const NodeId node = value.is_single() ? no_node : program.node_at(row.target());
+    if (node == no_node) return false;
+    const Range table = program.nodes[node].range;
+    return !value
+                .where(CpuSet::all(),
+                       [&](const Word& other) {
+                           return table.contains(other.target()) &&
+                                  other.target() != row.target() && other.base == Base::Static &&
+                                  other.is_exact();
+                       })
+                .empty();
+}
+
+bool starts_object(const Program& program, const Word& pointer) {
+    const NodeId node = pointer.is_exact() ? program.node_at(pointer.target()) : no_node;
+    return node != no_node && program.architecture == Architecture::Aarch64 &&
+           (program.nodes[node].range.start == pointer.target() ||
+            program.nodes[node].has_known_size);
+}
+
+bool leads_to_code(const Program& program, Value value) {
+    return value.has(Base::Static) && value.where(CpuSet::all(), [&](const Word& word) {
+        const NodeId object = word.base == Base::Static ? program.node_at(word.origin) : no_node;
+        return object != no_node &&
+               (program.nodes[object].is_code() || !program.outgoing[object].empty());
+    });
+}
+
+void Interpreter::escape(State& state, Value value, Cause cause) {
+    if (!value.has_pointer()) return;
+    const CpuSet rivalled = value.rivalled_cpus();
+    count_steps(2ULL * value.case_count());
+    value.for_each(state.here(), [&](const Word& word, CpuSet cpus) {
+        if (word.base == Base::Stack) expose(state, word.stack_offset(), cause);
+        if (word.base != Base::Static || word.has(Anchor)) return;
+        Reach reach = state.reach & cpus;
+        if (word.has(Doubtful | Initial)) reach.sure -= value.ambiguous_cpus();
+        // A row that a check has picked does not make the rest of its table certain.
+        if (word.is_exact() && has_other_row(program_, value, word)) reach.sure = {};
+        if (!word.is_exact()) escape_tables_after(state, word, cpus);
+        // Without symbols, one object may seem to be two, so both ends of the derivation count.
+        const NodeId origin = program_.node_at(word.origin);
+        const NodeId target = word.is_exact() ? program_.node_at(word.target()) : origin;
+        for (const NodeId id :
+             {target, origin == target || starts_object(program_, word) ? no_node : origin}) {
+            if (id == no_node) continue;
+            const Node& node = program_.nodes[id];
+            if (is_name_of_cpu_file(program_, id)) note_unmodelled_answer(state);
+            // A string or a table of numbers leads nowhere.
+            if (!node.is_code() && !node.is_writable && program_.outgoing[id].empty()) continue;
+            if (node.is_writable) recorder_.consult(id);
+            const Address whole = node.is_code() ? word.origin : node.range.start;
+            add_transfer(state, {.kind = TransferKind::Escape,
+                                 .target = id == target && word.is_exact() ? word.target() : whole,
+                                 .reach = reach,
+                                 .cause = std::max(cause, word.cause),
+                                 .rivalled = word.is_exact() ? rivalled & cpus : cpus});
+            // table[i - 1] may be addressed from a little before the table.
+            constexpr uint64_t largest_bias = 32;
+            if (!word.is_exact() && node.has_known_size && word.origin != node.range.start &&
+                node.range.end - word.origin <= largest_bias)
+                add_transfer(state, {.kind = TransferKind::Escape,
+                                     .target = node.range.end,
+                                     .reach = {reach.may, {}},
+                                     .cause = cause});
+        }
+    });
+}
+
+/// A loop may start from a little before its table, and step into it before the first load:
+///
+///     lea rax, [table - 16];  next: add rax, 16;  test [rax], edi;  jne next
+void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet cpus) {
+    constexpr uint64_t largest_bias = 64;
+    const NodeId origin = program_.node_at(pointer.origin);
+    if (origin == no_node || program_.nodes[origin].kind != NodeKind::Data) return;
+    for (NodeId table = origin + 1;
+         table < program_.first_external &&
+         program_.nodes[table].range.start - pointer.origin <= largest_bias;
+         table++) {
+        // The scan shows which code steps from the one address to the other.
+        const auto takes_both = [&](Edge taker) {
+            return taker.kind == EdgeKind::Take &&
+                   std::ranges::any_of(program_.outgoing[taker.node], [&](Edge edge) {
+                       return edge.kind == EdgeKind::Take &&
+                              program_.target_of(edge) == pointer.origin;
+                   });
+        };
+        if (program_.nodes[table].kind == NodeKind::Data && !program_.outgoing[table].empty() &&
+            std::ranges::any_of(program_.incoming[table], takes_both))
+            add_transfer(state, {.kind = TransferKind::Escape,
+                                 .target = program_.nodes[table].range.start,
+                                 .reach = {state.here() & cpus, {}},
+                                 .cause = pointer.cause});
+    }
+}
+
+void Interpreter::lose(State& state, Value value, Cause cause) {
+    if (value.has(Tainted)) recorder_.add_loss({site(), value.only_on(state.here())});
+    escape(state, value, cause);
+}
+
+} // namespace simdwheel
