@@ -48,7 +48,9 @@ def _search(action: Action, state: BuildState) -> Search:
     stand_ins = list(folder.shims.glob("bin/*"))
     if (ready := folder.env / "ready").exists():  # It names the tools that PATH lacked.
         stand_ins += [folder.env / "bin" / name for name in ready.read_text().split()]
-    return Search(state.search_paths, str(folder.env / "bin"), set(map(str, stand_ins)))
+    return Search(
+        state.search_paths, str(folder.env / "bin"), set(map(str, stand_ins)), str(folder.shims)
+    )
 
 
 def trace_of(action: Action, state: BuildState) -> FileTrace | None:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -58,6 +58,8 @@ class Search:
     """A folder that the runs put before PATH. Each name that PATH was asked for was absent here."""
     stand_ins: Collection[str] = ()
     """Programs that simdwheel put before PATH, each because of what PATH gave for its name."""
+    front_prefix: str = ""
+    """The parent of another folder that the runs put before PATH. Only PATH leads to it."""
 
     @cached_property
     def folders(self) -> set[str]:
@@ -87,6 +89,17 @@ class Search:
         # simdwheel itself looks up qemu, for example, and then runs it by its full path.
         first = shutil.which(name, path=self.paths[-1]) if was_opened else None
         return first is not None and os.path.abspath(first) == path
+
+    def names_beside(self, absent_paths: Iterable[str]) -> set[str]:
+        """What a stage sought from each folder on PATH by way of its parent, as `../lib/foo.h`."""
+        prefix = f"{self.front_prefix}/"
+        return {
+            f"../{path.removeprefix(prefix)}"
+            for path in absent_paths
+            if self.front_prefix
+            and path.startswith(prefix)
+            and not path.startswith(f"{prefix}bin/")
+        }
 
 
 def own_version() -> str:

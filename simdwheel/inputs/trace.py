@@ -240,6 +240,9 @@ class FileTrace:
             if not (seen.uses & _WRITES or _is_a_pattern(path))
             and search.was_asked_for(path, exists=bool(seen.stamp), was_opened=path in self._opened)
         }
+        names |= search.names_beside(
+            path for path, seen in self._seen.items() if not (seen.stamp or seen.uses & _WRITES)
+        )
         return {name: find_program(name, search.paths[-1]) for name in sorted(names)}
 
     def _cmake_packages(self, search: Search) -> dict[str, str]:

@@ -454,6 +454,20 @@ def test_a_build_looks_up_only_the_names_that_get_past_its_own_folders(place, to
     assert programs.keys() == {"cc", "gen", "cat"}
 
 
+def test_path_counts_by_what_a_build_seeks_beside_its_folders(place, monkeypatch):
+    (place / "shims/bin").mkdir(parents=True)
+    seek = 'IFS=:; for folder in $PATH; do cat "$folder/../share/foo.h" && break; done; true'
+    assert run(place, f"PATH={place}/shims/bin:$PATH; {seek}").returncode == 0
+    search = Search((os.environ["PATH"],), front_prefix=f"{place}/shims")
+    inputs = FileTrace(place.parent / "logs").added_to(Inputs(), search)
+    inputs = inputs.named_from(Workspace(place))
+    prefix = write_tree(place.parent / "prefix", {"share/bar.h": "", "bin/tool": ""})
+    monkeypatch.setenv("PATH", f"{prefix}/bin", prepend=os.pathsep)
+    assert after(f"touch {prefix}/share/foo.h", place, inputs) == (
+        "the ../share/foo.h on PATH changed"
+    )
+
+
 def test_the_python_that_a_version_stands_for(place, tools, monkeypatch):
     def install(folder):
         answers = f"case $2 in *executable*) echo {folder}/real;; *) echo 3.99;; esac"
