@@ -298,6 +298,8 @@ void Closure::visit(const Member& member) {
     }
     if (member.path.size() == 1 && holder.root > PointerFlow::frame && !member.is_indexed) {
         layout.add(flow, holder.root, member.path[0], program_.word_size());
+        if (root.may_set_by_offset(member.path[0], size_))
+            throw TooComplex{"it may be set by its offset"};
     }
 }
 

@@ -89,6 +89,11 @@ private:
             arrivals.search_from(function);
             try_copies_to_new_objects(function);
         }
+        for (const auto& [holder, offset] : arrivals.set_by_offset()) {
+            Likeness likeness;
+            if (trace_back(holder, {offset}, likeness, 0) && !is_other_struct(holder, likeness))
+                throw TooComplex{"it may be set by its offset"};
+        }
         for (const auto& [holder, offset, access] : arrivals.found()) {
             Likeness likeness;
             if (closure_.contains(holder, {offset}) || !trace_back(holder, {offset}, likeness, 0) ||
@@ -138,6 +143,14 @@ private:
                 try_access({function, access.base.root}, offset, access, is_distinctive);
     }
 
+    /// Code that uses several members of a large struct uses some that lie far into it.
+    bool is_other_struct(Holder holder, const Likeness& likeness) {
+        constexpr size_t most_accesses_of_accessor = 2;
+        const Root& root = flows_.flow_of(holder.function).roots[holder.root];
+        return is_large_ && likeness.shared_offsets.empty() &&
+               root.accesses.size() > most_accesses_of_accessor;
+    }
+
     /// A store that is wrongly taken in costs precision, but a load would be given wrong values. So
     /// a store needs less to count.
     void match(Holder holder, int64_t offset, const FlowAccess& access, const Likeness& likeness,
@@ -154,11 +167,12 @@ private:
         const bool is_needed = flows_.is_demanded(access.instruction) ||
                                (access.is_copied && !access.is_in_tight_loop && !is_large_) ||
                                access.other_side;
+        const bool may_load_it =
+            likeness.shares_port && !access.is_store && !is_other_struct(holder, likeness);
         const bool is_same_type = (is_distinctive && is_the_field) ||
                                   (is_large_ && is_the_field && has_same_layout) ||
-                                  (likeness.shares_port && is_needed && !access.is_store);
-        if (likeness.shares_port && !access.is_store && !is_same_type)
-            closure_.uses.undemanded_loads.insert(access.instruction);
+                                  (may_load_it && is_needed);
+        if (may_load_it && !is_same_type) closure_.uses.undemanded_loads.insert(access.instruction);
         // A compiler merges the stores to neighbouring members, and splits a copy of the whole.
         // Near an object's start, a store of whole words is common to all types, so it needs more.
         const bool stores_constant =

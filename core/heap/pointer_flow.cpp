@@ -54,6 +54,9 @@ public:
             flow_.calls.clear();
             flow_.returned.clear();
             flow_.indexings.clear();
+            objects_by_offset_.clear();
+            for (Root& root : flow_.roots)
+                root.stores_by_offset.clear();
             // What comes along an edge forward is worked out afresh in each pass.
             for (BlockId id = 0; id < entries_.size(); id++)
                 if (function_->blocks[id].loop_end == 0) entries_[id].reset();
@@ -72,6 +75,9 @@ private:
     struct Terms {
         std::array<Term, register_count> registers = {};
         FrameTerms frame;
+        /// For a register that may be as it was loaded, the root that it was loaded from, and
+        /// `elsewhere` if it was passed or returned. An index has been `scaled` since.
+        std::array<RootId, register_count> origins = {};
 
         Term& operator[](Register place) { return registers[index_of(place)]; }
     };
@@ -80,10 +86,12 @@ private:
         Term before, after;
     };
     static constexpr Term nothing = {PointerFlow::number, INT64_MIN};
+    static constexpr RootId scaled = PointerFlow::number, elsewhere = PointerFlow::absolute;
 
     Terms entry_terms() const {
         Terms terms;
         terms.registers.fill(nothing);
+        terms.origins.fill(elsewhere);
         unsigned index = 0;
         for (const std::vector<Register>* places : {&abi_.arguments, &abi_.hidden_arguments})
             for (const Register place : *places)
@@ -145,6 +153,8 @@ private:
             has_changed_ |= is_loop;
         };
         Terms& terms = *entries_[id];
+        std::ranges::transform(terms.origins, arriving.origins, terms.origins.begin(),
+                               [](RootId a, RootId b) { return a == scaled ? b : a; });
         for (unsigned number = 0; number < machine_register_count; number++)
             if (function_->blocks[id].live[number] && number != index_of(abi_.stack_pointer))
                 merge(terms.registers[number], arriving.registers[number], INT64_MAX - number);
@@ -161,7 +171,10 @@ private:
         for (const Operation& operation : function_->operations_of(block)) {
             instruction_ = Function::address_of(operation, block);
             const size_t count = flow_.accesses.size();
-            run_operation(operation, terms);
+            const Term a = input(terms, operation.a, operation),
+                       b = input(terms, operation.b, operation);
+            run_operation(operation, a, b, terms);
+            note_offsets(operation, a, b, terms);
             if (operation.opcode != Opcode::Load || flow_.accesses.size() == count) continue;
             flow_.accesses.back().is_copied = is_copied(operation, block);
             flow_.accesses.back().is_in_tight_loop = block.taken == block_;
@@ -286,10 +299,44 @@ private:
         return alignment_ && term == alignment_->after ? alignment_->before : term;
     }
 
-    void run_operation(const Operation& operation, Terms& terms) {
+    /// Works out `origins` and `stores_by_offset`, once an operation on `a` and `b` has run.
+    void note_offsets(const Operation& operation, Term a, Term b, Terms& terms) {
         using enum Opcode;
-        const Term a = input(terms, operation.a, operation),
-                   b = input(terms, operation.b, operation);
+        const auto origin_of = [&](Register place) {
+            return is_register(place) ? terms.origins[index_of(place)] : scaled;
+        };
+        // What an object holds itself is a position in a buffer, as in  hash->block + hash->used.
+        const auto is_offset_in = [&](Register place, Term object) {
+            return origin_of(place) != scaled && origin_of(place) != object.root;
+        };
+        if (operation.opcode == Store) {
+            const auto [first, last] = objects_by_offset_.equal_range(a.root);
+            for (auto each = first; each != last; ++each) {
+                const auto [object, origin] = each->second;
+                const int64_t start = moved(moved(object, a.offset), operation.immediate).offset;
+                // Further into an object, a byte or a passed length is for a buffer there.
+                if (start == 0 || (start > 0 && operation.size > 1 && origin != elsewhere))
+                    flow_.roots[object.root].stores_by_offset.push_back({start, operation.size});
+            }
+        }
+        if (!is_register(operation.to)) return;
+        const RootId sum = terms[operation.to].root;
+        if (operation.opcode == Add && flow_.roots[sum].kind == RootKind::Computed &&
+            sum != a.root && sum != b.root) {
+            for (const auto& [object, place] : {std::pair(a, operation.b), {b, operation.a}})
+                if (is_offset_in(place, object))
+                    objects_by_offset_.emplace(sum, std::pair(object, origin_of(place)));
+        }
+        RootId origin = scaled;
+        if (operation.opcode == Load) origin = a.root > PointerFlow::frame ? a.root : elsewhere;
+        if (operation.opcode == Select) origin = elsewhere;
+        if (operation.opcode == Copy || operation.opcode == SignExtend)
+            origin = origin_of(operation.a);
+        terms.origins[index_of(operation.to)] = origin;
+    }
+
+    void run_operation(const Operation& operation, Term a, Term b, Terms& terms) {
+        using enum Opcode;
         const int64_t displacement =
             operation.a == Register::StaticAddress ? 0 : operation.immediate;
         if (operation.opcode == Load || operation.opcode == ReadBlock) {
@@ -460,6 +507,7 @@ private:
         for (unsigned number = 0; number < machine_register_count; number++)
             if (changed[number] && !abi_.preserved[number]) terms.registers[number] = nothing;
         terms[abi_.results[0]] = result;
+        terms.origins[index_of(abi_.results[0])] = elsewhere;
     }
 
     const Program& program_;
@@ -470,6 +518,8 @@ private:
     std::vector<std::optional<Terms>> entries_;
     std::map<std::tuple<RootKind, uint64_t, int64_t>, RootId> root_ids_;
     std::map<Address, size_t> alloca_sites_;
+    /// For a root of the kind Computed: a term, and the origin of an offset that was added to it.
+    std::multimap<RootId, std::pair<Term, RootId>> objects_by_offset_;
     /// The latest in the block that is running.
     std::optional<Alignment> alignment_;
     BlockId block_ = 0;
@@ -478,6 +528,12 @@ private:
 };
 
 } // namespace
+
+bool Root::may_set_by_offset(int64_t offset, uint64_t size) const {
+    return std::ranges::any_of(stores_by_offset, [&](const MemberStore& store) {
+        return store.size == size && store.start <= offset;
+    });
+}
 
 PointerFlow find_pointer_flow(const Program& program, Functions& functions, Address entry) {
     return FlowFinder(program, functions, entry).run();

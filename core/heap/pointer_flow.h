@@ -24,6 +24,12 @@ enum class RootKind : uint8_t {
 
 using RootId = uint32_t;
 
+struct MemberStore {
+    /// The least offset to which it may go.
+    int64_t start = 0;
+    uint64_t size = 0;
+};
+
 struct Root {
     RootKind kind = RootKind::Number;
     /// A parameter's number, or an index in `calls` or in `accesses`.
@@ -32,8 +38,17 @@ struct Root {
     bool is_dereferenced = false;
     /// A length is added to it, or it is subtracted from another pointer, as with a buffer.
     bool is_stepped = false;
+    /// The stores that add to it an offset in bytes which was looked up or passed in. Each may go
+    /// to any member of its size from there on, as in a table of options:
+    ///
+    ///     movsxd rax, dword [rsi+8]     ; option->offset
+    ///     mov [rdi+rax], edx
+    std::vector<MemberStore> stores_by_offset = {};
     /// The indexes of the accesses, the calls and the merges that it takes part in.
     std::vector<uint32_t> accesses = {}, calls = {}, merges = {};
+
+    /// Whether one of `stores_by_offset` may go to a member.
+    bool may_set_by_offset(int64_t offset, uint64_t size) const;
 };
 
 /// A root's value, plus a constant.

@@ -157,6 +157,7 @@ private:
     Value load_from_heap(State& state, const Word& pointer, int64_t offset, unsigned size);
     bool store_over_answers(State& state, Range bytes, Value value);
     void store_to_any_element(State& state, const Word& pointer, unsigned size, Value value);
+    void store_to_any_member(State& state, const Word& pointer, unsigned size, Value value);
     void store_at(State& state, const Word& pointer, unsigned size, Value value);
     std::vector<Slot> stored_fields() const;
     void store_to_fields(const State& state, int64_t offset, unsigned size, Value value);

@@ -309,8 +309,39 @@ void Interpreter::store_to_any_element(State& state, const Word& pointer, unsign
     }
 }
 
+/// An index into an array is scaled by the size of an element. An unknown offset that is not may be
+/// that of any member, as when a table of options gives it:
+///
+///     *(int *)((char *)&settings + option->offset) = value;
+void Interpreter::store_to_any_member(State& state, const Word& pointer, unsigned size,
+                                      Value value) {
+    if (pointer.base == Base::Static) {
+        const NodeId node = program_.node_at(pointer.origin);
+        if (node == no_node || !program_.nodes[node].is_writable) return;
+        // A byte may as well go into a buffer, whose end only a symbol shows.
+        if (size == 1 && !program_.nodes[node].has_known_size) return;
+        recorder_.consult(node);
+        for (const Range range : plan_.tracked_in(plan_.object_at(pointer.origin)))
+            for (Address member = range.start; member + size <= range.end; member += size)
+                if (size > 1 || range.size() == 1)
+                    store_over_answers(state, {member, member + size}, value);
+        return;
+    }
+    const int64_t start = pointer.stack_offset();
+    const std::span<const Slot> above = state.stack.overlapping(start, frame_holding(start).top);
+    for (const Slot& slot : std::vector<Slot>(above.begin(), above.end())) {
+        if (slot.size != size || !is_answer(slot.value, state.here(), plan_)) continue;
+        Cases cases;
+        cases.add(value, state.here(), Doubtful);
+        cases.add(slot.value, state.here());
+        store_to_stack(state, slot.offset, size, cases.build(state.here(), Precision::Join));
+    }
+}
+
 void Interpreter::store_at(State& state, const Word& pointer, unsigned size, Value value) {
     if (!pointer.is_exact()) {
+        if ((pointer.unknown & 1) != 0 && size <= 8)
+            store_to_any_member(state, pointer, size, value);
         if (pointer.base == Base::Static) store_to_any_element(state, pointer, size, value);
         lose(state, value, pointer.cause);
         escape(state, Value::of(pointer), pointer.cause);

@@ -141,6 +141,21 @@ PROGRAMS = {
 # In these the check is right, and something else then leads an old CPU to the kernel.
 SPOILED = {
     "a later store": "API void tune(struct stream *stream) { stream->wide = 1; }",
+    "a store at an offset from a table of options": """
+        struct option { const char *name; int offset; };
+        static const struct option options[] = {
+            {"length", __builtin_offsetof(struct stream, length)},
+            {"wide", __builtin_offsetof(struct stream, wide)}};
+        API void set(struct stream *stream, int which, int value) {
+            *(int *)((char *)stream + options[which].offset) = value;
+        }
+        #define tune(stream) set(stream, 1, 1)
+        """,
+    "a store at an offset that a helper is given": """
+        OPAQUE static void set(void *object, long offset) { *(int *)(object + offset) = 1; }
+        API void tune(struct stream *stream) {
+            set(stream, __builtin_offsetof(struct stream, wide));
+        }""",
     "a store by a helper that is given the field": """
         OPAQUE static void enable(int *flag) { *flag = 1; }
         API void tune(struct stream *stream) { enable(&stream->wide); }""",

@@ -119,3 +119,17 @@ def test_a_table_whose_kernels_a_check_replaces_raises_no_false_alarm(tmp_path):
     (check,) = audit(path, cpu="neoverse_n1").checks
     assert check.verdict != "failed", check.message
     assert "sve" in check.message or check.verdict == "passed"
+
+
+@pytest.mark.parametrize("storage", ["static", "auto"])
+def test_a_member_that_is_set_by_its_offset_guards_nothing(storage, tmp_path, runner):
+    source = f"""{DISPATCH}
+        struct settings {{ long size; int level, wide; }};
+        static const int offsets[] = {{8, 12}};
+        API int demo(void) {{
+            {storage} struct settings settings;
+            settings.wide = CHECK;
+            *(int *)((char *)&settings + offsets[one]) = 1;
+            return dispatch(settings.wide);
+        }}"""
+    assert_crashes_and_is_held_back(built(tmp_path, source, "HAS_AVX2"), runner)
