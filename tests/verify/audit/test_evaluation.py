@@ -138,8 +138,16 @@ def test_the_level_that_a_note_asks_of_the_loader_is_required(number, level, tmp
     assert (needs.level, needs.when) == (level, "import")
 
 
-@pytest.mark.parametrize(("python", "level"), [("", "sse2"), ("ctypes.CDLL(f).wide()", "avx2")])
-def test_an_export_of_a_module_is_an_entry_if_ctypes_calls_it(python, level, tmp_path):
+@pytest.mark.parametrize(
+    ("python", "level"),
+    [
+        ("", "sse2"),
+        ("ctypes.CDLL(f).wide()", "avx2"),
+        ("cffi.FFI().dlopen(f).wide()", "avx2"),
+        ("from ._cffi import lib  # It does not list wide().", "sse2"),
+    ],
+)
+def test_an_export_of_a_module_is_an_entry_if_python_looks_it_up(python, level, tmp_path):
     source = "API int wide(int *a, int n) { return fast(a, n); } API void PyInit__x(void) {}"
     files = {"x/_x.abi3.so": library(tmp_path / "x.so", source, KERNELS[1]), "x/a.py": python}
     assert target_of(wheel(tmp_path, files)).requires.level == level

@@ -14,9 +14,12 @@ from simdwheel.verify.audit.python.facts import IMPORTERS, LIBRARY_OPENERS, ends
 # Tests and build scripts are shipped now and then, but the package does not import them.
 _NEVER_IMPORTED = re.compile(r"(?i)(^|/)((self)?tests?/|test_[^/]*$|setup\.py$)")
 _WORDS_OF_FOREIGN_CALLS = (b"ctypes", b"cffi", b"dlopen")
+# Without `dlopen`, cffi calls only what a module's own table lists, and looks up no export.
+_WORDS_OF_OPENING = (b"ctypes", b"dlopen")
 # Packages are audited in threads, and CPython 3.11's parser fails if two use it at once.
 _PARSING = Lock()
 _CALLED_NAME = re.compile(rb"\b(?<!def )(\w+)\(")
+_METHOD = re.compile(rb"def (?<=[ \t]def )([^\s(]+)\(")
 _COMPUTED_ATTRIBUTE = re.compile(rb"""getattr\([^,\n]+, *(?! |["']\w+["'] *[,)])""")
 _UPDATE = (
     rb"\b%(name)s(\[[^\n]*\])?( *[|&+-]=|\.(add|append|extend|insert|update|setdefault|discard"
@@ -85,8 +88,9 @@ def native_uses(sources: Mapping[str, bytes]) -> NativeUses:
     foreign: set[str] = set()
     called: set[bytes] = set()
     computes_names = False
+    opens_libraries = any(word in text for text in sources.values() for word in _WORDS_OF_OPENING)
     for path, text in sources.items():
-        if any(word in text for word in _WORDS_OF_FOREIGN_CALLS):
+        if opens_libraries and any(word in text for word in _WORDS_OF_FOREIGN_CALLS):
             foreign |= words_in(text)
             computes_names |= _COMPUTED_ATTRIBUTE.search(text) is not None
         if path.endswith("__init__.py"):
@@ -122,10 +126,11 @@ class Sources:
 
     def has_a_method(self, name: str) -> bool:
         """Whether any class may have a method of some name."""
-        definition = f"def {name}(".encode(errors="replace")
-        return any(
-            b" " + definition in text or b"\t" + definition in text for text in self.texts.values()
-        )
+        return name.encode(errors="replace") in self._methods
+
+    @cached_property
+    def _methods(self) -> set[bytes]:
+        return {name for text in self.texts.values() for name in _METHOD.findall(text)}
 
     def _mentioning(self, path: str) -> list[str]:
         """The files that name a module or a library."""
