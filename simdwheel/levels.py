@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 
 from simdwheel.errors import UsageError, suggest
 
@@ -123,10 +124,11 @@ def level_offered(arch: str, features: Iterable[str]) -> Level:
     return next(level for level in reversed(LADDERS[arch]) if level.features <= present)
 
 
-def known_features(arch: str) -> list[str]:
+@cache
+def known_features(arch: str) -> tuple[str, ...]:
     """Every feature that an audit can name: those of the ladder from the bottom, then the rest."""
     on_ladder = [name for level in LADDERS[arch] for name in sorted(level.features)]
-    return list(dict.fromkeys([*on_ladder, *" ".join(_BESIDE_THE_LADDER[arch].values()).split()]))
+    return tuple(dict.fromkeys([*on_ladder, *" ".join(_BESIDE_THE_LADDER[arch].values()).split()]))
 
 
 def in_order(arch: str, features: Iterable[str]) -> tuple[str, ...]:

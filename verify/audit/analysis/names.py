@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-from simdwheel.verify.audit.analysis.spellings import spelling
+from simdwheel.verify.audit.analysis.spellings import counts, spelling
 from simdwheel.verify.binary.symbols import demangle
 
 _MOST_DIGESTED = 256
@@ -34,7 +34,13 @@ def lasting_name(arch: str, symbol: str, instructions: Sequence[Sequence[str]]) 
     """
     if symbol:
         return _BUILD_MARKS.sub("", demangle(symbol))
-    spelled = (spelling(arch, text, features.split()) for text, features in instructions)
-    mnemonics = [mnemonic for mnemonic in spelled if mnemonic is not None]
-    digest = hashlib.sha256(f"{len(mnemonics)} {' '.join(mnemonics[:_MOST_DIGESTED])}".encode())
+    counted = [
+        (text, features)
+        for text, features in instructions
+        if counts(arch, text.partition(" ")[0], features)
+    ]
+    mnemonics = (
+        spelling(arch, text, features.split()) for text, features in counted[:_MOST_DIGESTED]
+    )
+    digest = hashlib.sha256(f"{len(counted)} {' '.join(mnemonics)}".encode())
     return f"#{digest.hexdigest()[:12]}"

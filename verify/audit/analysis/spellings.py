@@ -6,6 +6,7 @@ An instruction that SLEIGH does not know is spelled as nothing.
 """
 
 import re
+from functools import cache
 
 from simdwheel.levels import ARM, X86
 
@@ -35,6 +36,8 @@ _X86_RENAMED = {
     "vpcmpestrm64": "vpcmpestrm",
 }
 # What an immediate operand adds to a mnemonic: `vcmpps ymm0,ymm1,ymm2,1` is vcmpltps.
+_FLOAT_COMPARISON = re.compile(r"vcmp([ps][hsd])")
+_INTEGER_COMPARISON = re.compile(r"vpcmp(u?[bwdq])")
 _FLOAT_PREDICATES = (
     *("eq", "lt", "le", "unord", "neq", "nlt", "nle", "ord"),
     *("eq_uq", "nge", "ngt", "false", "neq_oq", "ge", "gt", "true"),
@@ -78,10 +81,10 @@ def _x86_spelling(mnemonic: str, operands: str, features: list[str]) -> str:
     is_evex = "avx512f" in features
     if _needs_any(_X86_UNKNOWN, features) and (not is_evex or "avx512_4" in " ".join(features)):
         return ""
-    if compared := re.fullmatch(r"vcmp([ps][hsd])", mnemonic):
+    if compared := _FLOAT_COMPARISON.fullmatch(mnemonic):
         predicate = dict(enumerate(_FLOAT_PREDICATES)).get(_immediate(operands), "")
         return f"vcmp{predicate}{compared[1]}"
-    if compared := re.fullmatch(r"vpcmp(u?[bwdq])", mnemonic):
+    if compared := _INTEGER_COMPARISON.fullmatch(mnemonic):
         return f"vpcmp{_INTEGER_PREDICATES.get(_immediate(operands), '')}{compared[1]}"
     if mnemonic.endswith("pclmulqdq") and not is_evex and "[" not in operands:
         return mnemonic.replace("qdq", _QUADWORDS.get(_immediate(operands), "q") + "dq")
@@ -125,12 +128,16 @@ def _arm_spelling(mnemonic: str, operands: str, features: list[str]) -> str:
     return _WITH_BIT_4.get(mnemonic, mnemonic) if word >> 4 & 1 else mnemonic
 
 
-def spelling(arch: str, text: str, features: list[str]) -> str | None:
-    """The mnemonic of an instruction that the core has decoded, or None if it does not count."""
-    mnemonic, _, operands = text.partition(" ")
+@cache
+def counts(arch: str, mnemonic: str, features: str) -> bool:
+    """Whether an instruction with some features, which spaces separate, is part of a digest."""
     counted = _ARM_COUNTED if arch == ARM else _X86_COUNTED
-    if not _needs_any(counted, features) or _LEFT_OUT.fullmatch(mnemonic):
-        return None
+    return _needs_any(counted, features.split()) and not _LEFT_OUT.fullmatch(mnemonic)
+
+
+def spelling(arch: str, text: str, features: list[str]) -> str:
+    """The mnemonic of an instruction that the core has decoded."""
+    mnemonic, _, operands = text.partition(" ")
     if arch == ARM:
         return _arm_spelling(mnemonic, operands, features)
     # SLEIGH knows these only in 64-bit code.
