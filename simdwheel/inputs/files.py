@@ -14,6 +14,7 @@ LINK = "-> "
 UNSTEADY = "changed while in use"
 """Recorded for what another process changed during a stage. Nothing ever has this state."""
 
+_USUAL_MODES = (0o644, 0o755)
 # A file system's clock ticks this slowly at worst, so a later write might leave the same stamp.
 _TICK_NANOSECONDS = 20_000_000
 _digests: dict[tuple[int | str, str], str] = {}
@@ -52,6 +53,15 @@ def state(path: store.AnyPath) -> str:
     if found in (FOLDER, ABSENT) and os.path.islink(path):
         return LINK + os.readlink(path)
     return found
+
+
+def permissions(path: store.AnyPath) -> str:
+    """The mode in octal, as ssh refuses a key that others can read. Empty for a usual one."""
+    try:
+        mode = stat.S_IMODE(os.stat(path).st_mode)
+    except (OSError, ValueError):
+        return ""
+    return "" if mode in _USUAL_MODES else f"{mode:o}"
 
 
 def link_text(path: store.AnyPath) -> str:

@@ -78,13 +78,19 @@ def state(checkout: Path) -> str:
 
 
 def overlook_missing_files(checkout: Path, copy: Path) -> None:
-    """Keep git from taking the files that a copy leaves out for deleted, and the copy for dirty."""
+    """Keep git from taking a copy for dirty because it leaves out a file, or resolves a link."""
     if (copy / GIT).is_file():
         _give_an_index_of_its_own(checkout, copy)
     if not (copy / GIT).is_dir() or (copy / GIT).is_symlink():
         return  # Its index is the user's.
     missing = (_output(copy, "ls-files", "--deleted", "-z") or "").split("\0")
-    if left_out := [name for name in missing if name and os.path.lexists(checkout / name)]:
+    left_out = [name for name in missing if name and os.path.lexists(checkout / name)]
+    changed = (_output(copy, "ls-files", "--modified", "-z") or "").split("\0")
+    links = [name for name in changed if name and os.path.islink(checkout / name)]
+    if links:
+        edited = (_output(checkout, "ls-files", "--modified", "-z") or "").split("\0")
+        left_out += [name for name in links if name not in edited]
+    if left_out:
         command = ["git", "update-index", "--skip-worktree", "-z", "--stdin"]
         subprocess.run(command, cwd=copy, input=os.fsencode("\0".join(left_out)), check=False)
 

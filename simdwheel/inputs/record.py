@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -172,6 +172,10 @@ class Inputs:
     """For each package that CMake looked for through PATH, the files that PATH offered."""
     limits: dict[str, str] = field(default_factory=dict)
     """The umask and the limits that a workload or a test ran under."""
+    modes: dict[str, str] = field(default_factory=dict)
+    """The mode of each of `files` that has neither 644 nor 755."""
+    tracked_listings: dict[str, str] = field(default_factory=dict)
+    """For each listed folder that held names which git did not track, a digest of the others."""
 
     def with_python(self, version: str | None) -> Self:
         """The same, with the interpreter that this shell has for a version or a path."""
@@ -187,6 +191,8 @@ class Inputs:
             files=step.files | self.files,
             stamps={name: s for name, s in step.stamps.items() if name not in self.files}
             | self.stamps,
+            modes={name: mode for name, mode in step.modes.items() if name not in self.files}
+            | self.modes,
             links=step.links | self.links,
             listings=step.listings | self.listings,
             incidental_names=step.incidental_names | self.incidental_names,
@@ -197,13 +203,18 @@ class Inputs:
 
     def with_files(self, paths: Iterable[store.AnyPath]) -> Self:
         """The same, with some files as they are now."""
-        states, stamps = {}, {}
+        states, stamps, modes = {}, {}, {}
         for path in map(os.path.abspath, paths):
+            if path in self.files:
+                continue
             if os.path.isfile(path) and os.path.getsize(path) >= _LARGE_FILE:
                 stamps[path] = files.stamp_of(path)
             states[path] = files.state(path)
-        stamps = {path: stamp for path, stamp in stamps.items() if path not in self.files}
-        return replace(self, files=states | self.files, stamps=stamps | self.stamps)
+            if states[path] and (mode := files.permissions(path)):
+                modes[path] = mode
+        return replace(
+            self, files=states | self.files, stamps=stamps | self.stamps, modes=modes | self.modes
+        )
 
     def after_another_run(self, workspace: Workspace) -> Self:
         """The same, once an untraced run of the same code has rewritten its files again."""
@@ -254,6 +265,11 @@ class Inputs:
         incidental = workspace.renamed(self.incidental_names)
         for folder, names in incidental.items():
             present += [Path(folder, name).as_posix() for name in names]
+        for folder in _relative(listings):
+            with suppress(OSError):
+                entries = os.listdir(workspace.root / folder)
+                present += [Path(folder, name).as_posix() for name in entries]
+        untracked = git.untracked(workspace.root, _relative(present))
         outputs = workspace.renamed(dict.fromkeys(self.outputs, ""))
         return replace(
             self,
@@ -271,13 +287,33 @@ class Inputs:
             stamps=workspace.renamed(self.stamps),
             listings=listings,
             import_folders=workspace.renamed(self.import_folders),
-            untracked=git.untracked(workspace.root, _relative(present)),
+            modes=workspace.renamed(self.modes),
+            untracked=untracked,
+            tracked_listings=_tracked_listings(workspace.root, listings, untracked),
             outputs=tuple(_relative(outputs)),
             rewritten=workspace.renamed(self.rewritten),
             generated=workspace.renamed(self.generated),
             origins=workspace.renamed(self.origins),
             incidental_names=incidental,
         )
+
+
+def _tracked_listings(
+    root: Path, listings: Mapping[str, str], untracked: Collection[str]
+) -> dict[str, str]:
+    """A folder that has changed since it was listed gets no entry, and so stays stale."""
+    found = {}
+    for folder in _relative(listings):
+        names = names_in(folder, untracked)
+        if names and source.names_digest(root / folder, for_imports=False) == listings[folder]:
+            found[folder] = source.names_digest(root / folder, for_imports=False, without=names)
+    return found
+
+
+def names_in(folder: str, paths: Iterable[str]) -> set[str]:
+    """The names of those paths that lie directly in a folder."""
+    parts = map(os.path.split, paths)
+    return {name for parent, name in parts if (parent or ".") == folder}
 
 
 def _relative(names: Iterable[str]) -> list[str]:

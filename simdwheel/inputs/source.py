@@ -255,10 +255,10 @@ def incidental_names(folder: Path, names: Collection[str]) -> tuple[str, ...]:
     return tuple(found)
 
 
-def names_digest(folder: Path, *, for_imports: bool) -> str:
+def names_digest(folder: Path, *, for_imports: bool, without: Collection[str] = ()) -> str:
     """What stands for the names in a folder outside the source."""
     try:
-        names = os.listdir(folder)
+        names = [name for name in os.listdir(folder) if name not in without]
     except OSError:
         return files.ABSENT
     telling = telling_names(folder, names, for_imports=for_imports)

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from simdwheel.inputs import cmake_packages, files, git, limits, pip_settings, source, variables
 from simdwheel.inputs.git import Repository
+from simdwheel.inputs.patterns import matcher
 from simdwheel.inputs.programs import find_program, real_python
-from simdwheel.inputs.record import Inputs, Workspace
+from simdwheel.inputs.record import Inputs, Workspace, names_in
 from simdwheel.inputs.source import Source
 from simdwheel.text import some
 
@@ -89,6 +90,8 @@ def _changes_here(
         is_untouched = name in inputs.stamps and inputs.stamps[name] == files.stamp_of(path)
         if not is_untouched and files.state(path) != state:
             yield name
+        elif state and files.permissions(path) != inputs.modes.get(name, ""):
+            yield f"the mode of {name}"
     for for_imports, folders in ((False, inputs.listings), (True, inputs.import_folders)):
         for name, digest in folders.items():
             if source.names_digest(root / name, for_imports=for_imports) != digest:
@@ -119,6 +122,29 @@ def _links_elsewhere(inputs: Inputs, root: Path, *, is_same_machine: bool) -> It
             yield name
 
 
+def _tracked_files(recorded: Source) -> Iterator[str]:
+    names = recorded.files.keys() - {git.GIT, *recorded.untracked}
+    return (Path(recorded.folder, name).as_posix() for name in names)
+
+
+def _has_the_project(root: Path, records: Sequence[Inputs]) -> bool:
+    """Whether any file of the project is here. A job that only judges may have just the matrix."""
+    is_beside = matcher(source.BESIDE_A_PROJECT).fullmatch
+    names = [name for each in records for name in each.files.keys() - set(each.untracked)]
+    names += [
+        name for each in records for copied in each.sources for name in _tracked_files(copied)
+    ]
+    own = (name for name in names if not (os.path.isabs(name) or is_beside(name)))
+    return any(os.path.isfile(root / name) for name in own)
+
+
+def _is_expected(recorded: Source, root: Path, records: Sequence[Inputs]) -> bool:
+    """Whether another checkout must have a source. One outside it may lie on another machine."""
+    if os.path.isabs(recorded.folder):
+        return any(map(os.path.lexists, _tracked_files(recorded)))
+    return _has_the_project(root, records)
+
+
 def _changes_elsewhere(
     inputs: Inputs, workspace: Workspace, siblings: Sequence[Inputs], outputs: Collection[str]
 ) -> Iterator[str]:
@@ -130,8 +156,7 @@ def _changes_elsewhere(
         if is_same_machine or not os.path.isabs(name)
     }
     own = {name for name in now if not os.path.isabs(name)}
-    # A job that only judges may have nothing but the matrix.
-    has_the_project = any(now[name] not in (files.ABSENT, files.FOLDER) for name in own)
+    has_the_project = _has_the_project(root, (inputs, *siblings))
     expected = own - set(inputs.untracked) if has_the_project else set()
     for name, state in now.items():
         differs = files.without_mode(state) != files.without_mode(inputs.files[name])
@@ -149,12 +174,12 @@ def _changes_elsewhere(
 
 def _listings_elsewhere(inputs: Inputs, root: Path, outputs: Collection[str]) -> Iterator[str]:
     """Each job may leave logs and hidden files of its own, which git does not track."""
-    used = {name for name in inputs.untracked if name in inputs.files or name in inputs.listings}
-    generated = used | {os.path.dirname(name) for name in used}
     for folder, digest in inputs.listings.items():
-        if os.path.isabs(folder) or folder in generated:
+        if os.path.isabs(folder) or (folder in inputs.untracked and not (root / folder).exists()):
             continue
-        if source.names_digest(root / folder, for_imports=False) != digest:
+        without = names_in(folder, inputs.untracked)
+        now = source.names_digest(root / folder, for_imports=False, without=without)
+        if now != inputs.tracked_listings.get(folder, digest):
             yield f"the names in {folder}/"
         for name in _incidental_changes(inputs, root, folder, outputs):
             is_new = os.path.lexists(root / name)
@@ -181,8 +206,6 @@ def _source_changes(
 ) -> Iterator[str]:
     folder = root / recorded.folder
     now = source.listing(folder, recorded.exclude) if folder.is_dir() else {}
-    if not is_same_checkout and now.keys().isdisjoint(recorded.files.keys() - {".git"}):
-        return  # A job that only judges may have nothing but the matrix.
     for name in recorded.differences(now, is_same_checkout=is_same_checkout):
         shown = Path(recorded.folder, name).as_posix()
         is_a_result = shown in outputs and name not in (recorded.used or ())
@@ -234,6 +257,7 @@ def why_stale(
     changed = [
         name
         for each in inputs.sources
+        if is_here or _is_expected(each, workspace.root, (inputs, *siblings))
         for name in _source_changes(each, workspace.root, outputs, is_same_checkout=is_here)
     ]
     if is_here:

@@ -60,6 +60,8 @@ def after(change, place, inputs):
         ("find in -type f", "ln -sf ../other/a.txt in/a.txt", "the names in in/"),
         ("cat link/a.txt", "ln -sfn other link", "link/a.txt, link"),
         ('cat "$(readlink -f link)/a.txt"', "ln -sfn other link", "link"),
+        ("stat -c %a in/a.txt", "chmod 600 in/a.txt", "the mode of in/a.txt"),
+        ("stat -c %a in", "chmod 700 in", "the mode of in"),
         (": <>in/a.txt", "echo b >in/a.txt", "in/a.txt"),
         ("cat in/a.txt; echo more >>in/a.txt", "echo more >>in/a.txt", "in/a.txt"),
         ("sed -i s/a/b/ in/a.txt", "rm in/a.txt", "in/a.txt"),
@@ -355,6 +357,39 @@ def test_another_checkout_has_its_own_logs_but_not_its_own_tracked_files(place):
     assert after("git add job-2.log", other, inputs) == "job-2.log changed"
     (other / "in/a.txt").write_text("edited")
     assert "in/a.txt" in why_stale(inputs, Workspace(other))
+
+
+@pytest.mark.parametrize("untracked", [".coverage", "generated.txt"])
+def test_an_untracked_file_hides_no_other_name_from_another_checkout(place, untracked):
+    need("git")
+    script = f"git init -q; {COMMIT}; touch in/{untracked}"
+    subprocess.run(["sh", "-ec", script], cwd=place, check=True)
+    inputs = inputs_of(place, "grep -r a in")
+    subprocess.run(["git", "clone", "-q", place, other := place.parent / "clone"], check=True)
+    assert after(f"touch in/{untracked}", other, inputs) is None
+    assert after("touch in/b.txt", other, inputs) == "the names in in/ changed"
+
+
+def test_a_checkout_with_any_file_of_the_project_must_have_all(place):
+    need("git")
+    subprocess.run(["sh", "-ec", f"git init -q; {COMMIT}"], cwd=place, check=True)
+    tests = inputs_of(place, "cat in/a.txt")
+    build = Inputs().with_files([place / "other/a.txt"]).named_from(Workspace(place))
+    subprocess.run(["git", "clone", "-q", place, other := place.parent / "clone"], check=True)
+    shutil.rmtree(other / "in")
+    assert why_stale(tests, Workspace(other), siblings=[build]) == "in/a.txt changed"
+    shutil.rmtree(other / "other")
+    assert why_stale(tests, Workspace(other), siblings=[build]) is None
+
+
+def test_a_link_out_of_a_clean_checkout_leaves_its_copy_clean(place):
+    need("git")
+    (place.parent / "outside.txt").write_text("a")
+    script = f"ln -s ../outside.txt link; git init -q; {COMMIT}"
+    subprocess.run(["sh", "-ec", script], cwd=place, check=True)
+    source.copy(place, source.listing(place), copy := place.parent / "copy")
+    assert not (copy / "link").is_symlink()
+    assert subprocess.check_output(["git", "status", "--short"], cwd=copy) == b""
 
 
 @pytest.mark.parametrize(

@@ -34,8 +34,29 @@ print_checksums() {
     [ -s "$_sums" ] && cat "$_sums"
 }
 
-# Print the commands that the driver would run for a call, and checksums of their programs. Fail
-# where those do not tell all that the call reads.
+# Print a checksum of each file that some words name, such as a profile, a plug-in or a list for a
+# sanitizer. Each cache knows only some of the options that take one.
+print_named_files() {
+    _is_a_value=''
+    for _word; do
+        _word=${_word#\"} && _word=${_word%\"}
+        case $_is_a_value:$_word in
+        1:* | :-[DUIW]*) _is_a_value='' ;;
+        :-o | :-M[DFTQ] | :-MMD | :-dependency-file | :-dumpbase | :-main-file-name) _is_a_value=1 ;;
+        :-*=*) print_named_file "${_word##*=}" ;;
+        :-*) ;;
+        *) print_named_file "$_word" ;;
+        esac
+    done
+}
+
+print_named_file() {
+    case $_newline$_sources in *"$_newline$1$_newline"*) return ;; esac
+    [ ! -f "$1" ] || cksum <"$1"
+}
+
+# Print the commands that the driver would run for a call, and checksums of their programs and of
+# the files that they name. Fail where those do not tell all that the call reads.
 describe_call() {
     print_checksums "$_real" || return 1
     # Without -pipe, the commands would name a new temporary file each time.
@@ -58,8 +79,12 @@ describe_call() {
             _line=${_line%%"-compilation-dir=$PWD\""*}${_line#*"-compilation-dir=$PWD\""}
         done
         printf '%s\n' "$_line"
+        IFS=' '
+        # shellcheck disable=SC2086
+        print_named_files ${_line#*"$_tool"}
         _is_known=1
     done
+    print_named_files "$@" # A name with a space was split above.
     [ -n "$_is_known" ]
 }
 

@@ -42,7 +42,11 @@ handle() {
     # the system calls at which the tracer stops it.
     case ${_real##*/}:${_sources##*.} in
     *clang*:* | *:[fF]*) ;;
-    *gcc*:* | *g++*:*) set -- -fno-canonical-system-headers "$@" ;;
+    *gcc*:* | *g++*:*)
+        # Some systems install Clang under GCC's name too.
+        # shellcheck disable=SC3013
+        [ "$_real" -ef "${_real%/*}/clang" ] || set -- -fno-canonical-system-headers "$@"
+        ;;
     esac
     # The cache comes after the shim, so that its key holds the flags really used.
     [ "$_stage" = compile ] || _launcher=''

@@ -168,6 +168,7 @@ TOOLS = {
     "embeds.c": '#define EMBED(name) __asm__(".incbin " #name)\nEMBED("part.inc");',
     "line.c": "#line 10\nint line(void) { return __builtin_LINE(); }",
     "part.inc": ".byte 1\n",
+    "next.c": "int next(int n) { return n + 1; }",
     "flags": "-fno-short-enums",
     "as-flags": "-W",
     "wrapper.c": WRAPPER_IN_C,
@@ -176,6 +177,7 @@ TOOLS = {
     "as.c": WRAPPER_IN_C.replace("/usr/bin/gcc", "/usr/bin/as"),
 }
 NEW_SYMBOL = "echo --defsym=NEW=1 >as-flags"
+AS_CLANG = 'ln -s "$(command -v clang)" bin/clang; ln -s clang bin/gcc'
 
 
 @pytest.mark.slow
@@ -196,13 +198,23 @@ NEW_SYMBOL = "echo --defsym=NEW=1 >as-flags"
         (":", "-MD -c includes.c", "echo .byte 2 >part.inc"),
         (":", "-c embeds.c", "echo .byte 2 >part.inc"),
         (":", "-c line.c", "sed -i s/10/20/ line.c"),
+        (
+            f"{AS_CLANG}; echo fun:next >'a list'",
+            "-fsanitize=signed-integer-overflow '-fsanitize-ignorelist=a list' -c next.c",
+            "echo fun:other >'a list'",
+        ),
+        (
+            rf"{AS_CLANG}; printf 'next:9000:900\n 0: 900\n' >samples",
+            "-O2 -fprofile-sample-use=samples -c next.c",
+            r"printf 'other:9000:900\n 0: 900\n' >samples",
+        ),
         (r"/usr/bin/gcc -DFLAGS=\"$PWD/as-flags\" as.c -o bin/as", "-c a.c", NEW_SYMBOL),
     ],
 )
 def test_a_cache_gives_no_object_of_another_toolchain(
     tmp_path, monkeypatch, cache, setup, call, change
 ):
-    need(cache)
+    need(cache, "clang")
     write_tree(tmp_path, TOOLS)
     (tmp_path / "bin").mkdir()
     monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=":")
