@@ -132,12 +132,17 @@ private:
         return cpus;
     }
 
-    /// The CPUs on which no verdict turns: those that a module refuses, and one with no feature at
-    /// all.
-    CpuSet irrelevant() const {
+    CpuSet refused() const {
         CpuSet cpus;
         for (const ModuleFindings& module : findings_.modules)
             cpus |= module.refused;
+        return cpus;
+    }
+
+    /// The CPUs on which no verdict turns: those that a module refuses, and one with no feature at
+    /// all.
+    CpuSet irrelevant() const {
+        CpuSet cpus = refused();
         for (unsigned cpu = 0; cpu < cpus_.list.size(); cpu++)
             cpus |= cpus_.list[cpu].features.empty() ? CpuSet::only(cpu) : CpuSet();
         return cpus;
@@ -201,11 +206,10 @@ private:
             for (const Fault& fault : faults)
                 left |= fault.reach.sure;
             const bool is_pervasive = spread_.is_pervasive(kind.module, faults[0].needs);
-            // A flag for a level also brings the rarer features of that level.
             if (is_settling_pervasive_ && !is_pervasive)
-                left &= kind.negated_rank == 0
-                            ? CpuSet()
-                            : dropped_[kind.module] & failing_at(-kind.negated_rank);
+                left &= came_with_flag(kind.module, faults[0].needs)
+                            ? dropped_[kind.module] & failing_at(-kind.negated_rank)
+                            : CpuSet();
             pending_[kind.module] |= left & waiting;
             for (left -= waiting; left;) {
                 const unsigned cpu = newest_of(left, cpus_);
@@ -213,9 +217,7 @@ private:
                 if (witness && is_settling_pervasive_) witness->cpus &= left;
                 left -= witness ? witness->cpus | CpuSet::only(cpu) : faring_like(cpu, faults);
                 if (!witness) continue;
-                const bool matters =
-                    !(irrelevant() | failing_at(-kind.negated_rank)).includes(witness->cpus);
-                if (!matters || (is_pervasive && stays_within(*witness, kind.module)) ||
+                if (is_beyond_question(kind, *witness, suspicion) ||
                     withstands_refinement(*witness, cpu)) {
                     require(kind, faults, *witness, finder);
                     if (is_pervasive) dropped_[kind.module] |= witness->cpus;
@@ -225,6 +227,29 @@ private:
                 }
             }
         }
+    }
+
+    /// A flag for a level also brings the rarer features of that level, which all the CPUs that are
+    /// left then have. It does not bring AES or FMA4.
+    bool came_with_flag(uint32_t module, Needs needs) const {
+        const CpuSet left =
+            solver_.graph.reach(program_.modules[module].loading).may - dropped_[module];
+        return std::ranges::all_of(features_of(needs), [&](std::string_view feature) {
+            return cpus_.rank_of(needs_named(feature)) != 0 && !(cpus_.lacking(feature) & left);
+        });
+    }
+
+    /// Whether a path needs no closer look. That a CPU fails anyway is not enough where a check may
+    /// be in the way, as the report names each feature that is required.
+    bool is_beyond_question(const FaultKind& kind, const Witness& witness,
+                            const Suspicion& suspicion) const {
+        const Needs needs = witness.fault.needs;
+        const bool is_pervasive = spread_.is_pervasive(kind.module, needs);
+        if (is_pervasive && stays_within(witness, kind.module)) return true;
+        if (!(refused() | failing_at(-kind.negated_rank)).includes(witness.cpus)) return false;
+        return is_pervasive || is_settling_pervasive_ ||
+               dropped_[kind.module].includes(witness.cpus) ||
+               !suspicion.grounds(kind.module, newest_of(witness.cpus, cpus_), needs).asks;
     }
 
     /// The CPUs that are sure to get to the very same faults as one.

@@ -331,6 +331,29 @@ bool WitnessFinder::throws_for_lack_of_features(Vertex vertex, const Question& q
     });
 }
 
+/// Whether a library calls one of its exports only behind a check that keeps the CPU out. It then
+/// does not matter that the export makes further checks.
+bool WitnessFinder::is_called_only_for_others(Vertex offered, const Question& question) const {
+    const Graph& graph = solver_.graph;
+    const NodeId node = graph.node_of(offered);
+    CpuSet calling, kept_out;
+    for (const ActivationId id : graph.active()) {
+        const CpuSet there = graph.reach(graph.body(id)).may;
+        if (graph.node_of(graph.body(id)) == node) continue;
+        const auto note_call = [&](CpuSet cpus) {
+            calling |= cpus & there;
+            kept_out |= there - cpus;
+        };
+        const Summary& summary = graph.evaluation(id).summary;
+        for (const Transfer& transfer : summary.transfers)
+            if (transfer.target == solver_.program.nodes[node].range.start)
+                note_call(transfer.reach.may);
+        for (const auto& [inlined, cpus] : summary.visited)
+            if (inlined == node) note_call(cpus);
+    }
+    return calling && (kept_out - calling).has(question.cpu);
+}
+
 bool WitnessFinder::is_beyond_doubt(const Step& step, Label& label,
                                     const Question& question) const {
     const Graph& graph = solver_.graph;
@@ -453,6 +476,10 @@ std::optional<Witness> WitnessFinder::find(std::span<const Fault> faults, unsign
                               label.distance, label.has_passed_check, step};
             const auto known = labels.find(step.from);
             if (known != labels.end() && known->second.cost <= extended.cost) return;
+            if (standard != Standard::Possible && step.kind == StepKind::Offer &&
+                label.has_passed_check && !is_exempt(step.from) &&
+                is_called_only_for_others(vertex, question))
+                return;
             if (standard != Standard::Possible && label.distance < farthest_selector &&
                 !is_exempt(step.from)) {
                 const NodeId source = graph.node_of(step.from);

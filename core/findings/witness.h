@@ -65,6 +65,7 @@ private:
                             const Question& question) const;
     bool has_plain_way(const Summary& summary, const Guard& guard, const Question& question) const;
     bool is_call_of_chosen_pointer(const Step& step, const Question& question) const;
+    bool is_called_only_for_others(Vertex offered, const Question& question) const;
     bool throws_for_lack_of_features(Vertex vertex, const Question& question) const;
     bool is_kernel_for_others(Vertex vertex, Reach reach, const Question& question) const;
     bool calls_fallback(const Guard& guard, NodeId kernel, const Question& question) const;

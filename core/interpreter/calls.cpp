@@ -145,13 +145,20 @@ StatePtr Interpreter::call_one(StatePtr state, Address target, Transfer transfer
     const std::vector<Argument> arguments = arguments_of(*state, false);
     // Code that is jumped to while a frame is open goes on using that frame.
     const bool shares_frame = is_tail && stack_pointer(*state) != frame_->entry_stack;
+    // An inlined call leaves no transfer to say that it is only one of several candidates.
+    const auto call_inline = [&] {
+        const CpuSet unsure = state->reach.sure & transfer.rivalled;
+        state->reach.sure -= unsure;
+        StatePtr returned = inline_call(std::move(state), target, is_tail);
+        if (returned != nullptr) returned->reach.sure |= unsure & returned->here();
+        return returned;
+    };
     if (may_inline(target) &&
         (shares_frame || reads_answer_unconventionally(*state, target) ||
          (transfer.rivalled.empty() && is_tiny(program_, target) && !functions_.is_costly(target))))
-        return inline_call(std::move(state), target, is_tail);
+        return call_inline();
     recorder_.consult(program_.node_at(target));
-    if (may_inline(target) && should_inline(*state, target, arguments))
-        return inline_call(std::move(state), target, is_tail);
+    if (may_inline(target) && should_inline(*state, target, arguments)) return call_inline();
     if (shares_frame) {
         for (unsigned number = 0; number < machine_register_count; number++)
             lose(*state, state->registers[number]);

@@ -149,13 +149,15 @@ Value Interpreter::load_from_table(State& state, const Word& pointer, unsigned s
         }
         const Value entries = cases.build(cpus);
         if (entries.coverage().includes(cpus)) {
+            // A table with no bounds check, as for Rust's `match`, is read past its last case.
+            const size_t choices = is_switch ? block().cases.size() : entries.case_count();
             recorder_.add_decision({.site = site(),
                                     .taken = cpus,
                                     .not_taken = cpus,
                                     .cause = pointer.cause,
                                     .is_check = pointer.has(Tainted),
                                     .is_branch = is_switch,
-                                    .tests_flag = entries.case_count() <= 1U << most_index_bits});
+                                    .tests_flag = choices <= 1U << most_index_bits});
             return entries;
         }
     }

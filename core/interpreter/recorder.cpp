@@ -65,6 +65,8 @@ void Recorder::add_decision(const Decision& decision) {
     if (!is_later_row) old->cause = std::max(old->cause, decision.cause);
     old->is_check |= decision.is_check;
     old->has_unknown |= decision.has_unknown;
+    // The cases of a switch are found pass by pass.
+    old->tests_flag &= decision.tests_flag;
     for (unsigned way = 0; way < 2; way++)
         old->by_default[way] |= decision.by_default[way];
 }

@@ -61,17 +61,18 @@ void Cells::clear() {
 bool Cells::add(const Contribution& contribution, Precision precision) {
     if (contribution.value == Value::nothing()) return false;
     const Range range = contribution.range;
-    const auto [place, is_new] =
-        (range.size() > word_size ? long_ : short_)
-            .try_emplace({range.start, range.end, contribution.writer}, contribution);
-    if (std::exchange(place->second.latest, contribution.value) == contribution.value) return false;
+    std::vector<Contribution>& writes = (range.size() > word_size ? long_ : short_)[range];
+    auto place = std::ranges::lower_bound(writes, contribution.writer, {}, &Contribution::writer);
+    const bool is_new = place == writes.end() || place->writer != contribution.writer;
+    if (is_new) place = writes.insert(place, contribution);
+    if (std::exchange(place->latest, contribution.value) == contribution.value) return false;
     if (!is_new) {
-        if (place->second.value == contribution.value) return false;
+        if (place->value == contribution.value) return false;
         Cases cases;
-        cases.add(place->second.value, CpuSet::all());
+        cases.add(place->value, CpuSet::all());
         cases.add(contribution.value, CpuSet::all());
         const Value united = cases.build(CpuSet::all(), precision);
-        if (std::exchange(place->second.value, united) == united) return false;
+        if (std::exchange(place->value, united) == united) return false;
     }
     const auto first =
         written_.lower_bound({{range.start - std::min(range.start, word_size), 0}, 0});
@@ -81,11 +82,14 @@ bool Cells::add(const Contribution& contribution, Precision precision) {
 
 std::vector<const Contribution*> Cells::contributions_to(Range range) const {
     std::vector<const Contribution*> found;
-    for (auto each = short_.lower_bound({range.start - std::min(range.start, word_size), 0, 0});
-         each != short_.end() && each->second.range.start < range.end; ++each)
-        if (each->second.range.overlaps(range)) found.push_back(&each->second);
-    for (const auto& [key, contribution] : long_)
-        if (contribution.range.overlaps(range)) found.push_back(&contribution);
+    const auto note = [&](const Contributions::value_type& writes) {
+        if (!writes.first.overlaps(range)) return;
+        for (const Contribution& write : writes.second)
+            found.push_back(&write);
+    };
+    std::for_each(short_.lower_bound({range.start - std::min(range.start, word_size), 0}),
+                  short_.lower_bound({range.end, 0}), note);
+    std::ranges::for_each(long_, note);
     return found;
 }
 
@@ -236,12 +240,16 @@ Value Cells::written_to(Range piece, ActivationId except) {
     const bool is_answer = holds_answer(piece);
     const auto size = static_cast<unsigned>(piece.size());
     Cases cases;
+    // A check that is inlined into a thousand functions makes the same write in each.
+    std::vector<std::pair<Range, Value>> added;
     for (const Contribution* each : contributions_to(piece)) {
         if (each->writer == except && except != no_activation) continue;
+        if (contains(added, std::pair(each->range, each->value))) continue;
         if (is_answer && is_override(*each) &&
             !std::ranges::all_of(contributions_to(piece),
                                  [&](const Contribution* other) { return is_override(*other); }))
             continue;
+        added.emplace_back(each->range, each->value);
         const Slot part =
             part_of(slot_for(each->range, each->value), static_cast<int64_t>(piece.start),
                     static_cast<int64_t>(piece.end), CpuSet::all(), [](Value) {});
@@ -270,8 +278,8 @@ Value Cells::load(Range range, Visibility visibility, ActivationId reader, const
     std::vector<Address> cuts = {range.start, range.end};
     bool is_writer = false;
     for (const Contribution* each : contributions_to(range)) {
-        cuts.insert(cuts.end(), {std::max(each->range.start, range.start),
-                                 std::min(each->range.end, range.end)});
+        if (each->range.start > range.start) cuts.push_back(each->range.start);
+        if (each->range.end < range.end) cuts.push_back(each->range.end);
         is_writer |= each->writer == reader;
     }
     for (const Range tracked :

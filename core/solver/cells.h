@@ -65,9 +65,8 @@ private:
     const Cpus& cpus_;
     const Plan& plan_;
     const Graph& graph_;
-    /// By the start of the range, its end and the writer. One that is longer than a word is kept
-    /// apart.
-    using Contributions = std::map<std::tuple<Address, Address, ActivationId>, Contribution>;
+    /// Each list is sorted by writer. A range that is longer than a word is kept apart.
+    using Contributions = std::map<Range, std::vector<Contribution>>;
     Contributions short_, long_;
     std::vector<Contribution> of_fallbacks_;
     /// For the nodes that hold tracked variables: the CPUs on which their addresses escape.

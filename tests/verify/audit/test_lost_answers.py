@@ -90,3 +90,44 @@ def test_a_resolver_that_may_read_a_lost_answer_requires_nothing(tmp_path):
     static kernel chosen __attribute__((ifunc("resolve")));"""
     source += RUN + "{ return chosen(a, n); }"
     assert level(tmp_path, source, *KERNELS) == "sse2"
+
+
+def test_a_switch_with_no_bounds_check_may_test_a_lost_answer(tmp_path):
+    """Its table is followed by other constants, as that of Rust's `match` is."""
+    numbers = ", ".join(str(at * at) for at in range(60))
+    source = rf"""{LOSES} __asm__(".text; .globl run; .type run, @function; run: .cfi_startproc\n"
+        "movzbl -1(%rdi), %eax; lea 3f(%rip), %rcx; movslq (%rcx,%rax,4), %rax; add %rcx, %rax\n"
+        "jmp *%rax; 1: jmp plain; 2: jmp fast; .cfi_endproc; .size run, . - run\n"
+        ".section .rodata; 3: .long 1b - 3b, 2b - 3b, {numbers}; .text");"""
+    assert verdict(target_of(library(tmp_path / "x.so", source, *KERNELS))) == (
+        "sse2",
+        None,
+        "avx2",
+    )
+
+
+def test_a_piece_of_assembly_that_a_table_offers_among_others_is_in_doubt(tmp_path):
+    source = r"""__asm__(".text; .globl run; .type run, @function; run: .cfi_startproc\n"
+        "push %rbx; .cfi_def_cfa_offset 16; and $1, %esi; lea pieces(%rip), %rax\n"
+        "jmp *(%rax,%rsi,8); .cfi_endproc; .size run, . - run\n"
+        ".type narrow, @function; narrow: .cfi_startproc; pop %rbx; ret; .cfi_endproc\n"
+        ".type wide, @function; wide: .cfi_startproc; vpaddd %ymm0, %ymm0, %ymm0\n"
+        "pop %rbx; ret; .cfi_endproc\n"
+        ".section .data.rel.ro; pieces: .quad narrow, wide; .text");"""
+    assert verdict(target_of(library(tmp_path / "x.so", source))) == ("sse2", None, "avx2")
+
+
+def test_an_export_behind_a_check_stays_in_doubt_though_it_asks_the_cpu_itself(tmp_path):
+    wide = "API int start_wide(int *a) { a[0] = cpuid(1, 2); for (int i = 0; i < 64; i++) a[i] *= a[i];"
+    source = "int start_wide(int *); API int start(int *a) { return HAS_AVX2 ? start_wide(a) : 0; }"
+    assert level(tmp_path, source, (wide + "return 1; }", f"-O3 {V3}")) == "sse2"
+
+
+def test_a_cpu_that_fails_anyway_is_not_said_to_need_what_a_flag_guards(tmp_path):
+    source = f"""{LOSES} API int always(int *a) {{ return fast(a, 64); }}
+    APART void timed(void) {{ __asm__ volatile("rdtscp" ::: "eax", "ecx", "edx"); }}
+    API void remember(char *to) {{ keep(cpuid(0x80000001, 3) >> 27 & 1); }}
+    API void step(char *flags) {{ if (*flags) timed(); }}"""
+    features = target_of(library(tmp_path / "x.so", source, *KERNELS)).requires.features
+    assert "avx2" in features
+    assert "rdtscp" not in features
