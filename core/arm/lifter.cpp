@@ -95,6 +95,12 @@ void Lifter::lift_control(Flow flow) {
 void Lifter::lift_system() {
     if (matches(0xFFE0001F, 0xD4000001)) {
         out_.add({SystemCall, 8, general(0), general(8)});
+    } else if (matches(0xFFFFFAFF, 0xD503427F) || matches(0xFFFFFFE0, 0xD51B4240)) {
+        // smstart or smstop, other than of ZA alone, or else a write to SVCR.
+        out_.emit_with(SetStreaming, 8, Register::None, Register::None, Register::None,
+                       matches(0xFFFFFBFF, 0xD503437F));
+    } else if (matches(0xFFFFFFE0, 0xD53B4240)) {
+        out_.add({ReadStreaming, 8, output(rd())});
     } else if (reads_id_register(word_)) {
         out_.emit_with(ReadIdRegister, 8, output(rd()), Register::None, Register::None,
                        field(5, 6));

@@ -132,17 +132,12 @@ private:
         return cpus;
     }
 
-    CpuSet refused() const {
-        CpuSet cpus;
-        for (const ModuleFindings& module : findings_.modules)
-            cpus |= module.refused;
-        return cpus;
-    }
-
     /// The CPUs on which no verdict turns: those that a module refuses, and one with no feature at
     /// all.
     CpuSet irrelevant() const {
-        CpuSet cpus = refused();
+        CpuSet cpus;
+        for (const ModuleFindings& module : findings_.modules)
+            cpus |= module.refused;
         for (unsigned cpu = 0; cpu < cpus_.list.size(); cpu++)
             cpus |= cpus_.list[cpu].features.empty() ? CpuSet::only(cpu) : CpuSet();
         return cpus;
@@ -217,8 +212,11 @@ private:
                 if (witness && is_settling_pervasive_) witness->cpus &= left;
                 left -= witness ? witness->cpus | CpuSet::only(cpu) : faring_like(cpu, faults);
                 if (!witness) continue;
-                if (is_beyond_question(kind, *witness, suspicion) ||
-                    withstands_refinement(*witness, cpu)) {
+                const bool matters =
+                    !(irrelevant() | failing_at(-kind.negated_rank)).includes(witness->cpus);
+                if ((is_pervasive && stays_within(*witness, kind.module)) ||
+                    (matters ? withstands_refinement(*witness, cpu)
+                             : withstands_evaluation(kind, *witness, cpu, suspicion))) {
                     require(kind, faults, *witness, finder);
                     if (is_pervasive) dropped_[kind.module] |= witness->cpus;
                 } else {
@@ -237,19 +235,6 @@ private:
         return std::ranges::all_of(features_of(needs), [&](std::string_view feature) {
             return cpus_.rank_of(needs_named(feature)) != 0 && !(cpus_.lacking(feature) & left);
         });
-    }
-
-    /// Whether a path needs no closer look. That a CPU fails anyway is not enough where a check may
-    /// be in the way, as the report names each feature that is required.
-    bool is_beyond_question(const FaultKind& kind, const Witness& witness,
-                            const Suspicion& suspicion) const {
-        const Needs needs = witness.fault.needs;
-        const bool is_pervasive = spread_.is_pervasive(kind.module, needs);
-        if (is_pervasive && stays_within(witness, kind.module)) return true;
-        if (!(refused() | failing_at(-kind.negated_rank)).includes(witness.cpus)) return false;
-        return is_pervasive || is_settling_pervasive_ ||
-               dropped_[kind.module].includes(witness.cpus) ||
-               !suspicion.grounds(kind.module, newest_of(witness.cpus, cpus_), needs).asks;
     }
 
     /// The CPUs that are sure to get to the very same faults as one.
@@ -288,6 +273,22 @@ private:
         // What another path has just added to the plan may be what this one is waiting for.
         return version == solver_.plan.version() && is_evaluated(witness, cpu) &&
                (version == solved_version_ || !may_refine_ || is_current(witness));
+    }
+
+    /// No verdict turns on this path, but the report names each feature that is required. So where
+    /// a check may be in the way, the end of the path is evaluated first.
+    bool withstands_evaluation(const FaultKind& kind, const Witness& witness, unsigned cpu,
+                               const Suspicion& suspicion) {
+        const Needs needs = witness.fault.needs;
+        if (is_settling_pervasive_ || dropped_[kind.module].has(cpu) ||
+            spread_.is_pervasive(kind.module, needs) ||
+            !suspicion.grounds(kind.module, cpu, needs).asks || is_evaluated(witness, cpu))
+            return true;
+        if (!may_refine_) return false;
+        solver_.plan.evaluate(witness.fault.node);
+        for (const Step& step : last_steps(witness, cpu))
+            solver_.plan.evaluate(solver_.graph.node_of(step.from));
+        return false;
     }
 
     bool is_current(const Witness& witness) const {

@@ -49,6 +49,22 @@ bool is_repeated_around_check(std::span<const Guard> guards, unsigned cpu) {
     return false;
 }
 
+/// Whether some constant data is a string, which only seems to run on over the pointers after it.
+/// MinGW keeps the slots that code loads addresses from among its strings:
+///
+///     mov rax, [.refptr.sum_avx2]
+bool is_string(const Program& program, NodeId id) {
+    constexpr size_t shortest = 4;
+    const Node& node = program.nodes[id];
+    if (node.kind != NodeKind::Data || node.has_known_size || node.is_writable ||
+        !program.pointers_in({node.range.start, node.range.start + 1}).empty())
+        return false;
+    const std::string_view text = program.image_of(id).bytes_at(node.range.start).text(0);
+    return text.size() >= shortest && std::ranges::all_of(text, [](char each) {
+               return (each >= ' ' && each <= '~') || each == '\n' || each == '\t';
+           });
+}
+
 /// As the condition of a loop does.
 bool compares_two_values(const Guard& guard) {
     const std::span<const Operation> operations =
@@ -187,6 +203,20 @@ bool WitnessFinder::has_plain_way(const Summary& summary, const Guard& guard,
     return true;
 }
 
+/// A check that only picks among kernels may lie behind a flag that holds a lost answer:
+///
+///     if (key->has_aes) { if (has_sha3()) gcm_wide(data); else gcm_narrow(data); }
+bool WitnessFinder::has_stored_guard_before(const Guard& check, std::span<const Guard> guards,
+                                            const Question& question) {
+    const auto tests_stored_flag = [&](const Guard& guard) {
+        const Decision& decision = *guard.decision;
+        return guard.is_controlling && decision.tests_flag && decision.has_unknown &&
+               decision.undecided().has(question.cpu) && decision.cause.kind() == CauseKind::Heap;
+    };
+    return question.grounds.flags &&
+           std::ranges::any_of(guards.subspan(&check - guards.data() + 1), tests_stored_flag);
+}
+
 /// Whether a place in a function may be meant only for CPUs that have its features. It is not, if
 /// those get to the function and never to the place, which is then a fallback.
 bool WitnessFinder::is_kernel_for_others(Vertex vertex, Reach reach,
@@ -225,8 +255,9 @@ bool WitnessFinder::has_doubtful_guard(ActivationId id, Site site, NodeId callee
             if (!is_let_through && guard.function->blocks[guard.block].flow == Flow::Branch)
                 continue;
             label.has_passed_check = true;
-            if ((asks && is_fault) || has_plain_way(summary, guard, question))
-                label.distance = farthest_selector;
+            if (!(asks && is_fault) && !has_plain_way(summary, guard, question))
+                return has_stored_guard_before(guard, guards, question);
+            label.distance = farthest_selector;
             return false;
         }
         if (asks && is_fault && !decision.is_check) continue;
@@ -369,7 +400,9 @@ bool WitnessFinder::is_beyond_doubt(const Step& step, Label& label,
         return !question.grounds.asks || label.has_passed_check ||
                (!is_used_within && (label.distance > 0 || solver_.plan[offered].is_aware));
     }
-    if (graph.is_node(step.from)) return true;
+    if (graph.is_node(step.from))
+        return solver_.program.nodes[graph.node_of(step.to)].kind >= NodeKind::Loading ||
+               !is_string(solver_.program, step.from);
     if (step.kind == StepKind::Pointer && throws_for_lack_of_features(step.from, question))
         return false;
     // A pointer that only some CPUs get was set under a check, over the default that all get:

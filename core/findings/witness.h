@@ -64,6 +64,8 @@ private:
     bool has_doubtful_guard(ActivationId id, Site site, NodeId callee, Label& label,
                             const Question& question) const;
     bool has_plain_way(const Summary& summary, const Guard& guard, const Question& question) const;
+    static bool has_stored_guard_before(const Guard& check, std::span<const Guard> guards,
+                                        const Question& question);
     bool is_call_of_chosen_pointer(const Step& step, const Question& question) const;
     bool is_called_only_for_others(Vertex offered, const Question& question) const;
     bool throws_for_lack_of_features(Vertex vertex, const Question& question) const;

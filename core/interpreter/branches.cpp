@@ -83,6 +83,16 @@ void Interpreter::run_operations(StatePtr state, uint32_t next, std::vector<Stat
         if (operation.opcode == Opcode::Require &&
             std::exchange(last_needs, operation.immediate) == operation.immediate)
             continue;
+        if (operation.opcode == Opcode::SetStreaming) last_needs = 0;
+        // Where the mode is not known, the code goes on both in it and out of it.
+        if (operation.opcode == Opcode::ReadStreaming &&
+            !state->streaming.includes(state->here())) {
+            auto fork = std::make_unique<State>(*state);
+            fork->streaming = fork->here();
+            count_steps(current.end_operation - next);
+            run_operations(std::move(fork), next, forks);
+            state->streaming = {};
+        }
         if (operation.opcode == Opcode::Load && contains(current.deciding_loads, next) &&
             fork_at_load(state, next, forks))
             return;
@@ -148,8 +158,15 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
     std::array<Support, 2> ways;
     Reach reach;
     Cause of_unknown;
-    Decision decision = {
-        .site = site(), .is_branch = true, .tests_flag = current.tests_flag, .has_unknown = false};
+    const auto has_small_operand = [&](const StatePtr& fork) {
+        return current.flag_operand != Register::None &&
+               (*fork)[current.flag_operand].exact_number().value_or(UINT64_MAX) <= largest_level;
+    };
+    Decision decision = {.site = site(),
+                         .is_branch = true,
+                         .tests_flag =
+                             current.tests_flag || std::ranges::all_of(forks, has_small_operand),
+                         .has_unknown = false};
     const bool is_tainted = std::ranges::any_of(
         forks, [](const StatePtr& fork) { return (*fork)[Register::Decision].has(Tainted); });
     for (const StatePtr& fork : forks) {
@@ -183,7 +200,8 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
     decision.is_check |=
         decision.taken && decision.not_taken && decision.taken != decision.not_taken;
     if (decision.is_check) note_answer();
-    if (decision.is_check || (undecided && (decision.cause.can_be_refined() || current.tests_flag)))
+    if (decision.is_check ||
+        (undecided && (decision.cause.can_be_refined() || decision.tests_flag)))
         recorder_.add_decision(decision);
     const auto leaves_loop = [&](BlockId successor) {
         return successor < frame_->loop_head || successor >= frame_->loop_end;

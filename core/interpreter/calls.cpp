@@ -145,9 +145,10 @@ StatePtr Interpreter::call_one(StatePtr state, Address target, Transfer transfer
     const std::vector<Argument> arguments = arguments_of(*state, false);
     // Code that is jumped to while a frame is open goes on using that frame.
     const bool shares_frame = is_tail && stack_pointer(*state) != frame_->entry_stack;
-    // An inlined call leaves no transfer to say that it is only one of several candidates.
+    // An inlined kernel leaves no transfer to say that it is only one of several candidates.
     const auto call_inline = [&] {
-        const CpuSet unsure = state->reach.sure & transfer.rivalled;
+        const bool is_plain = program_.extensions[program_.node_at(target)].empty();
+        const CpuSet unsure = is_plain ? CpuSet() : state->reach.sure & transfer.rivalled;
         state->reach.sure -= unsure;
         StatePtr returned = inline_call(std::move(state), target, is_tail);
         if (returned != nullptr) returned->reach.sure |= unsure & returned->here();

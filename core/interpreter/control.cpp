@@ -294,6 +294,7 @@ void Interpreter::leave_block(const Block& block, StatePtr state) {
     if (block.landing_pad != no_block) {
         auto thrown = std::make_unique<State>(*state);
         thrown->is_exceptional = true;
+        thrown->streaming = {};
         // What the callee did to the objects that it was given is not known on this path.
         for (const Argument& argument : arguments_of(*thrown, false))
             if (argument.slot.value.has(Base::Stack) &&

@@ -95,8 +95,10 @@ void find_deciders(const Function& function, Block& block) {
 /// Follows the branch's input back, through moves and masks, to a load or to the block's start:
 ///
 ///     cmp dword [rdi+7598h], 0      test byte [rbx+3], 20h      tbz w0, #0, plain
-bool tests_flag(const Function& function, const Block& block, unsigned pointer_size) {
-    constexpr int64_t largest_level = 16;
+///
+/// Where it compares with a register in place of a constant, that becomes the `operand`.
+bool tests_flag(const Function& function, const Block& block, unsigned pointer_size,
+                Register& operand) {
     Register wanted = Register::Decision;
     bool is_masked = false;
     unsigned size = 8;
@@ -107,9 +109,13 @@ bool tests_flag(const Function& function, const Block& block, unsigned pointer_s
         switch (operation.opcode) {
         case Load: return is_masked || size < 8 || operation.size < pointer_size;
         case CompareFlags:
+            if (is_general(operation.b)) {
+                operand = operation.b;
+                break;
+            }
             if (!has_constant || operation.immediate < 0) return false;
             // An enumeration may have a bit for each level.
-            if (operation.immediate > largest_level &&
+            if (operation.immediate > int64_t{largest_level} &&
                 !(operation.size == 1 &&
                   std::has_single_bit(static_cast<uint64_t>(operation.immediate))))
                 return false;
@@ -306,9 +312,12 @@ void analyse_data_flow(Function& function, const Program& program, const Abi& ab
     for (Block& block : function.blocks) {
         find_deciders(function, block);
         if (block.flow == Flow::Branch) block.equality = equality_of(function, block);
-        block.tests_flag = block.flow == Flow::Branch &&
-                           tests_flag(function, block, abi.word_size) &&
-                           !tests_quantity(function, block);
+        Register operand = Register::None;
+        if (block.flow != Flow::Branch || !tests_flag(function, block, abi.word_size, operand) ||
+            tests_quantity(function, block))
+            continue;
+        block.tests_flag = operand == Register::None;
+        block.flag_operand = operand;
     }
 }
 

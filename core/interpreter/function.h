@@ -27,6 +27,9 @@ struct Equality {
     uint64_t constant = 0;
 };
 
+/// No library has more levels, so a larger constant is a size or a count.
+constexpr unsigned largest_level = 16;
+
 struct Block {
     Range code;
     /// The address of its last instruction.
@@ -58,6 +61,8 @@ struct Block {
     std::vector<uint32_t> deciding_loads = {};
     /// Its branch only tests bits of something, or compares it with a small constant.
     bool tests_flag = false;
+    /// It would, if this register held such a constant. MSVC keeps a zero at hand for that.
+    Register flag_operand = Register::None;
     Equality equality = {};
     /// For a switch: how many entries its table has, if a bounds check shows that. Else 0.
     uint32_t table_length = 0;

@@ -1,4 +1,6 @@
 // The join of two states, where paths meet.
+#include <utility>
+
 #include "interpreter/interpreter.h"
 
 namespace simdwheel {
@@ -52,6 +54,9 @@ bool Interpreter::join_into(State& into, State& other, Precision precision) {
     has_changed |= join_stacks(into, other, precision);
     has_changed |= join_variables(into, other, precision);
 
+    const CpuSet streaming = (into.streaming | other.streaming) - (into.here() - into.streaming) -
+                             (other.here() - other.streaming);
+    has_changed |= std::exchange(into.streaming, streaming) != streaming;
     has_changed |= !into.reach.includes(other.reach) ||
                    (into.is_exceptional && !other.is_exceptional) ||
                    (into.auxv_position != other.auxv_position && into.auxv_position != -1);

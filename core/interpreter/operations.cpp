@@ -146,9 +146,19 @@ void Interpreter::execute(State& state, const Operation& operation) {
     case Xgetbv:
     case ReadIdRegister: note_answer(); return model_instruction(*this, state, operation);
     case SystemCall: return model_system_call(*this, state, operation);
+    case SetStreaming: state.streaming = operation.immediate != 0 ? state.here() : CpuSet(); return;
+    case ReadStreaming:
+        state[operation.to] =
+            Value::of(Word::any(8).assuming(state.streaming.includes(state.here()), 1));
+        return;
     case Require: {
         const Reach reach = {state.here(), state.is_exceptional ? CpuSet() : state.reach.sure};
-        return recorder_.add_use({site(), static_cast<Needs>(operation.immediate), reach});
+        const auto needs = static_cast<Needs>(operation.immediate);
+        if (reach.may & state.streaming)
+            recorder_.add_use({site(), when_streaming(needs), reach & state.streaming});
+        if (reach.may - state.streaming)
+            recorder_.add_use({site(), needs, reach & (reach.may - state.streaming)});
+        return;
     }
     default: return execute_arithmetic(state, operation);
     }

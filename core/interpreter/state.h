@@ -16,6 +16,8 @@ struct Exposure {
 
 struct State {
     Reach reach;
+    /// The CPUs that are sure to be in SME's streaming mode, in which Apple's M4 runs SVE code.
+    CpuSet streaming;
     /// Only an exception leads here. Nothing that is done on such a path counts as sure.
     bool is_exceptional = false;
     /// It skips a lazy initialisation, which has therefore been done before. So the variables that

@@ -57,6 +57,8 @@ void Interpreter::add_transfer(const State& state, Transfer transfer) {
     transfer.site = site();
     transfer.variables = state.variables;
     if (state.is_exceptional) transfer.reach.sure = {};
+    // The callee is not told of the mode, so its SVE code is at worst a doubt.
+    if (state.streaming) transfer.reach.sure -= state.streaming & cpus_.lacking("sve");
     recorder_.add_transfer(std::move(transfer), state.here());
 }
 

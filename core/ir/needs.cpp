@@ -29,6 +29,14 @@ Needs needs_named(std::string_view features) {
     return place->second;
 }
 
+Needs when_streaming(Needs needs) {
+    const std::string_view text = text_of(needs);
+    if (text == "sve sve2 sve2p1") return needs_named("sme sme2");
+    const bool is_provided =
+        text == "sve" || text == "sve sve2" || text == "bf16 sve" || text == "i8mm sve";
+    return is_provided ? needs_named("sme") : needs;
+}
+
 std::string_view text_of(Needs needs) {
     NeedsRegistry& registry = needs_registry();
     const std::lock_guard guard(registry.lock);

@@ -17,6 +17,9 @@ constexpr std::string_view undecoded_feature = "undecoded";
 /// The set that some names, with spaces between them, stand for. The text must last for good.
 Needs needs_named(std::string_view features);
 
+/// What an instruction needs in SME's streaming mode, which has the instructions of SVE and SVE2.
+Needs when_streaming(Needs needs);
+
 std::string_view text_of(Needs needs);
 std::vector<std::string_view> features_of(Needs needs);
 

@@ -139,6 +139,8 @@ enum class Opcode : uint8_t {
     Xgetbv,
     ReadIdRegister, // `immediate` is 8 * CRm + op2.
     SystemCall,
+    SetStreaming,  // On Arm: `immediate` says whether SME's streaming mode is now surely on.
+    ReadStreaming, // to = SVCR, whose lowest bit says whether it is on
     /// The instruction faults on a CPU that lacks the `Needs` in `immediate`.
     Require,
 };

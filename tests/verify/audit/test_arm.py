@@ -53,3 +53,23 @@ def test_a_named_model_gives_its_own_part_number(cpu, tmp_path):
     }}"""
     passes = audit(built(tmp_path, source, *SVE), cpu=cpu).exit_code == 0
     assert passes == (cpu == "cortex_a53")
+
+
+SMSTART, SMSTOP, READ_SVCR = ".inst 0xd503477f", ".inst 0xd503467f", ".inst 0xd53b4240"
+
+
+@pytest.mark.parametrize(
+    ("code", "exit_code"),
+    [
+        (f"{SMSTART}; cntd x0; {SMSTOP}", 0),
+        (f"{READ_SVCR}; tbz w0, #0, 1f; cntd x0; 1:", 0),
+        (f"cntd x0; {SMSTART}; cntd x0; {SMSTOP}", 1),
+        (f"{SMSTART}; cntd x0; {SMSTOP}; cntd x0", 1),
+        (f"{READ_SVCR}; tbnz w0, #0, 1f; cntd x0; 1:", 1),
+        (f"cbz x1, 1f; {SMSTART}; 1: cntd x0", 1),
+    ],
+)
+def test_a_cpu_with_sme_alone_runs_sve_only_in_streaming_mode(code, exit_code, tmp_path):
+    source = f'API void run(void) {{ __asm__ volatile("{code}" ::: "x0"); }}'
+    path = built(tmp_path, (source, "-march=armv8.2-a+sve"))
+    assert audit(path, cpu="m4", cache=False).exit_code == exit_code

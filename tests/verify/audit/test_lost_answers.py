@@ -118,9 +118,13 @@ def test_a_piece_of_assembly_that_a_table_offers_among_others_is_in_doubt(tmp_pa
 
 
 def test_an_export_behind_a_check_stays_in_doubt_though_it_asks_the_cpu_itself(tmp_path):
-    wide = "API int start_wide(int *a) { a[0] = cpuid(1, 2); for (int i = 0; i < 64; i++) a[i] *= a[i];"
+    wide = """API int start_wide(int *a) {
+        a[0] = cpuid(1, 2);
+        for (int i = 0; i < 64; i++) a[i] *= a[i];
+        return 1;
+    }"""
     source = "int start_wide(int *); API int start(int *a) { return HAS_AVX2 ? start_wide(a) : 0; }"
-    assert level(tmp_path, source, (wide + "return 1; }", f"-O3 {V3}")) == "sse2"
+    assert level(tmp_path, source, (wide, f"-O3 {V3}")) == "sse2"
 
 
 def test_a_cpu_that_fails_anyway_is_not_said_to_need_what_a_flag_guards(tmp_path):
@@ -131,3 +135,27 @@ def test_a_cpu_that_fails_anyway_is_not_said_to_need_what_a_flag_guards(tmp_path
     features = target_of(library(tmp_path / "x.so", source, *KERNELS)).requires.features
     assert "avx2" in features
     assert "rdtscp" not in features
+
+
+def test_a_check_that_picks_among_kernels_may_lie_behind_a_lost_answer(tmp_path):
+    choice = """if (!a[-1]) return plain(a, n);
+        return __builtin_cpu_supports("fma") ? other(a, n) : fast(a, n);"""
+    source = f"{LOSES} kernel other; {RUN} {{ {choice} }}"
+    assert level(tmp_path, source, *KERNELS, (kernel("other"), f"-O3 {V3}")) == "sse2"
+
+
+def test_a_flag_that_is_compared_with_a_zero_in_a_register(tmp_path):
+    """So Microsoft's wmemcmp tests a variable that only its static runtime sets."""
+    source = rf"""{LOSES} __asm__(".text; .globl run; .type run, @function; run: .cfi_startproc\n"
+        "xor %eax, %eax; test %rdi, %rdi; je 1f; cmp %eax, -4(%rdi); je 1f\n"
+        "vpaddd %ymm0, %ymm0, %ymm0; 1: ret; .cfi_endproc; .size run, . - run");"""
+    assert level(tmp_path, source) == "sse2"
+
+
+def test_a_string_does_not_surely_hand_out_the_pointers_that_follow_it(tmp_path):
+    source = rf"""int puts(const char *);
+    extern const char greeting[] __attribute__((visibility("hidden")));
+    __asm__(".section .data.rel.ro; greeting: .string \"hello\"; .p2align 4; .quad fast; .text");
+    API void greet(void) {{ puts(greeting); }}
+    {RUN} {{ return HAS_AVX2 ? fast(a, n) : plain(a, n); }}"""
+    assert level(tmp_path, source, *KERNELS) == "sse2"
