@@ -72,7 +72,8 @@ class Action:
         for folder in self.local.values():
             files = source.listing(folder, exclude)
             untracked = git.untracked(folder, files)
-            listed.append(Source(str(folder), exclude, files, untracked=untracked))
+            head = git.tags_of_head(folder)
+            listed.append(Source(str(folder), exclude, files, untracked=untracked, head=head))
         shell = Inputs(passes=self.passes, variables=variables.digests(self.passes))
         if project.execution.executor == "host":
             shell = replace(shell, pip_settings=pip_settings.key())

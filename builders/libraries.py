@@ -46,6 +46,7 @@ def with_library_search(job: Job, wheel: Path, inputs: Inputs) -> Inputs:
         cmake_packages={},
         files=used,
         stamps={path: stamp for path, stamp in seen.stamps.items() if path in used},
+        modes={path: mode for path, mode in seen.modes.items() if path in used},
         links={path: text for path, text in seen.links.items() if path != sys.executable},
         listings={path: names for path, names in seen.listings.items() if path in used},
         incidental_names={

@@ -36,6 +36,8 @@ Suspicion::Suspicion(const Solver& solver)
             note_loss(record, loss.value, cpus, loss.value.coverage());
             record.may_tell_user |= !loss.stays_inside;
         }
+        for (const ExposedStore& exposed : summary.exposed_stores)
+            note_loss(record, exposed.store.value, cpus, exposed.store.value.coverage());
         if (!summary.outcome.results.empty() && summary.outcome.results[0].has(Tainted))
             note_loss(record, summary.outcome.results[0], cpus_losing_result(solver, id),
                       summary.outcome.returns.may);

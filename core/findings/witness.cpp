@@ -385,21 +385,25 @@ bool WitnessFinder::is_called_only_for_others(Vertex offered, const Question& qu
     return calling && (kept_out - calling).has(question.cpu);
 }
 
+/// A library that asks the CPU may export a kernel, or the code on the way to one, only because it
+/// exports everything. The way to that is then through the library's own use of it.
+bool WitnessFinder::is_meant_as_entry(Vertex vertex, const Label& label,
+                                      const Question& question) const {
+    if (!question.grounds.asks) return true;
+    if (label.has_passed_check) return !is_called_only_for_others(vertex, question);
+    const NodeId offered = solver_.graph.node_of(vertex);
+    const bool is_used_within =
+        std::ranges::any_of(solver_.program.incoming[offered], [&](Edge edge) {
+            const bool is_own_part =
+                edge.node == offered || (edge.kind == EdgeKind::Jump && edge.offset != 0);
+            return edge.kind != EdgeKind::Offer && !is_own_part;
+        });
+    return !is_used_within && (label.distance > 0 || solver_.plan[offered].is_aware);
+}
+
 bool WitnessFinder::is_beyond_doubt(const Step& step, Label& label,
                                     const Question& question) const {
     const Graph& graph = solver_.graph;
-    // A library that asks the CPU may export its kernels only because it exports everything.
-    if (step.kind == StepKind::Offer) {
-        const NodeId offered = graph.node_of(step.to);
-        const bool is_used_within =
-            std::ranges::any_of(solver_.program.incoming[offered], [&](Edge edge) {
-                const bool is_own_part =
-                    edge.node == offered || (edge.kind == EdgeKind::Jump && edge.offset != 0);
-                return edge.kind != EdgeKind::Offer && !is_own_part;
-            });
-        return !question.grounds.asks || label.has_passed_check ||
-               (!is_used_within && (label.distance > 0 || solver_.plan[offered].is_aware));
-    }
     if (graph.is_node(step.from))
         return solver_.program.nodes[graph.node_of(step.to)].kind >= NodeKind::Loading ||
                !is_string(solver_.program, step.from);
@@ -510,8 +514,7 @@ std::optional<Witness> WitnessFinder::find(std::span<const Fault> faults, unsign
             const auto known = labels.find(step.from);
             if (known != labels.end() && known->second.cost <= extended.cost) return;
             if (standard != Standard::Possible && step.kind == StepKind::Offer &&
-                label.has_passed_check && !is_exempt(step.from) &&
-                is_called_only_for_others(vertex, question))
+                !is_exempt(step.from) && !is_meant_as_entry(vertex, label, question))
                 return;
             if (standard != Standard::Possible && label.distance < farthest_selector &&
                 !is_exempt(step.from)) {

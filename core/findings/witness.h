@@ -67,6 +67,7 @@ private:
     static bool has_stored_guard_before(const Guard& check, std::span<const Guard> guards,
                                         const Question& question);
     bool is_call_of_chosen_pointer(const Step& step, const Question& question) const;
+    bool is_meant_as_entry(Vertex vertex, const Label& label, const Question& question) const;
     bool is_called_only_for_others(Vertex offered, const Question& question) const;
     bool throws_for_lack_of_features(Vertex vertex, const Question& question) const;
     bool is_kernel_for_others(Vertex vertex, Reach reach, const Question& question) const;

@@ -48,6 +48,25 @@ bool wraps_allocator(FlowGraph& flows, Address function, bool is_uninitialised,
            std::ranges::none_of(flow.merges, returns_old_object);
 }
 
+/// Whether a field may be an element of an array that a function stores to:
+///
+///     mov byte [rcx+rdx], 1     ; enabled[index] = true
+bool may_set_as_element(const PointerFlow& flow, RootId object, int64_t field, uint64_t size) {
+    constexpr uint64_t longest_array = 256;
+    return std::ranges::any_of(flow.indexings, [&](const std::pair<RootId, Term>& indexing) {
+        const auto& [element, array] = indexing;
+        const auto may_reach_field = [&](uint32_t index) {
+            const FlowAccess& store = flow.accesses[index];
+            const uint64_t distance =
+                static_cast<uint64_t>(field) - indexing.second.offset - store.start();
+            return store.is_store && store.base.root == indexing.first && store.size == size &&
+                   distance < longest_array && distance % size == 0;
+        };
+        return array.root == object &&
+               std::ranges::any_of(flow.roots[element].accesses, may_reach_field);
+    });
+}
+
 } // namespace
 
 Path moved(Path path, int64_t distance) {
@@ -298,7 +317,8 @@ void Closure::visit(const Member& member) {
     }
     if (member.path.size() == 1 && holder.root > PointerFlow::frame && !member.is_indexed) {
         layout.add(flow, holder.root, member.path[0], program_.word_size());
-        if (root.may_set_by_offset(member.path[0], size_))
+        if (root.may_set_by_offset(member.path[0], size_) ||
+            may_set_as_element(flow, holder.root, member.path[0], size_))
             throw TooComplex{"it may be set by its offset"};
     }
 }

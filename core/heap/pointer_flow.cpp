@@ -140,7 +140,9 @@ private:
         const bool is_loop = function_->blocks[id].loop_end != 0;
         const auto merge = [&](Term& known, Term other, int64_t variable) {
             if (known == other || other.root == PointerFlow::number) {
-                if (known.root == PointerFlow::number && known != other) known = nothing;
+                if (known.root != PointerFlow::number || known == other) return;
+                has_changed_ |= is_loop && known != nothing;
+                known = nothing;
                 return;
             }
             const Term merged = known.root == PointerFlow::number && !is_loop

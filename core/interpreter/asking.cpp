@@ -189,6 +189,38 @@ std::optional<Value> sigsetjmp(Call& call) {
     return obscure_result(call);
 }
 
+/// A program that catches SIGILL may go on to try an instruction, and have its handler skip it.
+std::optional<Value> set_signal_handler(Call& call) {
+    constexpr uint64_t sigill = 4;
+    if (call.int_argument(0).exact_number() == sigill)
+        call.interpreter.doubt_until_return(*call.state);
+    return std::nullopt;
+}
+
+/// prctl(PR_SVE_GET_VL) gives the length of a vector, and fails on a CPU without SVE.
+std::optional<Value> prctl(Call& call) {
+    constexpr uint64_t sve_set_length = 50, sve_get_length = 51, sme_set_length = 63,
+                       sme_get_length = 64;
+    const uint64_t option = call.int_argument(0).exact_number().value_or(0);
+    const bool is_about_sve = option == sve_set_length || option == sve_get_length;
+    if (call.interpreter.program().architecture != Architecture::Aarch64 ||
+        (!is_about_sve && option != sme_set_length && option != sme_get_length))
+        return std::nullopt;
+    constexpr uint64_t hwcap_sve = 1U << 22, hwcap2_sme = 1U << 23;
+    const uint64_t bit = is_about_sve ? hwcap_sve : hwcap2_sme;
+    // The length in bytes is a multiple of 16 in the low half. Flags may follow it.
+    constexpr uint64_t length_and_flags = 0x6FFF0;
+    Cases cases;
+    auxv_entry(call.interpreter, is_about_sve ? at_hwcap : at_hwcap2)
+        .for_each(call.here(), [&](const Word& features, CpuSet cpus) {
+            const Marks marks = (features.unknown & bit) != 0 ? Tainted | Doubtful : Tainted;
+            if ((features.bits & bit) == 0) cases.add(Word::number(UINT64_MAX, marks), cpus);
+            if (((features.bits | features.unknown) & bit) != 0)
+                cases.add(obscure(8).assuming(0, ~length_and_flags), cpus);
+        });
+    return cases.build(call.here());
+}
+
 constexpr Model models[] = {
     {"getauxval", getauxval},
     {"__getauxval", getauxval},
@@ -203,11 +235,23 @@ constexpr Model models[] = {
     {"__sigsetjmp", sigsetjmp},
 };
 
-/// These matter only where they are given the name of a file that describes the CPU.
-constexpr Model file_models[] = {
-    {"open", open},    {"open64", open},     {"__open_2", open}, {"__open64_2", open},
-    {"fopen", open},   {"fopen64", open},    {"openat", openat}, {"openat64", openat},
-    {"read", read},    {"__read_chk", read}, {"fread", fread},   {"close", close},
+/// These matter only with certain arguments, such as the name of a file that describes the CPU.
+constexpr Model occasional_models[] = {
+    {"prctl", prctl},
+    {"sigaction", set_signal_handler},
+    {"signal", set_signal_handler},
+    {"open", open},
+    {"open64", open},
+    {"__open_2", open},
+    {"__open64_2", open},
+    {"fopen", open},
+    {"fopen64", open},
+    {"openat", openat},
+    {"openat64", openat},
+    {"read", read},
+    {"__read_chk", read},
+    {"fread", fread},
+    {"close", close},
     {"fclose", close},
 };
 
@@ -236,7 +280,8 @@ constexpr std::array<std::string_view, 3> obscure_variables = {
 
 const Model* find_model(std::string_view name) {
     for (const std::span<const Model> table :
-         {std::span<const Model>(models), std::span<const Model>(file_models), library_models()})
+         {std::span<const Model>(models), std::span<const Model>(occasional_models),
+          library_models()})
         if (const auto found = std::ranges::find(table, name, &Model::name); found != table.end())
             return &*found;
     return nullptr;

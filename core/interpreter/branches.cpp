@@ -181,7 +181,10 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
             const bool is_premature = is_tainted && !word.is_exact() &&
                                       word.cause.kind() == CauseKind::Static &&
                                       !plan_.is_tracked(word.cause.variable());
-            const bool is_certain = !is_premature && !word.has(Doubtful | Obscure) &&
+            const bool may_tell_apart = fork->may_differ_in_memory() && !word.is_exact() &&
+                                        word.cause.kind() != CauseKind::Argument;
+            const bool is_certain = !is_premature && !may_tell_apart &&
+                                    !word.has(Doubtful | Obscure) &&
                                     (!word.has(Initial) || is_set_only_here(word));
             for (unsigned way = 0; way < 2; way++) {
                 if (!can_go(word, way)) continue;

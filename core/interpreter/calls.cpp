@@ -416,6 +416,9 @@ StatePtr Interpreter::call_summarised(StatePtr state, Transfer transfer,
         transfer.drops_result = outcome == nullptr;
     }
     transfer.reach = state->reach;
+    const auto is_in_frame = [](const Argument& each) { return each.slot.value.has(Base::Stack); };
+    if (state->may_differ_in_memory() && std::ranges::any_of(arguments, is_in_frame))
+        transfer.reach.sure = {};
     add_transfer(*state, std::move(transfer));
     if (!program_.may_return(target)) return nullptr;
     const RegisterSet changed = clobber(*state, target, Cause(CauseKind::Result, target));

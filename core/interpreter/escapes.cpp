@@ -104,6 +104,11 @@ void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet 
 
 void Interpreter::lose(State& state, Value value, Cause cause) {
     if (value.has(Tainted)) recorder_.add_loss({site(), value.only_on(state.here())});
+    //     snprintf(name, size, "sum_%s", has_avx2() ? "avx2" : "plain");
+    if (value.has(Tainted) && value.has(Base::Static) && !leads_to_code(program_, value))
+        value.for_each(state.here(), [&](const Word&, CpuSet cpus) {
+            if (cpus != state.here()) state.wrote_apart = cpus;
+        });
     escape(state, value, cause);
 }
 

@@ -54,6 +54,9 @@ public:
     void allow_for_second_return(State& state);
     /// The function gets an answer in a way that is not modelled, as by parsing /proc/cpuinfo.
     void note_unmodelled_answer(State& state);
+    /// Nothing that the present function goes on to do counts as sure.
+    void doubt_until_return(State& state);
+    bool leads_to_answer(const State& state, Value pointer, unsigned depth = 0) const;
     /// What has just run may have run in another thread, and have set that thread's variables.
     void forget_thread_locals(State& state);
     /// Whether the user is taken to have set no variable that this code reads.
@@ -155,9 +158,6 @@ private:
     Value load_at(State& state, const Word& pointer, unsigned size, CpuSet cpus);
     Value load_from_table(State& state, const Word& pointer, unsigned size, CpuSet cpus);
     Value load_from_heap(State& state, const Word& pointer, int64_t offset, unsigned size);
-    bool store_over_answers(State& state, Range bytes, Value value);
-    void store_to_any_element(State& state, const Word& pointer, unsigned size, Value value);
-    void store_to_any_member(State& state, const Word& pointer, unsigned size, Value value);
     void store_at(State& state, const Word& pointer, unsigned size, Value value);
     std::vector<Slot> stored_fields() const;
     void store_to_fields(const State& state, int64_t offset, unsigned size, Value value);
@@ -170,6 +170,15 @@ private:
         return [this, &state](Value value) { escape(state, value); };
     }
 
+    // ---- weak_stores.cpp: stores whose place or length is not known
+    bool store_over_answers(State& state, Range bytes, Value value);
+    std::vector<Slot> answers_in_frame(const State& state, int64_t start, uint64_t length) const;
+    void store_over_slot(State& state, const Slot& slot, Value value);
+    uint64_t length_of_array_at(State& state, Address start);
+    void overwrite_from(State& state, Value pointer, Value count, Value value);
+    void store_to_any_element(State& state, const Word& pointer, unsigned size, Value value);
+    void store_to_any_member(State& state, const Word& pointer, unsigned size, Value value);
+
     // ---- stack.cpp
     Value load_from_stack(State& state, int64_t offset, unsigned size);
     void store_to_stack(State& state, int64_t offset, unsigned size, Value value);
@@ -178,7 +187,6 @@ private:
     void expose(State& state, int64_t offset, Cause cause);
     void forget_exposed_slots(State& state);
     Value as_exposed(State& state, const Slot& slot, Cause cause);
-    bool leads_to_answer(const State& state, Value pointer, unsigned depth = 0) const;
 
     // ---- variables.cpp: static and thread-local storage
     Value load_static(State& state, Address address, unsigned size);

@@ -57,6 +57,9 @@ bool Interpreter::join_into(State& into, State& other, Precision precision) {
     const CpuSet streaming = (into.streaming | other.streaming) - (into.here() - into.streaming) -
                              (other.here() - other.streaming);
     has_changed |= std::exchange(into.streaming, streaming) != streaming;
+    if (other.wrote_apart &&
+        (into.wrote_apart.empty() || into.wrote_apart.includes(other.wrote_apart)))
+        into.wrote_apart = other.wrote_apart;
     has_changed |= !into.reach.includes(other.reach) ||
                    (into.is_exceptional && !other.is_exceptional) ||
                    (into.auxv_position != other.auxv_position && into.auxv_position != -1);

@@ -331,14 +331,18 @@ std::optional<Value> result_from_memory(Interpreter& interpreter, State& state,
     constexpr std::array<std::string_view, 7> searching_text = {
         "strstr", "strcasestr", "memmem", "strchr", "strrchr", "memchr", "strcasecmp"};
     const unsigned size = interpreter.abi().word_size;
+    // A factory may have picked the class by the CPU:  if (dynamic_cast<Avx2Codec*>(codec)) ...
+    if (callee == "__dynamic_cast" || callee == "__RTDynamicCast")
+        return Value::of(Word::any(size, {}, Obscure));
     if (contains(reading_a_slot, callee))
         return interpreter.has_consulted_cpu() ? Value::of(obscure(size))
                                                : Value::unknown(size, Cause(CauseKind::Heap, call));
     //     if (has_avx2()) strcat(features, "avx2 ");  ...  if (strstr(features, "avx2")) ...
     const Value text = interpreter.argument(state, 0);
-    if (contains(searching_text, callee) && text.is_single() && text.has(Base::Static) &&
-        interpreter.plan().leads_to_answers(text.word().target()))
-        return Value::of(obscure(size));
+    if (!contains(searching_text, callee)) return std::nullopt;
+    const bool is_in_variable = text.is_single() && text.has(Base::Static) &&
+                                interpreter.plan().leads_to_answers(text.word().target());
+    if (is_in_variable || interpreter.leads_to_answer(state, text)) return Value::of(obscure(size));
     return std::nullopt;
 }
 

@@ -255,96 +255,11 @@ void Interpreter::store(State& state, Value pointer, int64_t offset, unsigned si
     });
 }
 
-/// Stores part of a value to each answer among some bytes, or leaves that answer as it is. Returns
-/// whether there was one. Any other variable becomes unknown, as its address escapes.
-bool Interpreter::store_over_answers(State& state, Range bytes, Value value) {
-    constexpr uint64_t steps_per_store = 32;
-    const CpuSet here = state.here();
-    const Slot stored = {.size = static_cast<uint32_t>(bytes.size()), .value = value};
-    const auto is_known_answer = [](const Word& word) {
-        return word.has(Tainted) && !word.is_vague();
-    };
-    bool has_answer = false;
-    for (const Range range : plan_.tracked_in(bytes)) {
-        const Address end = std::min(range.end, bytes.end);
-        for (Address start = std::max(range.start, bytes.start); start < end; start += 8) {
-            count_steps(steps_per_store);
-            const Range word = {start, std::min(start + 8, end)};
-            const Value before = load_variable(state, word);
-            if (before.where(here, is_known_answer).empty()) continue;
-            has_answer = true;
-            const Slot part =
-                part_of(stored, static_cast<int64_t>(word.start - bytes.start),
-                        static_cast<int64_t>(word.end - bytes.start), here, escaper(state));
-            Cases cases;
-            cases.add(part.value, here, Doubtful);
-            cases.add(before, here);
-            store_static(state, start, part.size, cases.build(here, Precision::Join));
-        }
-    }
-    return has_answer;
-}
-
-/// A store at an unknown index may go to any element of its array:
-///
-///     pool[index].is_scalar = 0;
-///
-/// The array is the run of answers from its start. A buffer that merely lies before an answer has
-/// none.
-void Interpreter::store_to_any_element(State& state, const Word& pointer, unsigned size,
-                                       Value value) {
-    constexpr unsigned most_elements = 256;
-    const NodeId node = program_.node_at(pointer.target());
-    if (node == no_node || !program_.nodes[node].is_writable) return;
-    recorder_.consult(node);
-    // Where a symbol gives the object's size and the index is seen to stay within it, all count.
-    const Node& object = program_.nodes[node];
-    const bool is_bounded =
-        object.has_known_size && pointer.unknown < object.range.end - pointer.target();
-    uint64_t index = 0;
-    for (unsigned count = 0; count < most_elements; count++) {
-        const Address element = pointer.target() + index;
-        if (!store_over_answers(state, {element, element + size}, value) && !is_bounded) return;
-        // The next number that has bits only where the pointer's are unknown.
-        index = (index - pointer.unknown) & pointer.unknown;
-        if (index == 0) return;
-    }
-}
-
-/// An index into an array is scaled by the size of an element. An unknown offset that is not may be
-/// that of any member, as when a table of options gives it:
-///
-///     *(int *)((char *)&settings + option->offset) = value;
-void Interpreter::store_to_any_member(State& state, const Word& pointer, unsigned size,
-                                      Value value) {
-    if (pointer.base == Base::Static) {
-        const NodeId node = program_.node_at(pointer.origin);
-        if (node == no_node || !program_.nodes[node].is_writable) return;
-        // A byte may as well go into a buffer, whose end only a symbol shows.
-        if (size == 1 && !program_.nodes[node].has_known_size) return;
-        recorder_.consult(node);
-        for (const Range range : plan_.tracked_in(plan_.object_at(pointer.origin)))
-            for (Address member = range.start; member + size <= range.end; member += size)
-                if (size > 1 || range.size() == 1)
-                    store_over_answers(state, {member, member + size}, value);
-        return;
-    }
-    const int64_t start = pointer.stack_offset();
-    const std::span<const Slot> above = state.stack.overlapping(start, frame_holding(start).top);
-    for (const Slot& slot : std::vector<Slot>(above.begin(), above.end())) {
-        if (slot.size != size || !is_answer(slot.value, state.here(), plan_)) continue;
-        Cases cases;
-        cases.add(value, state.here(), Doubtful);
-        cases.add(slot.value, state.here());
-        store_to_stack(state, slot.offset, size, cases.build(state.here(), Precision::Join));
-    }
-}
-
 void Interpreter::store_at(State& state, const Word& pointer, unsigned size, Value value) {
     if (!pointer.is_exact()) {
         if ((pointer.unknown & 1) != 0 && size <= 8)
             store_to_any_member(state, pointer, size, value);
-        if (pointer.base == Base::Static) store_to_any_element(state, pointer, size, value);
+        store_to_any_element(state, pointer, size, value);
         lose(state, value, pointer.cause);
         escape(state, Value::of(pointer), pointer.cause);
         return forget_exposed_slots(state);
@@ -497,7 +412,8 @@ void Interpreter::copy_bytes(State& state, Value to, Value from, Value count) {
         for (const Slot& field : stored_fields())
             store_to_fields(state, field.offset, field.size,
                             load(state, Value(), field.offset, field.size));
-        escape(state, from, count.cause());
+        overwrite_from(state, to, count, Value::of(obscure(8)));
+        lose(state, from, count.cause());
         escape(state, to, count.cause());
         return forget_exposed_slots(state);
     }
@@ -513,6 +429,8 @@ void Interpreter::fill_bytes(State& state, Value to, Value element, unsigned siz
         for (const Slot& field : stored_fields())
             store_to_fields(state, field.offset, field.size,
                             element.exact_number() == 0 ? element : Value::unknown(field.size));
+        overwrite_from(state, to, size == 1 ? count : Value(),
+                       element.exact_number() == 0 ? element : Value::of(obscure(8)));
         lose(state, element);
         escape(state, to, count.cause());
         return forget_exposed_slots(state);

@@ -83,6 +83,7 @@ void Interpreter::expose(State& state, int64_t offset, Cause cause) {
     if (offset < exposure.from || cause.can_be_refined())
         exposure = {std::min(offset, exposure.from), cause};
     state.has_exposed_slots = true;
+    if (state.here() != context_.cpus) state.wrote_apart = state.here();
     // The variable at the very address is the one that the other code is meant to use.
     const Slot* first = state.stack.holding(offset, offset + 1);
     if (first == nullptr || !first->value.has(Tainted) || first->value.has_pointer()) return;

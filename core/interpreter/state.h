@@ -18,6 +18,11 @@ struct State {
     Reach reach;
     /// The CPUs that are sure to be in SME's streaming mode, in which Apple's M4 runs SVE code.
     CpuSet streaming;
+    /// Behind a check, these CPUs alone have handed memory to code that is not followed. Once
+    /// others are here too, what a branch finds in memory may tell them apart:
+    ///
+    ///     if (has_avx2()) features.insert("avx2");  if (features.count("avx2")) sum_avx2(data);
+    CpuSet wrote_apart;
     /// Only an exception leads here. Nothing that is done on such a path counts as sure.
     bool is_exceptional = false;
     /// It skips a lazy initialisation, which has therefore been done before. So the variables that
@@ -41,6 +46,7 @@ struct State {
     std::array<Exposure, most_frames> exposures = {};
 
     CpuSet here() const { return reach.may; }
+    bool may_differ_in_memory() const { return wrote_apart && !wrote_apart.includes(here()); }
     Value& operator[](Register place) { return registers[index_of(place)]; }
     Value operator[](Register place) const { return registers[index_of(place)]; }
 };

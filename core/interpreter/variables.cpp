@@ -49,6 +49,10 @@ void Interpreter::note_unmodelled_answer(State& state) {
     note_answer();
     recorder_.add_loss({site(), Value::of(obscure(8))});
     frame_->reads_cpu_text = true;
+    doubt_until_return(state);
+}
+
+void Interpreter::doubt_until_return(State& state) {
     frame_->reconverging[static_cast<BlockId>(frame_->function->blocks.size())] |=
         std::exchange(state.reach.sure, {});
 }

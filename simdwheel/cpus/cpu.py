@@ -49,6 +49,8 @@ class Cpu:
     """Whether it stands for all real CPUs that have its level, and is not one of them."""
     assumed: str = ""
     """A sentence for reports, where its features were not all read from the CPU itself."""
+    optional: frozenset[str] = frozenset()
+    """The absent features that some parts of its design have, and that a check may so find."""
 
     @property
     def level(self) -> Level | None:
@@ -86,9 +88,12 @@ class Cpu:
                 self,
                 features=features,
                 unknown=frozenset(),
+                optional=frozenset(),
                 identity=replace(self.identity, vendor=vendor),
             )
-            for features in dict.fromkeys([self.features, self.features | self.unknown])
+            for features in dict.fromkeys(
+                [self.features, self.features | self.unknown | self.optional]
+            )
             for vendor in vendors
         ]
 

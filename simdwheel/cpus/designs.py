@@ -22,6 +22,8 @@ class _Design:
     """The features that it adds to that one. Those after a `-` are taken away."""
     identity: Identity = field(default_factory=Identity)
     """That of its commonest model. If none is given, it has that of `like`."""
+    optional: str = ""
+    """The features that only some of its parts have."""
 
 
 def _intel(model: int, family: int = 6) -> Identity:
@@ -85,8 +87,8 @@ _DESIGNS = (
     _Design("arrowlake_s", "arrowlake", "avx_vnni_int16 sha512 sm3 sm4", _intel(198)),
     # Atom, and the Celerons and Pentiums of the J and N series.
     _Design("bonnell", "core2", "movbe", _intel(28)),
-    _Design("silvermont", "westmere", "movbe rdrand smep -aes", _intel(55)),
-    _Design("airmont", "silvermont", "", _intel(76)),
+    _Design("silvermont", "westmere", "movbe rdrand smep -aes", _intel(55), "aes"),
+    _Design("airmont", "silvermont", "", _intel(76), "aes"),
     _Design(
         "goldmont",
         "silvermont",
@@ -125,8 +127,8 @@ _DESIGNS = (
     _Design("armv9.0a", "armv8.5a", "sve sve2"),
     _Design("armv9.2a", "armv9.0a", "i8mm bf16"),
     # Arm's cores, and the products that are known by their own names.
-    _Design("cortex_a53", ARM, "crc32 cpuid", _arm(0xD03)),
-    _Design("cortex_a72", "cortex_a53", "", _arm(0xD08)),
+    _Design("cortex_a53", ARM, "crc32 cpuid", _arm(0xD03), "aes sha2"),
+    _Design("cortex_a72", "cortex_a53", "", _arm(0xD08), "aes sha2"),
     _Design("snapdragon_835", "cortex_a53", "aes sha2", _arm(0x800, 0x51)),
     _Design("thunderx2", "armv8.1a", "aes sha2", _arm(0x0AF, 0x43)),
     _Design("a64fx", "armv8.1a", "sha2 fp16 fcma dcpop sve", _arm(0x001, 0x46)),
@@ -199,7 +201,10 @@ def designs() -> dict[str, Cpu]:
         removed = {change[1:] for change in changes if change.startswith("-")}
         identity = earlier.identity if design.identity == Identity() else design.identity
         features = (earlier.features | added) - removed
-        known[design.name] = Cpu(design.name, earlier.arch, features, identity=identity)
+        optional = frozenset(design.optional.split())
+        known[design.name] = Cpu(
+            design.name, earlier.arch, features, identity=identity, optional=optional
+        )
     return {design.name: known[design.name] for design in _DESIGNS}
 
 

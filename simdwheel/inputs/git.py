@@ -34,6 +34,12 @@ def tags(repository: Path, *, reaching: str | None = None) -> dict[str, str]:
     return {name: target for name, _, target in (line.partition(" ") for line in lines)}
 
 
+def tags_of_head(checkout: Path) -> dict[str, str]:
+    """The commit that is checked out, as `HEAD`, and the tags in its history."""
+    commit = revision(checkout, "HEAD") if (checkout / GIT).exists() else ""
+    return {"HEAD": commit} | tags(checkout, reaching="HEAD") if commit else {}
+
+
 def history(checkout: Path) -> set[str]:
     """The commits that lead to the one that is checked out."""
     return set((_output(checkout, "rev-list", "HEAD") or "").split())
@@ -106,13 +112,22 @@ def _give_an_index_of_its_own(checkout: Path, copy: Path) -> None:
 
 
 def untracked(folder: Path, names: Collection[str]) -> tuple[str, ...]:
-    """Those of some names below a folder that git does not track. Outside a checkout, none."""
+    """Those of some names from a folder that git does not track. Outside a checkout, none."""
     real = folder.resolve()
     if not (names and any((above / GIT).exists() for above in (real, *real.parents))):
         return ()
-    tracked = set((_output(folder, "ls-files", "-z") or "").split("\0"))
-    tracked |= {parent.as_posix() for name in tracked for parent in Path(name).parents}
-    return tuple(sorted(set(names) - tracked)) if any(tracked) else ()
+    files_of_checkout = set((_output(folder, "ls-files", "-z", ":/") or "").split("\0"))
+    parents = {parent.as_posix() for name in files_of_checkout for parent in Path(name).parents}
+    tracked = files_of_checkout | parents
+    is_in_checkout = any(name and not name.startswith("../") for name in files_of_checkout)
+    return tuple(sorted(set(names) - tracked)) if is_in_checkout else ()
+
+
+def top_of(folder: Path) -> Path:
+    """The top of the checkout that tracks files in a folder, or else that folder."""
+    real = folder.resolve()
+    top = next((above for above in (real, *real.parents) if (above / GIT).exists()), real)
+    return top if top == real or _output(real, "ls-files") else real
 
 
 @dataclass(frozen=True)

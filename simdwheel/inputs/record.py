@@ -6,6 +6,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Self, TypeVar
@@ -41,9 +42,13 @@ def _generation(folder: Path) -> bytes:
 
 @dataclass(frozen=True)
 class Workspace:
-    """The folder of the matrix. Files below it are named from it, so other checkouts have them."""
+    """The folder of the matrix. Its checkout's files are named from it, so clones have them."""
 
     root: Path = Path()
+
+    @cached_property
+    def _top(self) -> str:
+        return os.path.join(git.top_of(self.root), "")
 
     @property
     def machine(self) -> str:
@@ -86,16 +91,19 @@ class Workspace:
         return any(self._landmark(name) == key for name, key in inputs.landmarks.items())
 
     def name(self, path: store.AnyPath) -> str:
-        """A path from here if it lies below, and otherwise the absolute one."""
+        """A path from here if it lies in this checkout, and otherwise the absolute one."""
         return self.renamed({os.path.abspath(path): ""}).popitem()[0]
 
     def renamed(self, by_path: Mapping[str, T]) -> dict[str, T]:
-        """A mapping with each absolute path below here turned into a name from here."""
+        """A mapping with each absolute path in this checkout turned into a name from here."""
         roots = [os.path.join(root, "") for root in (self.root.absolute(), self.root.resolve())]
         found = {}
         for path, value in by_path.items():
             root = next((root for root in roots if f"{path}/".startswith(root)), "")
-            found[path[len(root) :] or "."] = value
+            if not root and f"{path}/".startswith(self._top):
+                found[os.path.relpath(path, roots[1])] = value
+            else:
+                found[path[len(root) :] or "."] = value
         return found
 
 

@@ -138,6 +138,7 @@ def observed(logs: Path, arguments: Sequence[str | Path], passes: variables.Patt
         cmake_packages=traced.cmake_packages,
         files=used,
         stamps={name: stamp for name, stamp in traced.stamps.items() if name in used},
+        modes={name: mode for name, mode in traced.modes.items() if name in used},
         links=traced.links,
         listings=listings,
         incidental_names={

@@ -58,6 +58,8 @@ class Source:
     """The content of each other file of `.git` that git read or looked for, such as `shallow`."""
     all_refs: str | None = None
     """A key for every branch, if the build listed the branches."""
+    head: dict[str, str] = field(default_factory=dict)
+    """The commit, as `HEAD`, and each tag in its history. Another checkout is held to these."""
 
     def differences(self, now: Listing, *, is_same_checkout: bool = True) -> list[str]:
         """The names in which a listing differs from this one, where the build could tell."""

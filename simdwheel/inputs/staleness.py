@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from simdwheel.inputs import cmake_packages, files, git, limits, pip_settings, source, variables
@@ -124,7 +125,7 @@ def _links_elsewhere(inputs: Inputs, root: Path, *, is_same_machine: bool) -> It
 
 def _tracked_files(recorded: Source) -> Iterator[str]:
     names = recorded.files.keys() - {git.GIT, *recorded.untracked}
-    return (Path(recorded.folder, name).as_posix() for name in names)
+    return (os.path.normpath(Path(recorded.folder, name)) for name in names)
 
 
 def _has_the_project(root: Path, records: Sequence[Inputs]) -> bool:
@@ -134,15 +135,29 @@ def _has_the_project(root: Path, records: Sequence[Inputs]) -> bool:
     names += [
         name for each in records for copied in each.sources for name in _tracked_files(copied)
     ]
-    own = (name for name in names if not (os.path.isabs(name) or is_beside(name)))
-    return any(os.path.isfile(root / name) for name in own)
+    own = (os.path.relpath(root / name, root) for name in names if not os.path.isabs(name))
+    return any(os.path.isfile(root / name) and not is_beside(name) for name in own)
 
 
-def _is_expected(recorded: Source, root: Path, records: Sequence[Inputs]) -> bool:
-    """Whether another checkout must have a source. One outside it may lie on another machine."""
-    if os.path.isabs(recorded.folder):
-        return any(map(os.path.lexists, _tracked_files(recorded)))
-    return _has_the_project(root, records)
+def _counterpart(path: str, inputs: Inputs, root: Path) -> str:
+    """What lies in the same direction from this folder as a path did from where the stage ran.
+
+    Outside git, nothing else shows that `../core` belongs to the project.
+    """
+    return os.path.normpath(root.resolve() / os.path.relpath(path, inputs.root or root.resolve()))
+
+
+def _sources_elsewhere(inputs: Inputs, root: Path, siblings: Sequence[Inputs]) -> Iterator[Source]:
+    """The sources that another checkout must have. One outside it may lie on another machine."""
+    for recorded in inputs.sources:
+        if not os.path.isabs(recorded.folder):
+            if _has_the_project(root, (inputs, *siblings)):
+                yield recorded
+            continue
+        for folder in dict.fromkeys([_counterpart(recorded.folder, inputs, root), recorded.folder]):
+            if any(map(os.path.lexists, _tracked_files(replace(recorded, folder=folder)))):
+                yield replace(recorded, folder=folder)
+                break
 
 
 def _changes_elsewhere(
@@ -162,6 +177,13 @@ def _changes_elsewhere(
         differs = files.without_mode(state) != files.without_mode(inputs.files[name])
         if differs and (state or name in expected):
             yield name
+    for name, state in inputs.files.items():
+        path = _counterpart(name, inputs, root) if is_same_machine and os.path.isabs(name) else name
+        is_another_file = (
+            path != name and state not in (files.ABSENT, files.FOLDER) and os.path.isfile(path)
+        )
+        if is_another_file and files.without_mode(files.state(path)) != files.without_mode(state):
+            yield path
     for name, origin in inputs.origins.items():
         if is_same_machine or not os.path.isabs(name):
             left = map(files.without_mode, _states_left(name, inputs, siblings))
@@ -212,8 +234,15 @@ def _source_changes(
         is_litter = not is_same_checkout and _is_a_jobs_own(name, recorded, folder)
         if not (is_a_result or is_litter or is_our_output(folder / name)):
             yield shown
-    if is_same_checkout:
-        yield from (f"{name} of {recorded.folder}" for name in _changes_in_git(recorded, folder))
+    in_git = _changes_in_git if is_same_checkout else _changes_of_head
+    yield from (f"{name} of {recorded.folder}" for name in in_git(recorded, folder))
+
+
+def _changes_of_head(recorded: Source, checkout: Path) -> Iterator[str]:
+    """A build that asks git may take its version from a tag. A shallow clone may lack some."""
+    if recorded.head and (recorded.used is None or git.GIT in recorded.used):
+        now = git.tags_of_head(checkout)
+        yield from (name for name, target in now.items() if recorded.head.get(name) != target)
 
 
 def _changes_in_git(recorded: Source, checkout: Path) -> Iterator[str]:
@@ -256,8 +285,9 @@ def why_stale(
     outputs = {name for each in (inputs, *siblings) for name in each.outputs}
     changed = [
         name
-        for each in inputs.sources
-        if is_here or _is_expected(each, workspace.root, (inputs, *siblings))
+        for each in (
+            inputs.sources if is_here else _sources_elsewhere(inputs, workspace.root, siblings)
+        )
         for name in _source_changes(each, workspace.root, outputs, is_same_checkout=is_here)
     ]
     if is_here:

@@ -13,7 +13,7 @@ import pytest
 
 from simdwheel import store
 from simdwheel.builders.state import BuildState
-from simdwheel.inputs import source, variables
+from simdwheel.inputs import git, source, variables
 from simdwheel.inputs.programs import Search
 from simdwheel.inputs.record import Inputs, Workspace
 from simdwheel.inputs.staleness import why_stale
@@ -380,6 +380,58 @@ def test_a_checkout_with_any_file_of_the_project_must_have_all(place):
     assert why_stale(tests, Workspace(other), siblings=[build]) == "in/a.txt changed"
     shutil.rmtree(other / "other")
     assert why_stale(tests, Workspace(other), siblings=[build]) is None
+
+
+@pytest.mark.parametrize(
+    ("copy", "change", "name"),
+    [
+        ("git clone -q place clone", "echo c >../other/a.txt", "../other/a.txt"),
+        ("git clone -q place clone", "rm ../other/a.txt", "../other/a.txt, the names in ../other/"),
+        ("git clone -q place clone", "touch ../other/b.txt", "the names in ../other/"),
+        ("cp -r place clone", "echo c >../other/a.txt", "{clone}/other/a.txt"),
+    ],
+)
+def test_another_checkout_is_compared_above_the_matrix_too(place, copy, change, name):
+    need("git")
+    if copy.startswith("git"):
+        subprocess.run(["sh", "-ec", f"git init -q; {COMMIT}"], cwd=place, check=True)
+    run(place, "cd in; cat a.txt; grep -r b ../other")
+    observed = FileTrace(place.parent / "logs").added_to(Inputs(), [os.environ["PATH"]])
+    inputs = observed.named_from(Workspace(place / "in"))
+    subprocess.run(["sh", "-ec", copy], cwd=place.parent, check=True)
+    clone = place.parent / "clone"
+    assert after(change, clone / "in", inputs) == f"{name.format(clone=clone)} changed"
+
+
+@pytest.mark.parametrize("copy", ["git clone -q", "cp -r"])
+def test_another_checkout_has_its_own_copy_of_a_source_beside_the_matrix(place, copy):
+    need("git")
+    if copy.startswith("git"):
+        subprocess.run(["sh", "-ec", f"git init -q; {COMMIT}"], cwd=place, check=True)
+    recorded = source.Source(str(place / "other"), (), source.listing(place / "other"))
+    inputs = Inputs(sources=(recorded,)).named_from(Workspace(place / "in"))
+    subprocess.run(["sh", "-ec", f"{copy} place clone"], cwd=place.parent, check=True)
+    assert "other/a.txt" in after("echo c >../other/a.txt", place.parent / "clone/in", inputs)
+
+
+@pytest.mark.parametrize(
+    ("used", "change", "reason"),
+    [
+        (".git", "git tag v2", "refs/tags/v2 of . changed"),
+        (".git", f"{COMMIT} --allow-empty", "HEAD of . changed"),
+        (".git", "git tag -d v1", None),
+        ("in", "git tag v2", None),
+    ],
+)
+def test_another_checkout_is_held_to_the_commit_that_a_build_asked_about(
+    place, used, change, reason
+):
+    need("git")
+    subprocess.run(["sh", "-ec", f"git init -q; {COMMIT}; git tag v1"], cwd=place, check=True)
+    recorded = source.Source(".", (), source.listing(place), (used,), head=git.tags_of_head(place))
+    inputs = Inputs(sources=(recorded,)).named_from(Workspace(place))
+    subprocess.run(["git", "clone", "-q", place, other := place.parent / "clone"], check=True)
+    assert after(change, other, inputs) == reason
 
 
 def test_a_link_out_of_a_clean_checkout_leaves_its_copy_clean(place):

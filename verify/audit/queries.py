@@ -115,7 +115,8 @@ def result_for(target: Target, cpu: Cpu) -> CpuResult:
         fails = any(result.required for result in results)
     else:
         results = [_result_on(target, possibility) for possibility in cpu.possibilities()]
-        fails = all(result.required for result in results)
+        # A design is held to what all its parts have, and the weakest comes first.
+        fails = all(result.required for result in (results[:1] if cpu.optional else results))
     met = {feature for result in results for feature in result.required}
     doubted = {feature for result in results for feature in result.unresolved}
     required = (met - cpu.unknown or met) if fails else set()

@@ -73,3 +73,22 @@ def test_a_cpu_with_sme_alone_runs_sve_only_in_streaming_mode(code, exit_code, t
     source = f'API void run(void) {{ __asm__ volatile("{code}" ::: "x0"); }}'
     path = built(tmp_path, (source, "-march=armv8.2-a+sve"))
     assert audit(path, cpu="m4", cache=False).exit_code == exit_code
+
+
+@pytest.mark.parametrize(("test", "exit_code"), [("> 0", 0), ("!= 0", 1)])
+def test_the_length_of_a_vector_tells_whether_there_is_sve(test, exit_code, tmp_path):
+    source = f"int prctl(int, ...); {RUN} {{ return prctl(51) {test} ? fast(a, n) : plain(a, n); }}"
+    assert audit(built(tmp_path, source, *SVE), cpu="neoverse_n1").exit_code == exit_code
+
+
+@pytest.mark.parametrize(("number", "exit_code"), [(4, 4), (2, 1)])
+def test_an_instruction_may_be_tried_under_a_handler_for_sigill(number, exit_code, tmp_path):
+    source = f"""void *signal(int, void *); void skip(int);
+    API void probe(void) {{ signal({number}, skip); __asm__ volatile(".inst 0x6e829420"); }}"""
+    assert audit(built(tmp_path, source), cpu="cortex_a53").exit_code == exit_code
+
+
+@pytest.mark.parametrize(("cpu", "exit_code"), [("cortex_a72", 4), ("rpi4", 0)])
+def test_a_pass_for_a_design_also_holds_for_its_parts_with_aes(cpu, exit_code, tmp_path):
+    source = f"{ASKS} {RUN} {{ return getauxval(16) & 8 ? fast(a, n) : plain(a, n); }}"
+    assert audit(built(tmp_path, source, *SVE), cpu=cpu).exit_code == exit_code

@@ -159,3 +159,50 @@ def test_a_string_does_not_surely_hand_out_the_pointers_that_follow_it(tmp_path)
     API void greet(void) {{ puts(greeting); }}
     {RUN} {{ return HAS_AVX2 ? fast(a, n) : plain(a, n); }}"""
     assert level(tmp_path, source, *KERNELS) == "sse2"
+
+
+HIDDEN_GUARDS = {
+    "a text on the stack": """
+        char *strcat(char *, const char *), *strstr(const char *, const char *);
+        API int run(const int *a, int n) {
+            char names[64] = "sse2";
+            if (HAS_AVX2) strcat(names, " avx2");
+            return strstr(names, "avx2") ? fast(a, n) : 0;
+        }""",
+    "a name that is formatted": """
+        int snprintf(char *, unsigned long, const char *, ...), strcmp(const char *, const char *);
+        API int run(const int *a, int n) {
+            char name[32];
+            snprintf(name, 32, "sum_%s", HAS_AVX2 ? "avx2" : "plain");
+            return strcmp(name, "sum_avx2") ? plain(a, n) : fast(a, n);
+        }""",
+    "a container": """
+        void add(void **set, int feature); void *find(void **set, int feature);
+        API int run(const int *a, int n) {
+            void *set = 0;
+            if (HAS_AVX2) add(&set, 2);
+            return find(&set, 2) ? fast(a, n) : 0;
+        }""",
+    "the class of an object": f"""{LOSES}
+        void *__dynamic_cast(const void *, void *, void *, long);
+        {RUN} {{ return __dynamic_cast(a, 0, 0, 0) ? fast(a, n) : 0; }}""",
+    "a table that is sorted": """
+        struct row { int tag, rank; kernel *run; };
+        void sort(struct row *);
+        API int run(const int *a, int n) {
+            struct row rows[] = {{1, 1, plain}, {2, HAS_AVX2 ? 2 : 0, fast}};
+            sort(rows);
+            return rows[0].run(a, n);
+        }""",
+    "the caller of an export that is far from its kernel": """
+        APART static int third(const int *a, int n) { return fast(a, n) + 1; }
+        APART static int second(const int *a, int n) { return third(a, n) + 1; }
+        APART static int first(const int *a, int n) { return second(a, n) + 1; }
+        API __attribute__((noipa)) int wide(const int *a, int n) { return first(a, n) + 1; }
+        API int run(const int *a, int n) { return HAS_AVX2 ? wide(a, n) : plain(a, n); }""",
+}
+
+
+@pytest.mark.parametrize("kind", HIDDEN_GUARDS)
+def test_an_answer_may_reach_its_guard_by_way_of(kind, tmp_path):
+    assert level(tmp_path, HIDDEN_GUARDS[kind], *KERNELS) == "sse2"
