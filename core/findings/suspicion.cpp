@@ -36,8 +36,15 @@ Suspicion::Suspicion(const Solver& solver)
             note_loss(record, loss.value, cpus, loss.value.coverage());
             record.may_tell_user |= !loss.stays_inside;
         }
+        // A table on the stack may hold answers beside its kernels, for qsort to order it by.
+        const auto hands_out_code = [&](const Transfer& transfer) {
+            const NodeId target = program.node_at(transfer.target);
+            return transfer.kind == TransferKind::Escape && target != no_node &&
+                   program.nodes[target].is_code();
+        };
         for (const ExposedStore& exposed : summary.exposed_stores)
-            note_loss(record, exposed.store.value, cpus, exposed.store.value.coverage());
+            if (std::ranges::any_of(summary.transfers, hands_out_code))
+                note_loss(record, exposed.store.value, cpus, exposed.store.value.coverage());
         if (!summary.outcome.results.empty() && summary.outcome.results[0].has(Tainted))
             note_loss(record, summary.outcome.results[0], cpus_losing_result(solver, id),
                       summary.outcome.returns.may);
