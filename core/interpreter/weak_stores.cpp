@@ -98,12 +98,20 @@ void Interpreter::store_to_any_element(State& state, const Word& pointer, unsign
     // Where the index is seen to stay within an object of known size, all of that counts.
     const Node& object = program_.nodes[program_.node_at(start)];
     const bool is_bounded = object.has_known_size && pointer.unknown < object.range.end - start;
+    // Otherwise a variable of another size is no element, unless it belongs to a run of answers.
+    const auto is_like_element = [&](Range element) {
+        return std::ranges::any_of(plan_.tracked_in(element), [&](Range variable) {
+            return variable.size() == size ||
+                   (variable.size() > size && (size > 1 || object.has_known_size));
+        });
+    };
+    bool is_in_run = true;
     uint64_t index = 0;
-    for (unsigned count = 0; count < most_elements; count++) {
-        // So does a run of answers, however long.
-        const bool is_within = index < length || is_bounded;
+    for (unsigned count = 0; count < most_elements && (is_in_run || is_bounded || index < length);
+         count++) {
         const Range element = {start + index, start + index + size};
-        if (!store_over_answers(state, element, value) && !is_within) return;
+        const bool is_due = is_in_run || is_bounded || is_like_element(element);
+        is_in_run = is_due && store_over_answers(state, element, value);
         // The next number that has bits only where the pointer's are unknown.
         index = (index - pointer.unknown) & pointer.unknown;
         if (index == 0) return;
