@@ -245,6 +245,7 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
         if (undecided && (way == 1) == current.equality.holds_if_taken && current.tests_flag)
             assume(current.equality, *states[way]);
         states[way]->skips_initialisation = is_first_use(ways[1 - way], ways[way], reach.may);
+        states[way]->initialisation_flag = decision.cause;
         if (states[way]->skips_initialisation)
             recall_initialisation(*states[way], successors[1 - way], decision.cause);
         if (states[way]->here() != reach.may || (decision.is_check && doubted[way]))
@@ -271,7 +272,8 @@ void Interpreter::recall_initialisation(State& state, BlockId skipped, Cause fla
     for (Slot slot : outcome->variables.all()) {
         if (slot.value.has(Initial) || !slot.value.coverage().includes(state.here()) ||
             program_.is_thread_local(static_cast<Address>(slot.offset)) ||
-            !state.variables.overlapping(slot.offset, slot.end()).empty())
+            !state.variables.overlapping(slot.offset, slot.end()).empty() ||
+            !is_set_with(flag, slot))
             continue;
         slot.is_written = false;
         slot.is_stale = true;

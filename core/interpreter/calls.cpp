@@ -175,9 +175,8 @@ StatePtr Interpreter::call_rust_once(StatePtr state, const RustOnce& once, Addre
     add_transfer(*state, {.target = target, .reach = state->reach});
     Value completed = completed_state(once, *frame_->function, frame_->block);
     const uint64_t answers_before = answer_count_;
-    state = call_with(std::move(state), once.function, std::array{once.closure, Value()});
+    state = call_once(std::move(state), Value(), once.function, std::array{once.closure, Value()});
     if (state == nullptr) return state;
-    forget_thread_locals(*state);
     // The state is a part of the answer that it guards, and as safe from stray pointers.
     if (answer_count_ != answers_before && completed.exact_number())
         completed = Value::of(completed.word().with(Tainted));

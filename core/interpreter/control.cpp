@@ -276,6 +276,21 @@ void Interpreter::spend_table_address(State& state) {
     }
 }
 
+/// The callee may throw at any point, after it has written to what it was given, or to a variable:
+///
+///     try { configure(&is_wide); } catch (...) {}
+StatePtr Interpreter::state_when_thrown(const State& before_call) {
+    auto thrown = std::make_unique<State>(before_call);
+    thrown->is_exceptional = true;
+    thrown->streaming = {};
+    for (const Argument& argument : arguments_of(*thrown, false))
+        if (argument.slot.value.has(Base::Stack)) forget_object_at(*thrown, argument.slot.value);
+    allow_for_other_writes(*thrown, {});
+    for (unsigned number = 0; number < machine_register_count; number++)
+        if (!abi().preserved[number]) thrown->registers[number] = Value();
+    return thrown;
+}
+
 void Interpreter::leave_block(const Block& block, StatePtr state) {
     if (block.flow == Flow::IndirectJump || block.flow == Flow::IndirectCall)
         spend_table_address(*state);
@@ -291,23 +306,7 @@ void Interpreter::leave_block(const Block& block, StatePtr state) {
     }
     const Value target =
         block.flow == Flow::Call ? Value::address(block.callee) : (*state)[Register::Decision];
-    if (block.landing_pad != no_block) {
-        auto thrown = std::make_unique<State>(*state);
-        thrown->is_exceptional = true;
-        thrown->streaming = {};
-        // What the callee did to the objects that it was given is not known on this path.
-        for (const Argument& argument : arguments_of(*thrown, false))
-            if (argument.slot.value.has(Base::Stack) &&
-                !leads_to_answer(*thrown, argument.slot.value))
-                for (Slot& slot : thrown->stack.edit(argument.slot.value.is_single()
-                                                         ? argument.slot.value.word().stack_offset()
-                                                         : INT64_MIN,
-                                                     frame_->top))
-                    if (!slot.value.is_vague() && !slot.value.has_pointer()) slot.value = Value();
-        for (unsigned number = 0; number < machine_register_count; number++)
-            if (!abi().preserved[number]) thrown->registers[number] = Value();
-        go_to(block.landing_pad, std::move(thrown));
-    }
+    if (block.landing_pad != no_block) go_to(block.landing_pad, state_when_thrown(*state));
     if (block.next == no_block) publish(*state, 0);
     go_to(block.next, call(std::move(state), target, false));
 }

@@ -54,6 +54,9 @@ public:
     void allow_for_second_return(State& state);
     /// The function gets an answer in a way that is not modelled, as by parsing /proc/cpuinfo.
     void note_unmodelled_answer(State& state);
+    /// Calls a routine as pthread_once does: it has run by the time this returns, now or earlier.
+    StatePtr call_once(StatePtr state, Value control, Value routine,
+                       std::span<const Value> arguments);
     /// Nothing that the present function goes on to do counts as sure.
     void doubt_until_return(State& state);
     bool leads_to_answer(const State& state, Value pointer, unsigned depth = 0) const;
@@ -106,6 +109,7 @@ private:
     void run_loop(BlockId head);
     void run_block(BlockId id, StatePtr state);
     void spend_table_address(State& state);
+    StatePtr state_when_thrown(const State& before_call);
     void leave_block(const Block& block, StatePtr state);
     void go_to(BlockId id, StatePtr state);
     void leave_function(StatePtr state);
@@ -175,6 +179,7 @@ private:
     std::vector<Slot> answers_in_frame(const State& state, int64_t start, uint64_t length) const;
     void store_over_slot(State& state, const Slot& slot, Value value);
     uint64_t length_of_array_at(State& state, Address start);
+    void forget_object_at(State& state, Value pointer);
     void overwrite_from(State& state, Value pointer, Value count, Value value);
     void store_to_any_element(State& state, const Word& pointer, unsigned size, Value value);
     void store_to_any_member(State& state, const Word& pointer, unsigned size, Value value);
@@ -192,6 +197,8 @@ private:
     Value load_static(State& state, Address address, unsigned size);
     Value load_constant(State& state, Range range);
     Value load_variable(State& state, Range range);
+    void allow_for_other_writes(State& state, const Slots& unchanged);
+    bool is_set_with(Cause flag, const Slot& variable);
     Value with_all_writes(Value value, Range variable, CpuSet here);
     bool is_set_only_here(const Word& initial);
     void store_static(State& state, Address address, unsigned size, Value value);
@@ -248,6 +255,8 @@ private:
     /// The block that is running has already used its `table_length`.
     bool has_read_table_ = false;
     /// The callees that were inlined and met no answer, and the steps that those took.
+    /// The routine that each control of a `call_once` was given.
+    std::map<Address, Address> routines_of_once_;
     std::set<Address> fruitless_callees_;
     uint64_t fruitless_steps_ = 0;
     /// The last store of an answer to each offset of the stack, until that is exposed.

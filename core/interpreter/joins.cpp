@@ -142,7 +142,8 @@ bool Interpreter::join_variables(State& into, State& other, Precision precision)
                                  static_cast<Address>(present.end())};
             // Another thread may have done the initialisation, for its own variables.
             if (lacking.skips_initialisation && lacking.here() == having.here() &&
-                !program_.is_thread_local(range.start)) {
+                !program_.is_thread_local(range.start) &&
+                is_set_with(lacking.initialisation_flag, present)) {
                 Slot& slot = slots.emplace_back(present);
                 slot.is_stale = true;
                 // That was in an earlier run of this code, which may have set it again since.

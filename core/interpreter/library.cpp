@@ -54,6 +54,21 @@ std::optional<Value> harmless(Call& /*call*/) {
 
 // ---- The environment
 
+/// Whether some code that takes the address of a name also sets a variable of the environment.
+bool is_set_by_program(const Program& program, Value name) {
+    constexpr std::array<std::string_view, 4> setters = {
+        "setenv", "_putenv_s", "SetEnvironmentVariableA", "SetEnvironmentVariableW"};
+    const auto is_setter = [&](Edge edge) {
+        return contains(setters, program.external_name(program.target_of(edge)));
+    };
+    const NodeId text = name.is_single() && name.has(Base::Static)
+                            ? program.node_at(name.word().target())
+                            : no_node;
+    return text != no_node && std::ranges::any_of(program.incoming[text], [&](Edge taker) {
+               return std::ranges::any_of(program.outgoing[taker.node], is_setter);
+           });
+}
+
 /// A variable that the code of a CPU check reads is an override, and is taken not to be set.
 /// Elsewhere it may be set, but what only that leads to is not sure to run.
 Value environment_value(Call& call, unsigned name_argument) {
@@ -62,7 +77,9 @@ Value environment_value(Call& call, unsigned name_argument) {
         "TERM", "LANG", "TMPDIR", "TEMP",    "TMP", "USERPROFILE"};
     const std::optional<std::string> name = call.text_argument(name_argument);
     if (name && contains(usually_set, *name)) return Value();
-    if (call.interpreter.has_plain_environment()) return Value::number(0);
+    if (!is_set_by_program(call.interpreter.program(), call.argument(name_argument)) &&
+        call.interpreter.has_plain_environment())
+        return Value::number(0);
     Cases cases;
     cases.add(Word::number(0), call.here());
     cases.add(Word::any(call.word_size(), {}, Obscure | Doubtful), call.here());
@@ -93,8 +110,8 @@ std::optional<Value> getenv_s(Call& call) {
 std::optional<Value> run_once(Call& call, Value callback, std::span<const Value> arguments,
                               uint64_t success) {
     if (!callback.has(Base::Static)) return std::nullopt;
-    call.state = call.interpreter.call_with(std::move(call.state), callback, arguments);
-    if (call.state != nullptr) call.interpreter.forget_thread_locals(*call.state);
+    const Value control = call.argument(0);
+    call.state = call.interpreter.call_once(std::move(call.state), control, callback, arguments);
     return Value::number(success);
 }
 

@@ -19,6 +19,27 @@ bool never_calls_back(std::string_view name) {
            std::ranges::any_of(beginnings, [&](auto start) { return name.starts_with(start); });
 }
 
+/// Whether other code may use the same control for another routine, and so keep this one from
+/// running.
+bool is_control_shared(const Program& program, Address control, Address routine) {
+    const NodeId holder = program.node_at(control);
+    if (holder == no_node) return false;
+    const auto runs_another = [&](Edge taker) {
+        if (taker.kind != EdgeKind::Take ||
+            program.nodes[holder].range.start + taker.offset != control)
+            return false;
+        const auto takes = [&](auto is_wanted) {
+            return std::ranges::any_of(program.outgoing[taker.node], [&](Edge edge) {
+                return edge.kind == EdgeKind::Take && program.nodes[edge.node].is_code() &&
+                       is_wanted(program.target_of(edge));
+            });
+        };
+        return takes([](Address) { return true; }) &&
+               !takes([&](Address each) { return each == routine; });
+    };
+    return std::ranges::any_of(program.incoming[holder], runs_another);
+}
+
 } // namespace
 
 bool Interpreter::is_set_for_call(Register place) const {
@@ -162,6 +183,34 @@ StatePtr Interpreter::call_with(StatePtr state, Value function, std::span<const 
     const Value result = (*state)[convention.results[0]];
     state->registers = before;
     (*state)[convention.results[0]] = result;
+    return state;
+}
+
+StatePtr Interpreter::call_once(StatePtr state, Value control, Value routine,
+                                std::span<const Value> arguments) {
+    // If the routine ran earlier, what this function has just stored stays.
+    publish(*state, Doubtful);
+    StatePtr skipping;
+    if (control.is_single() && control.has(Base::Static) && routine.is_single()) {
+        const Address place = control.word().target(), own = routine.word().target();
+        if (routines_of_once_.try_emplace(place, own).first->second != own)
+            throw TooComplex{"it gives two routines one control"};
+        if (is_control_shared(program_, place, own)) {
+            skipping = std::make_unique<State>(*state);
+            skipping->reach.sure = {};
+        }
+    }
+    const Slots before = state->variables;
+    state = call_with(std::move(state), routine, arguments);
+    if (state != nullptr) {
+        forget_thread_locals(*state);
+        // What is added is written elsewhere, and is not to be published as this function's own.
+        publish(*state, 0);
+        for (Slot& slot : state->variables.edit(INT64_MIN, INT64_MAX))
+            slot.is_written &= before.holding(slot.offset, slot.end()) != nullptr;
+        allow_for_other_writes(*state, before);
+    }
+    join_into(state, std::move(skipping));
     return state;
 }
 

@@ -28,6 +28,8 @@ struct State {
     /// It skips a lazy initialisation, which has therefore been done before. So the variables that
     /// the other way sets are set:  if (!initialised) { level = detect(); initialised = 1; }
     bool skips_initialisation = false;
+    /// The variable that said so.
+    Cause initialisation_flag;
     /// An exposed slot may hold something that the next call, or unknown store, could use or
     /// change.
     bool has_exposed_slots = false;

@@ -182,6 +182,8 @@ public:
     virtual Value load(Range range, Visibility visibility) = 0;
     /// The CPUs on which the address of a function has escaped.
     virtual CpuSet escaped_on(Address function) = 0;
+    /// Whether all code that sets a flag also sets the variable at an address.
+    virtual bool is_set_with(Range flag, Address variable) = 0;
     /// Whether the function may be evaluated in yet another context.
     virtual bool may_specialise(const Context& context, bool has_answers) = 0;
     virtual ActivationId activation_of(const Context& context) = 0;

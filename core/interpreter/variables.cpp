@@ -143,6 +143,28 @@ Value Interpreter::with_all_writes(Value value, Range variable, CpuSet here) {
     return cases.build(here, Precision::Join);
 }
 
+/// Whether a flag that is set shows that a variable is. Two initialisations may share one flag.
+bool Interpreter::is_set_with(Cause flag, const Slot& variable) {
+    return flag.kind() != CauseKind::Static ||
+           surroundings_.is_set_with(flag.variable(), static_cast<Address>(variable.offset));
+}
+
+/// Each variable that is not as in `unchanged` may by now hold whatever is written to it anywhere.
+void Interpreter::allow_for_other_writes(State& state, const Slots& unchanged) {
+    if (state.variables.shares_contents_with(unchanged)) return;
+    count_steps(state.variables.all().size());
+    std::vector<Slot> slots(state.variables.all().begin(), state.variables.all().end());
+    for (Slot& slot : slots) {
+        if (const Slot* old = unchanged.holding(slot.offset, slot.end());
+            old != nullptr && *old == slot)
+            continue;
+        const Range range = {static_cast<Address>(slot.offset), static_cast<Address>(slot.end())};
+        slot.is_stale = true;
+        if (slot.size <= 8) slot.value = with_all_writes(slot.value, range, state.here());
+    }
+    state.variables.assign(std::move(slots));
+}
+
 /// Whether no other evaluation writes the variable that a word was the first value of. The first
 /// run of this function is then sure to find that value.
 bool Interpreter::is_set_only_here(const Word& initial) {

@@ -164,4 +164,25 @@ void Interpreter::overwrite_from(State& state, Value pointer, Value count, Value
     });
 }
 
+/// Code that is not followed may have written any number to an object on the stack.
+void Interpreter::forget_object_at(State& state, Value pointer) {
+    const int64_t start = pointer.is_single() ? pointer.word().stack_offset() : INT64_MIN;
+    if (!leads_to_answer(state, pointer))
+        for (Slot& slot : state.stack.edit(start, frame_->top))
+            if (!slot.value.is_vague() && !slot.value.has_pointer()) slot.value = Value();
+    overwrite_from(state, pointer, Value(), Value::of(obscure(8)));
+    if (!pointer.is_single()) return;
+    // A byte without a slot would count as uninitialised, and so as never read.
+    const int64_t end = std::min(frame_holding(start).top, start + int64_t{reach_in_frame});
+    for (int64_t next = start; next < end;) {
+        const std::span<const Slot> later = state.stack.overlapping(next, end);
+        const int64_t gap_end = later.empty() ? end : later[0].offset;
+        const int64_t after = later.empty() ? end : later[0].end();
+        if (next < gap_end)
+            state.stack.write({.offset = next, .size = static_cast<uint32_t>(gap_end - next)},
+                              state.here());
+        next = after;
+    }
+}
+
 } // namespace simdwheel

@@ -25,6 +25,12 @@ public:
         return reply.second;
     }
 
+    bool is_set_with(Range flag, Address variable) override {
+        const auto [place, is_new] = evaluation_.set_together.try_emplace({flag, variable});
+        if (is_new) place->second = owner_.guess_.is_set_with(flag, variable);
+        return place->second;
+    }
+
     bool may_specialise(const Context& context, bool has_answers) override {
         // PyTorch chooses each of its 600 kernels by one short function. Long ones get few
         // contexts.
@@ -135,6 +141,9 @@ bool Activations::holds(const Evaluation& evaluation, ActivationId id) {
     const auto escapes_the_same = [&](auto& reply) {
         return guess_.escaped_on(reply.first) == reply.second;
     };
+    const auto sets_the_same = [&](auto& reply) {
+        return guess_.is_set_with(reply.first.first, reply.first.second) == reply.second;
+    };
     const auto ends_the_same = [&](auto& reply) {
         std::shared_ptr<const Outcome> now = outcome_of(reply.first);
         // Within a recursion, the callee is being checked too. It is compared as it last was.
@@ -143,6 +152,7 @@ bool Activations::holds(const Evaluation& evaluation, ActivationId id) {
     };
     return !is_overtaken(evaluation) && std::ranges::all_of(evaluation.reads, reads_the_same) &&
            std::ranges::all_of(evaluation.escapes, escapes_the_same) &&
+           std::ranges::all_of(evaluation.set_together, sets_the_same) &&
            std::ranges::all_of(evaluation.outcomes, ends_the_same) &&
            std::ranges::none_of(evaluation.recursions,
                                 [&](ActivationId callee) { return has_returned_answer(callee); });

@@ -13,6 +13,7 @@ public:
     virtual ~Guess() = default;
     virtual Value load(Range range, Visibility visibility, ActivationId reader) = 0;
     virtual CpuSet escaped_on(Address function) = 0;
+    virtual bool is_set_with(Range flag, Address variable) = 0;
 };
 
 struct Read {
@@ -27,6 +28,8 @@ struct Evaluation {
     uint32_t plan_version = 0;
     std::vector<Read> reads;
     std::vector<std::pair<Address, CpuSet>> escapes;
+    /// For a flag and a variable, whether the one is never set without the other.
+    std::map<std::pair<Range, Address>, bool> set_together;
     std::vector<std::pair<ActivationId, std::shared_ptr<const Outcome>>> outcomes;
     /// The callees of which it got no outcome, as they were being evaluated themselves.
     std::vector<ActivationId> recursions;

@@ -5,6 +5,7 @@
 
 #include "interpreter/models.h"
 #include "interpreter/tracing.h"
+#include "solver/lazy_flags.h"
 #include "support/text.h"
 #include "support/trace.h"
 
@@ -91,6 +92,19 @@ CpuSet Solver::unknown_readers(Range range) {
 CpuSet Solver::escaped_on(Address function) {
     // The reply starts from no CPU, and grows with each traversal.
     return escaped_[function];
+}
+
+bool Solver::is_set_with(Range flag, Address variable) {
+    asked_together_.emplace(flag, variable);
+    return !set_apart_.contains({flag, variable});
+}
+
+void Solver::note_flags_set_apart() {
+    for (const auto& [flag, variable] : asked_together_)
+        if (!set_apart_.contains({flag, variable}) && is_set_apart(*this, flag, variable)) {
+            set_apart_.emplace(flag, variable);
+            activations.doubt_all();
+        }
 }
 
 /// Plans to evaluate the code to which an activation hands its answers.
@@ -224,6 +238,7 @@ void Solver::solve() {
     constexpr unsigned rounds_before_keeping = 4, most_rounds = 40;
     // Two guesses may each lead to the other. From then on, the replies only grow.
     constexpr unsigned rounds_before_accumulating = 10;
+    set_apart_.clear();
     ever_unset_.clear();
     ever_read_.clear();
     for (unsigned quiet_rounds = 0; !has_given_up_; quiet_rounds++) {
@@ -233,6 +248,7 @@ void Solver::solve() {
         traverse();
         if (plan.version() != version) quiet_rounds = 0;
         settle_cells(quiet_rounds >= rounds_before_keeping);
+        note_flags_set_apart();
         trace("round: ", graph.active().size(), " activations, ", activations.steps(),
               " steps, plan ", plan.version(), ", ", 1000 * std::clock() / CLOCKS_PER_SEC, " ms");
         if (!has_given_up_ && plan.version() == version && is_stable()) {

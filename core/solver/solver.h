@@ -48,11 +48,13 @@ public:
 private:
     Value load(Range range, Visibility visibility, ActivationId reader) override;
     CpuSet escaped_on(Address function) override;
+    bool is_set_with(Range flag, Address variable) override;
 
     CpuSet unknown_readers(Range range);
     void traverse();
     void follow_answers(ActivationId id, const Summary& summary);
     void settle_cells(bool keeps_old_writes);
+    void note_flags_set_apart();
     bool is_stable();
     void judge_all_by_scan();
 
@@ -62,6 +64,10 @@ private:
     /// What the last traversal was told.
     std::map<Range, CpuSet> unknown_readers_;
     std::map<Address, CpuSet> escaped_;
+    /// Each flag and variable of which some code sets only the flag. It only grows, for one plan.
+    std::set<std::pair<Range, Address>> set_apart_;
+    /// The pairs that have been asked about.
+    std::set<std::pair<Range, Address>> asked_together_;
     /// The union of the replies so far, while `is_accumulating_`.
     std::map<std::pair<Range, ActivationId>, CpuSet> ever_unset_;
     std::map<Range, CpuSet> ever_read_;
