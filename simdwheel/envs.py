@@ -24,6 +24,7 @@ from simdwheel.progress import say
 _PIP_SCRIPT = '#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n'
 _PRINT_PATH = "import sys; print('\\n'.join(filter(None, sys.path)))"
 _ORIGIN = "inputs.json"
+_OWN_FILES = (_ORIGIN, "ready")
 _renewals: list[set[Path]] = []
 """For each open `renewed` block, the environments that it has made."""
 
@@ -130,9 +131,14 @@ def make(python: Path, folder: Path, packages: Sequence[str] = ()) -> None:
 
 
 def _installed(folder: Path) -> str:
-    """A key for the packages in an environment or an overlay. A test may install more."""
-    found = [*folder.glob("*-info"), *folder.glob("lib/*/site-packages/*-info")]
-    return store.fingerprint(sorted((path.name, path.stat().st_mtime_ns) for path in found))
+    """A key for the files of an environment or an overlay. A test may install or copy in more."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for name in set(names).difference(_OWN_FILES if parent == str(folder) else ()):
+            status = os.lstat(path := f"{parent}/{name}")
+            found.append((path.removeprefix(str(folder)), status.st_size, status.st_mtime_ns))
+    return store.fingerprint(sorted(found))
 
 
 def _is_current(folder: Path) -> bool:

@@ -18,6 +18,9 @@ from simdwheel.inputs.patterns import matcher
 OUTPUT_MARK = ".simdwheel-output"
 """A file that marks a folder of results, which is then never taken for source."""
 
+_RESULTS = {"gate.json", "report.html", "report.md", "junit.xml", "index", "publish"}
+_RESULTS |= {".index.lock", ".publish.lock", ".release.lock"}
+
 _EDITORS_BACKUPS = (".*.sw?", "*~", ".#*")
 BESIDE_A_PROJECT = (
     *("/matrix.yaml", "/matrix.yml", "/noxfile.py"),
@@ -98,6 +101,11 @@ def _is_our_lock(folder: store.AnyPath, name: str) -> bool:
     """Whether it is the lock that lies beside a folder of results, as `.site.lock` for `site/`."""
     is_a_lock = name.startswith(".") and name.endswith(".lock")
     return is_a_lock and os.path.exists(Path(folder, name[1:].removesuffix(".lock"), OUTPUT_MARK))
+
+
+def _is_our_result(folder: store.AnyPath, name: str) -> bool:
+    """Whether a release writes it to its folder of results, after the stages that may list that."""
+    return name in _RESULTS and os.path.exists(Path(folder, OUTPUT_MARK))
 
 
 def is_leftover(path: store.AnyPath) -> bool:
@@ -236,6 +244,7 @@ def telling_names(folder: Path, names: Collection[str], *, for_imports: bool) ->
     comes_and_goes = _comes_and_goes(folder)
     if for_imports:
         names = [name for name in names if _is_importable(folder, name)]
+    names = [name for name in names if not _is_our_result(folder, name)]
     return sorted(
         name for name in names if not (comes_and_goes(name) or is_leftover(f"{folder}/{name}"))
     )
@@ -252,7 +261,7 @@ def incidental_names(folder: Path, names: Collection[str]) -> tuple[str, ...]:
         if is_leftover(path):
             if not (os.path.isdir(path) or _is_our_lock(folder, name)):
                 found.append(name)
-        elif comes_and_goes(name):
+        elif comes_and_goes(name) and not _is_our_result(folder, name):
             found.append(name)
     return tuple(found)
 

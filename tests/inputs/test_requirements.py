@@ -223,3 +223,15 @@ def test_the_umask_of_a_run_is_an_input(place):
         assert why_stale(inputs, Workspace(place)) == "umask changed"
     finally:
         os.umask(before)
+
+
+@pytest.mark.slow
+def test_an_environment_that_a_run_has_added_a_file_to_is_made_again():
+    folder = envs.environment(Path(sys.executable), []).parents[1]
+    (site,) = folder.glob("lib/*/site-packages")
+    (cached := site / "__pycache__").mkdir(exist_ok=True)
+    envs.environment(Path(sys.executable), [])
+    assert cached.exists()
+    (site / "helper.py").touch()
+    envs.environment(Path(sys.executable), [])
+    assert not (site / "helper.py").exists()

@@ -109,6 +109,10 @@ def test_each_way_to_depend_on_a_file(place, script, change, name):
         ("test -e data || seq 3 >data; cat data", "rm data"),
         ("echo more >>in/a.txt", "echo more >>in/a.txt"),
         ("echo *", "mkdir __pycache__ .mypy_cache"),
+        (
+            "touch in/.simdwheel-output; ls -A in",
+            "mkdir in/index; touch in/gate.json in/.index.lock",
+        ),
         ("cat in/a.txt; chmod 600 in/a.txt; touch -c in/a.txt", "touch in/a.txt"),
         ("touch in/a.txt; date >in/a.txt; cat in/a.txt", "echo b >in/a.txt"),
         ("cat /proc/uptime /etc/mtab; head -c1 /dev/urandom >/dev/null", ":"),
