@@ -42,8 +42,9 @@ Suspicion::Suspicion(const Solver& solver)
             return transfer.kind == TransferKind::Escape && target != no_node &&
                    program.nodes[target].is_code();
         };
-        for (const ExposedStore& exposed : summary.exposed_stores)
-            if (std::ranges::any_of(summary.transfers, hands_out_code))
+        if (!summary.exposed_stores.empty() &&
+            std::ranges::any_of(summary.transfers, hands_out_code))
+            for (const ExposedStore& exposed : summary.exposed_stores)
                 note_loss(record, exposed.store.value, cpus, exposed.store.value.coverage());
         if (!summary.outcome.results.empty() && summary.outcome.results[0].has(Tainted))
             note_loss(record, summary.outcome.results[0], cpus_losing_result(solver, id),

@@ -26,6 +26,15 @@ def _output(folder: Path, *words: str) -> str | None:
     return None if result.returncode else result.stdout
 
 
+def _listed_files(folder: Path, *words: str) -> list[str]:
+    """The names that `git ls-files` gives, from a folder."""
+    return (_output(folder, "ls-files", "-z", *words) or "").split("\0")[:-1]
+
+
+def _nearest_top(real: Path) -> Path | None:
+    return next((above for above in (real, *real.parents) if (above / GIT).exists()), None)
+
+
 def tags(repository: Path, *, reaching: str | None = None) -> dict[str, str]:
     """The object of each tag, by its full name. `reaching` keeps those in a ref's history."""
     only = [f"--merged={reaching}"] if reaching else []
@@ -89,12 +98,11 @@ def overlook_missing_files(checkout: Path, copy: Path) -> None:
         _give_an_index_of_its_own(checkout, copy)
     if not (copy / GIT).is_dir() or (copy / GIT).is_symlink():
         return  # Its index is the user's.
-    missing = (_output(copy, "ls-files", "--deleted", "-z") or "").split("\0")
-    left_out = [name for name in missing if name and os.path.lexists(checkout / name)]
-    changed = (_output(copy, "ls-files", "--modified", "-z") or "").split("\0")
-    links = [name for name in changed if name and os.path.islink(checkout / name)]
-    if links:
-        edited = (_output(checkout, "ls-files", "--modified", "-z") or "").split("\0")
+    missing = _listed_files(copy, "--deleted")
+    left_out = [name for name in missing if os.path.lexists(checkout / name)]
+    changed = _listed_files(copy, "--modified")
+    if links := [name for name in changed if os.path.islink(checkout / name)]:
+        edited = _listed_files(checkout, "--modified")
         left_out += [name for name in links if name not in edited]
     if left_out:
         command = ["git", "update-index", "--skip-worktree", "-z", "--stdin"]
@@ -113,21 +121,20 @@ def _give_an_index_of_its_own(checkout: Path, copy: Path) -> None:
 
 def untracked(folder: Path, names: Collection[str]) -> tuple[str, ...]:
     """Those of some names from a folder that git does not track. Outside a checkout, none."""
-    real = folder.resolve()
-    if not (names and any((above / GIT).exists() for above in (real, *real.parents))):
+    if not (names and _nearest_top(folder.resolve())):
         return ()
-    files_of_checkout = set((_output(folder, "ls-files", "-z", ":/") or "").split("\0"))
-    parents = {parent.as_posix() for name in files_of_checkout for parent in Path(name).parents}
-    tracked = files_of_checkout | parents
-    is_in_checkout = any(name and not name.startswith("../") for name in files_of_checkout)
-    return tuple(sorted(set(names) - tracked)) if is_in_checkout else ()
+    tracked = _listed_files(folder, ":/")
+    if all(name.startswith("../") for name in tracked):
+        return ()
+    parents = {parent.as_posix() for name in tracked for parent in Path(name).parents}
+    return tuple(sorted(set(names).difference(tracked, parents)))
 
 
 def top_of(folder: Path) -> Path:
     """The top of the checkout that tracks files in a folder, or else that folder."""
     real = folder.resolve()
-    top = next((above for above in (real, *real.parents) if (above / GIT).exists()), real)
-    return top if top == real or _output(real, "ls-files") else real
+    top = _nearest_top(real) or real
+    return top if top == real or _listed_files(real) else real
 
 
 @dataclass(frozen=True)

@@ -128,23 +128,36 @@ def _tracked_files(recorded: Source) -> Iterator[str]:
     return (os.path.normpath(Path(recorded.folder, name)) for name in names)
 
 
+def _tracked_inputs(inputs: Inputs) -> Iterator[str]:
+    yield from inputs.files.keys() - set(inputs.untracked)
+    for recorded in inputs.sources:
+        yield from _tracked_files(recorded)
+
+
 def _has_the_project(root: Path, records: Sequence[Inputs]) -> bool:
     """Whether any file of the project is here. A job that only judges may have just the matrix."""
     is_beside = matcher(source.BESIDE_A_PROJECT).fullmatch
-    names = [name for each in records for name in each.files.keys() - set(each.untracked)]
-    names += [
-        name for each in records for copied in each.sources for name in _tracked_files(copied)
-    ]
+    names = (name for each in records for name in _tracked_inputs(each))
     own = (os.path.relpath(root / name, root) for name in names if not os.path.isabs(name))
     return any(os.path.isfile(root / name) and not is_beside(name) for name in own)
 
 
-def _counterpart(path: str, inputs: Inputs, root: Path) -> str:
+def _counterpart(path: str, inputs: Inputs, real_root: Path) -> str:
     """What lies in the same direction from this folder as a path did from where the stage ran.
 
     Outside git, nothing else shows that `../core` belongs to the project.
     """
-    return os.path.normpath(root.resolve() / os.path.relpath(path, inputs.root or root.resolve()))
+    return os.path.normpath(real_root / os.path.relpath(path, inputs.root or real_root))
+
+
+def _changed_counterparts(inputs: Inputs, real_root: Path) -> Iterator[str]:
+    for name, state in inputs.files.items():
+        if not os.path.isabs(name) or state in (files.ABSENT, files.FOLDER):
+            continue
+        path = _counterpart(name, inputs, real_root)
+        is_another_file = path != name and os.path.isfile(path)
+        if is_another_file and files.without_mode(files.state(path)) != files.without_mode(state):
+            yield path
 
 
 def _sources_elsewhere(inputs: Inputs, root: Path, siblings: Sequence[Inputs]) -> Iterator[Source]:
@@ -154,7 +167,8 @@ def _sources_elsewhere(inputs: Inputs, root: Path, siblings: Sequence[Inputs]) -
             if _has_the_project(root, (inputs, *siblings)):
                 yield recorded
             continue
-        for folder in dict.fromkeys([_counterpart(recorded.folder, inputs, root), recorded.folder]):
+        counterpart = _counterpart(recorded.folder, inputs, root.resolve())
+        for folder in dict.fromkeys([counterpart, recorded.folder]):
             if any(map(os.path.lexists, _tracked_files(replace(recorded, folder=folder)))):
                 yield replace(recorded, folder=folder)
                 break
@@ -177,13 +191,8 @@ def _changes_elsewhere(
         differs = files.without_mode(state) != files.without_mode(inputs.files[name])
         if differs and (state or name in expected):
             yield name
-    for name, state in inputs.files.items():
-        path = _counterpart(name, inputs, root) if is_same_machine and os.path.isabs(name) else name
-        is_another_file = (
-            path != name and state not in (files.ABSENT, files.FOLDER) and os.path.isfile(path)
-        )
-        if is_another_file and files.without_mode(files.state(path)) != files.without_mode(state):
-            yield path
+    if is_same_machine:
+        yield from _changed_counterparts(inputs, root.resolve())
     for name, origin in inputs.origins.items():
         if is_same_machine or not os.path.isabs(name):
             left = map(files.without_mode, _states_left(name, inputs, siblings))
