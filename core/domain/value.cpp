@@ -172,7 +172,10 @@ void Cases::unite_equal_words() {
                 cause = std::max(cause, each->word.cause);
             }
             for (auto each = first; each != end; ++each) {
-                if (!each->word.has(Initial)) each->word.marks |= shared;
+                if (!each->word.has(Initial))
+                    each->word.marks |= shared;
+                else if (each->word.cause != cause)
+                    each->word.marks |= Blended;
                 if (!each->word.is_exact() || each->word.has(Initial)) each->word.cause = cause;
             }
             std::sort(first, end, [](const Case& one, const Case& other) {

@@ -322,7 +322,7 @@ std::optional<Word> on_pointers(Opcode opcode, Width width, const Word& a, const
 } // namespace
 
 Word apply(Opcode opcode, Width width, const Word& a, const Word& b, int64_t immediate) {
-    constexpr Marks inherited = Tainted | Obscure | Doubtful | Initial | Sample;
+    constexpr Marks inherited = Tainted | Obscure | Doubtful | Initial | Sample | Blended;
     const uint64_t mask = opcode == Insert      ? ~0ULL
                           : gives_flags(opcode) ? 0xFF
                                                 : low_bytes(width.size);
@@ -340,6 +340,7 @@ Word apply(Opcode opcode, Width width, const Word& a, const Word& b, int64_t imm
         result = Word{.bits = known->bits & mask, .unknown = known->unknown & mask};
     }
     result->marks = (result->marks & Anchor) | ((a.marks | b.marks) & inherited);
+    if (a.has(Initial) && b.has(Initial) && a.cause != b.cause) result->marks |= Blended;
     if (result->is_exact()) result->marks &= ~Obscure;
     if (result->is_number() && result->unknown == mask && !result->has(Obscure)) result->marks = 0;
     result->cause =

@@ -24,7 +24,7 @@ enum class CauseKind : uint8_t {
     Argument,
 };
 
-/// A hint for refinement about what to analyse next. No verdict's soundness depends on it.
+/// A hint for refinement about what to analyse next. For an initial word, it is the variable.
 class Cause {
 public:
     static constexpr unsigned width = 58;
@@ -80,6 +80,8 @@ enum Mark : Marks {
     Anchor = 32,
     /// It stands for any number of command-line arguments, so no comparison with it is decided.
     Sample = 64,
+    /// It is initial, and may come from another variable than the one that its cause names.
+    Blended = 128,
 };
 
 struct Word {
@@ -109,6 +111,15 @@ struct Word {
     }
     Word without(Marks removed) const {
         return {origin, bits, unknown, cause, base, static_cast<Marks>(marks & ~removed)};
+    }
+
+    /// This word, when a condition or a pointer that may be initial has selected it.
+    Word selected_by(const Word& selector) const {
+        if (!selector.has(Initial)) return *this;
+        Word selected = with(selector.marks & Blended);
+        if (has(Initial)) return cause == selector.cause ? selected : selected.with(Blended);
+        selected.cause = selector.cause;
+        return selected;
     }
 
     /// This number, once a branch has shown that it has `value` in the bits of `mask`. If that

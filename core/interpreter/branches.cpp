@@ -35,6 +35,21 @@ bool is_first_use(const Support& way, const Support& other, CpuSet here) {
     return way.written.empty() && way.initial == here && other.written == here;
 }
 
+/// The variable whose first value decides a branch, unless that may be either of two:
+///
+///     cmpl $0, done(%rip)  ;  jmp 1f  ;  cmpl $0, other_done(%rip)  ;  1: jne skip
+std::optional<Cause> only_flag(std::span<const StatePtr> forks) {
+    std::optional<Cause> flag;
+    bool has_several = false;
+    for (const StatePtr& fork : forks)
+        (*fork)[Register::Decision].for_each(fork->here(), [&](const Word& word, CpuSet) {
+            if (!word.has(Initial)) return;
+            has_several |= word.has(Blended) || word.cause != flag.value_or(word.cause);
+            flag = word.cause;
+        });
+    return has_several ? std::nullopt : flag;
+}
+
 ///     wide = option;  if (wide) wide = has_avx2();        // on the other way, it is 0
 void assume(const Equality& equality, State& state) {
     // A null pointer would be one more case in the joins that follow, and tell nothing.
@@ -223,6 +238,7 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
         is_tainted && undecided
             ? ordering_in(frame_->function->operations_of(current), Register::Decision)
             : std::nullopt;
+    const std::optional<Cause> flag = only_flag(forks);
     // The forks are joined before their CPUs become doubtful, which is not what tells them apart.
     std::array<StatePtr, 2> states;
     for (StatePtr& fork : forks) {
@@ -244,10 +260,9 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
         states[way]->reach.sure -= doubted[way];
         if (undecided && (way == 1) == current.equality.holds_if_taken && current.tests_flag)
             assume(current.equality, *states[way]);
-        states[way]->skips_initialisation = is_first_use(ways[1 - way], ways[way], reach.may);
-        states[way]->initialisation_flag = decision.cause;
-        if (states[way]->skips_initialisation)
-            recall_initialisation(*states[way], successors[1 - way], decision.cause);
+        const bool skips = flag && is_first_use(ways[1 - way], ways[way], reach.may);
+        states[way]->skipped_by = skips ? flag : std::nullopt;
+        if (skips) recall_initialisation(*states[way], successors[1 - way], *flag);
         if (states[way]->here() != reach.may || (decision.is_check && doubted[way]))
             states[way]->check_distance = check_distance;
         go_to(successors[way], std::move(states[way]));

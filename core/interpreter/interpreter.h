@@ -178,7 +178,7 @@ private:
     bool store_over_answers(State& state, Range bytes, Value value);
     std::vector<Slot> answers_in_frame(const State& state, int64_t start, uint64_t length) const;
     void store_over_slot(State& state, const Slot& slot, Value value);
-    uint64_t length_of_array_at(State& state, Address start);
+    uint64_t begin_store_to_array(State& state, Address start);
     void forget_object_at(State& state, Value pointer);
     void overwrite_from(State& state, Value pointer, Value count, Value value);
     void store_to_any_element(State& state, const Word& pointer, unsigned size, Value value);
@@ -197,6 +197,7 @@ private:
     Value load_static(State& state, Address address, unsigned size);
     Value load_constant(State& state, Range range);
     Value load_variable(State& state, Range range);
+    void allow_for_other_writes(Slot& variable, CpuSet here);
     void allow_for_other_writes(State& state, const Slots& unchanged);
     bool is_set_with(Cause flag, const Slot& variable);
     Value with_all_writes(Value value, Range variable, CpuSet here);

@@ -68,7 +68,8 @@ bool Interpreter::join_into(State& into, State& other, Precision precision) {
         into.reach.sure = other.reach.sure = (into.is_exceptional ? other : into).reach.sure;
     into.reach |= other.reach;
     into.is_exceptional &= other.is_exceptional;
-    into.skips_initialisation &= other.skips_initialisation;
+    // Each flag vouches only for the variables that are set with it.
+    if (into.skipped_by != other.skipped_by) into.skipped_by.reset();
     into.check_distance =
         into.reach.may == other.reach.may ? std::min(into.check_distance, other.check_distance) : 0;
     if (into.auxv_position != other.auxv_position) into.auxv_position = -1;
@@ -141,13 +142,11 @@ bool Interpreter::join_variables(State& into, State& other, Precision precision)
             const Range range = {static_cast<Address>(present.offset),
                                  static_cast<Address>(present.end())};
             // Another thread may have done the initialisation, for its own variables.
-            if (lacking.skips_initialisation && lacking.here() == having.here() &&
+            if (lacking.skipped_by && lacking.here() == having.here() &&
                 !program_.is_thread_local(range.start) &&
-                is_set_with(lacking.initialisation_flag, present)) {
-                Slot& slot = slots.emplace_back(present);
-                slot.is_stale = true;
+                is_set_with(*lacking.skipped_by, present)) {
                 // That was in an earlier run of this code, which may have set it again since.
-                if (slot.size <= 8) slot.value = with_all_writes(slot.value, range, having.here());
+                allow_for_other_writes(slots.emplace_back(present), having.here());
                 return;
             }
             if (present.is_written) {

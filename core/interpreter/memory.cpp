@@ -55,8 +55,7 @@ Value Interpreter::load(State& state, Value pointer, int64_t offset, unsigned si
                                  ? load_at(state, displaced(word, offset, word_size), size, cpus)
                                  : load_from_heap(state, word, offset, size);
         loaded.for_each(cpus, [&](Word found, CpuSet both) {
-            if (word.has(Initial) && !found.has(Initial) && found.is_exact())
-                found.cause = word.cause;
+            if (found.is_exact()) found = found.selected_by(word);
             cases.add(found.is_vague() || !word.is_pointer() ? found
                                                              : found.with(word.marks & path_marks),
                       both);

@@ -39,8 +39,9 @@ Value as_quantity(Value result, Value a, Value b, CpuSet here) {
     });
     // Unless it is the lowest bit of an index:  kernels[2 * size_class + has_avx512]
     if (merged && is_parity_known && (merged->unknown & 1) != 0) return result;
-    return is_number && merged ? Value::of(merged->without(Tainted | Obscure | Doubtful | Initial))
-                               : result;
+    return is_number && merged
+               ? Value::of(merged->without(Tainted | Obscure | Doubtful | Initial | Blended))
+               : result;
 }
 
 } // namespace
@@ -308,7 +309,7 @@ void Interpreter::select(State& state, const Operation& operation) {
             if (way == 0 ? test.bits != 0 : (test.bits | test.unknown) == 0) continue;
             chosen[way] |= cpus;
             values[way].for_each(cpus, [&](Word word, CpuSet both) {
-                if (test.has(Initial) && !word.has(Initial)) word.cause = test.cause;
+                word = word.selected_by(test);
                 cases.add(word.is_vague() ? word : word.with(marks), both);
             });
         }

@@ -1,6 +1,8 @@
 // The abstract state at one point of a function.
 #pragma once
 
+#include <optional>
+
 #include "interpreter/slots.h"
 
 namespace simdwheel {
@@ -25,11 +27,9 @@ struct State {
     CpuSet wrote_apart;
     /// Only an exception leads here. Nothing that is done on such a path counts as sure.
     bool is_exceptional = false;
-    /// It skips a lazy initialisation, which has therefore been done before. So the variables that
-    /// the other way sets are set:  if (!initialised) { level = detect(); initialised = 1; }
-    bool skips_initialisation = false;
-    /// The variable that said so.
-    Cause initialisation_flag;
+    /// The flag by which it has just skipped a lazy initialisation. So the variables that the other
+    /// way sets are set:  if (!initialised) { level = detect(); initialised = 1; }
+    std::optional<Cause> skipped_by;
     /// An exposed slot may hold something that the next call, or unknown store, could use or
     /// change.
     bool has_exposed_slots = false;

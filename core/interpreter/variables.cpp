@@ -149,18 +149,23 @@ bool Interpreter::is_set_with(Cause flag, const Slot& variable) {
            surroundings_.is_set_with(flag.variable(), static_cast<Address>(variable.offset));
 }
 
-/// Each variable that is not as in `unchanged` may by now hold whatever is written to it anywhere.
+/// A variable may by now hold whatever is written to it anywhere.
+void Interpreter::allow_for_other_writes(Slot& variable, CpuSet here) {
+    const Range range = {static_cast<Address>(variable.offset),
+                         static_cast<Address>(variable.end())};
+    variable.is_stale = true;
+    if (variable.size <= 8) variable.value = with_all_writes(variable.value, range, here);
+}
+
+/// So may each variable that is not as in `unchanged`.
 void Interpreter::allow_for_other_writes(State& state, const Slots& unchanged) {
     if (state.variables.shares_contents_with(unchanged)) return;
     count_steps(state.variables.all().size());
     std::vector<Slot> slots(state.variables.all().begin(), state.variables.all().end());
     for (Slot& slot : slots) {
         if (const Slot* old = unchanged.holding(slot.offset, slot.end());
-            old != nullptr && *old == slot)
-            continue;
-        const Range range = {static_cast<Address>(slot.offset), static_cast<Address>(slot.end())};
-        slot.is_stale = true;
-        if (slot.size <= 8) slot.value = with_all_writes(slot.value, range, state.here());
+            old == nullptr || *old != slot)
+            allow_for_other_writes(slot, state.here());
     }
     state.variables.assign(std::move(slots));
 }
@@ -227,7 +232,7 @@ void Interpreter::store_static(State& state, Address address, unsigned size, Val
             // `flags |= bit` is sure to meet the first value. A copy of another variable's is not.
             const bool is_own = word.cause.variable().overlaps(range);
             if (word.is_exact()) word.cause = {};
-            return word.without(Initial).with(is_own ? 0 : Doubtful);
+            return word.without(Initial | Blended).with(is_own ? 0 : Doubtful);
         });
     }
     state.variables.write(

@@ -60,8 +60,9 @@ void Interpreter::store_over_slot(State& state, const Slot& slot, Value value) {
     store_to_stack(state, slot.offset, slot.size, cases.build(state.here(), Precision::Join));
 }
 
-/// How many bytes from a static address may belong to the array that starts there.
-uint64_t Interpreter::length_of_array_at(State& state, Address start) {
+/// Makes the variables that follow a static address stale, and returns how many bytes from there
+/// may belong to the array.
+uint64_t Interpreter::begin_store_to_array(State& state, Address start) {
     const NodeId id = program_.node_at(start);
     if (id == no_node || !program_.nodes[id].is_writable) return 0;
     recorder_.consult(id);
@@ -93,7 +94,7 @@ void Interpreter::store_to_any_element(State& state, const Word& pointer, unsign
     }
     constexpr unsigned most_elements = 256;
     const Address start = pointer.target();
-    const uint64_t length = length_of_array_at(state, start);
+    const uint64_t length = begin_store_to_array(state, start);
     if (length == 0) return;
     // Where the index is seen to stay within an object of known size, all of that counts.
     const Node& object = program_.nodes[program_.node_at(start)];
@@ -155,7 +156,7 @@ void Interpreter::overwrite_from(State& state, Value pointer, Value count, Value
                  answers_in_frame(state, word.stack_offset(), std::min(longest, reach_in_frame)))
                 store_over_slot(state, slot, value);
         } else if (word.base == Base::Static) {
-            const uint64_t length = std::min(longest, length_of_array_at(state, word.target()));
+            const uint64_t length = std::min(longest, begin_store_to_array(state, word.target()));
             for (const Range range : plan_.tracked_in({word.target(), word.target() + length}))
                 for (Address start = std::max(range.start, word.target());
                      start < std::min(range.end, word.target() + length); start += 8)

@@ -71,6 +71,23 @@ def test_a_mistake_is_held_back_and_its_twin_passes(kind, runner, tmp_path):
         assert_passes(built(tmp_path, PRELUDE + source.replace("WRONG", right), "HAS_AVX2"))
 
 
+@pytest.mark.parametrize("optimisation", ["O0", "O1", "Os"])
+@pytest.mark.parametrize(("shared", "mode"), [("done", 1), ("other_done", 0)])
+def test_either_of_two_flags_may_be_the_shared_one(optimisation, shared, mode, runner, tmp_path):
+    source = f"""
+        API void prepare(void) {{ {shared} = 1; }}
+        API __attribute__((optimize("{optimisation}"))) int run(int mode) {{
+            if (mode) {{ if (!done) goto ask; }} else if (!other_done) goto ask;
+            goto use;
+            ask: is_narrow = !(CHECK); done = other_done = 1;
+            use: return RUN;
+        }}
+        static void (*volatile first)(void) = prepare;
+        static int (*volatile second)(int) = run;
+        API int demo(void) {{ first(); return second({mode}); }}"""
+    assert_crashes_and_is_held_back(built(tmp_path, PRELUDE + source, "HAS_AVX2"), runner)
+
+
 CXX_PRELUDE = """
     #define OPAQUE __attribute__((noipa))
     #define CHECK __builtin_cpu_supports("avx2")
