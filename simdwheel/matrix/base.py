@@ -1,5 +1,6 @@
 """What all sections of matrix.yaml share: strict keys, and forgiving values."""
 
+import re
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,12 +71,21 @@ def _empty_as_text(data: Any) -> Any:
     return data
 
 
+def _options_split(entries: tuple[str, ...]) -> tuple[str, ...]:
+    """As in a requirements file, an option shares a line with its value: `-r tests.txt`."""
+    words: list[str] = []
+    for entry in entries:
+        words += entry.split(maxsplit=1) if re.match(r"-[\w-]+\s", entry) else [entry]
+    return tuple(words)
+
+
 one_or_more = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 lower_case = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 
 LevelName = Annotated[str, AfterValidator(_level_name)]
 LocalPath = Annotated[Path, AfterValidator(_anchored)]
 Names = Annotated[tuple[str, ...], one_or_more]
+PipArguments = Annotated[Names, AfterValidator(_options_split)]
 Words = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda value: shlex.split(value) if isinstance(value, str) else value),

@@ -20,6 +20,7 @@ from simdwheel.matrix.base import (
     LocalPath,
     MatrixSection,
     Names,
+    PipArguments,
     Variables,
     Words,
     folder_of,
@@ -98,7 +99,7 @@ class WorkloadSpec(MatrixSection):
     """A built-in workload, or a Python file that defines `run()`."""
     args: Words = ()
     """Arguments for the workload, such as the flags of tf_cnn_benchmarks."""
-    requires: Names = ()
+    requires: PipArguments = ()
     """Packages to install beside the wheel."""
     checkout: LocalPath | None = None
     """A clone of tensorflow/benchmarks to use in place of the pinned one."""
@@ -143,7 +144,7 @@ class Extension(MatrixSection):
 
     name: NameOrFile
     """`ipex`, `itex`, or a Python file that may define `setup()` and `optimize(model, options)`."""
-    requires: Names = ()
+    requires: PipArguments = ()
     """Packages to install beside the wheel."""
 
     @model_validator(mode="before")

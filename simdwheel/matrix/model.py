@@ -25,6 +25,7 @@ from simdwheel.matrix.base import (
     LocalPath,
     MatrixSection,
     Names,
+    PipArguments,
     Variables,
     Words,
     folder_of,
@@ -211,13 +212,13 @@ class Project(MatrixSection):
     """A command to run in place of auditwheel, with {wheel} and {dest_dir} in it."""
     unbundled: Names = ()
     """Libraries that repair leaves out of the wheel, as another package provides them."""
-    requires: Names = ()
+    requires: PipArguments = ()
     """Packages to install beside the wheel under emulation, to pin its dependencies."""
     smoke_test: str | None = None
     """Python code to run under emulation, in place of the import and a step of the workload."""
     test_command: str | None = None
     """A shell command that tests the wheel to publish, at each level. {project} is the source."""
-    test_requires: Names = ()
+    test_requires: PipArguments = ()
     """Packages to install beside the wheel for that command."""
     pythons: Pythons = ()
     """In place of the matrix's."""

@@ -173,3 +173,9 @@ def test_the_matrix_that_a_release_shipped_still_finds_its_files():
     files = [patch for project in matrix.projects.values() for patch in project.patches]
     files += [Path(it.workload.name) for it in matrix.projects.values() if it.workload]
     assert [file.is_file() for file in files if file.is_absolute()] == [True] * 8
+
+
+def test_an_option_of_pip_may_share_an_entry_with_its_value(tmp_path):
+    entries = '    test_requires: ["-r my tests.txt", "numpy >= 2", --pre]\n'
+    project = loaded(tmp_path, CLEAN + entries).projects["mine"]
+    assert project.test_requires == ("-r", "my tests.txt", "numpy >= 2", "--pre")

@@ -92,7 +92,8 @@ def _tests(evidence: WheelEvidence, level: str) -> CheckFinding:
         return CheckFinding(
             "skipped", f"They were not run at {level}, which the CPU lacks.", advice
         )
-    return CheckFinding("unverified", "They were not run.", "Run `simdwheel release`.")
+    advice = "Run `simdwheel release`. If pip cannot install `test_requires`, it says why."
+    return CheckFinding("unverified", "They were not run.", advice)
 
 
 def _worst(
