@@ -37,20 +37,7 @@ def with_library_search(job: Job, wheel: Path, inputs: Inputs) -> Inputs:
         command: process.Command = [sys.executable, "-P", "-m", "auditwheel", "show", wheel]
         process.capture(traced(command, logs), env=env)
         seen = FileTrace(logs).added_to(Inputs(), [os.environ.get("PATH", "")])
-    used = {
-        path: state for path, state in seen.files.items() if _is_part_of_the_search(path, state)
-    }
-    search = replace(
-        seen,
-        programs={},
-        cmake_packages={},
-        files=used,
-        stamps={path: stamp for path, stamp in seen.stamps.items() if path in used},
-        modes={path: mode for path, mode in seen.modes.items() if path in used},
-        links={path: text for path, text in seen.links.items() if path != sys.executable},
-        listings={path: names for path, names in seen.listings.items() if path in used},
-        incidental_names={
-            path: names for path, names in seen.incidental_names.items() if path in used
-        },
-    )
+    used = {path for path, state in seen.files.items() if _is_part_of_the_search(path, state)}
+    links = {path: text for path, text in seen.links.items() if path != sys.executable}
+    search = replace(seen.narrowed(used, used), programs={}, cmake_packages={}, links=links)
     return inputs.including(search)

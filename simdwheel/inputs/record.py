@@ -209,6 +209,21 @@ class Inputs:
             unobserved=self.unobserved or step.unobserved,
         )
 
+    def narrowed(self, paths: Collection[str], folders: Collection[str]) -> Self:
+        """The same, with only some of its files and of its listed folders."""
+
+        def only(names: Collection[str], by_name: Mapping[str, T]) -> dict[str, T]:
+            return {name: value for name, value in by_name.items() if name in names}
+
+        return replace(
+            self,
+            files=only(paths, self.files),
+            stamps=only(paths, self.stamps),
+            modes=only(paths, self.modes),
+            listings=only(folders, self.listings),
+            incidental_names=only(folders, self.incidental_names),
+        )
+
     def with_files(self, paths: Iterable[store.AnyPath]) -> Self:
         """The same, with some files as they are now."""
         states, stamps, modes = {}, {}, {}

@@ -122,32 +122,13 @@ def observed(logs: Path, arguments: Sequence[str | Path], passes: variables.Patt
 
     # pip asks about each folder above a wheel, and the next run may have that wheel elsewhere.
     used = {
-        name: state
-        for name, state in traced.files.items()
-        if state != files.FOLDER and not is_known(name)
+        name for name, state in traced.files.items() if state != files.FOLDER and not is_known(name)
     }
-    listings = {
-        name: digest
-        for name, digest in traced.listings.items()
-        if not any(map(Path(name).is_relative_to, named))
-    }
-    return Inputs(
-        passes=passes,
-        variables=variables.digests(passes),
-        programs=traced.programs,
-        cmake_packages=traced.cmake_packages,
-        files=used,
-        stamps={name: stamp for name, stamp in traced.stamps.items() if name in used},
-        modes={name: mode for name, mode in traced.modes.items() if name in used},
-        links=traced.links,
-        listings=listings,
-        incidental_names={
-            folder: names for folder, names in traced.incidental_names.items() if folder in listings
-        },
-        offers=traced.offers,
-        pip_settings=pip_settings.key(),
-        unobserved=traced.unobserved,
+    listed = {name for name in traced.listings if not any(map(Path(name).is_relative_to, named))}
+    shell = Inputs(
+        passes=passes, variables=variables.digests(passes), pip_settings=pip_settings.key()
     )
+    return shell.including(traced.narrowed(used, listed))
 
 
 def key(arguments: Iterable[str]) -> str:

@@ -18,8 +18,8 @@ from simdwheel.inputs.history import History
 from simdwheel.inputs.ignored import Ignored, above
 from simdwheel.inputs.programs import Search, find_program
 from simdwheel.inputs.record import Inputs, Offers
+from simdwheel.inputs.same_checkout import is_our_output
 from simdwheel.inputs.source import Source
-from simdwheel.inputs.staleness import is_our_output
 from simdwheel.inputs.tracer import start as tracer_script
 from simdwheel.inputs.tracer.records import CHANGES, PIP_SIGNAL, Use
 
