@@ -38,6 +38,14 @@ int64_t flags_of_nzcv(uint32_t nzcv) {
            flag(Relation::Negative, negative) | flag(Relation::Overflow, overflow);
 }
 
+/// With -mharden-sls, a call through a register goes by way of a thunk:  mov x16, x1;  br x16
+std::optional<uint32_t> register_of_thunk(const Image& image, Control call) {
+    if (call.flow != Flow::Call) return std::nullopt;
+    const uint64_t code = image.number_at(call.target, 8);
+    if ((code & 0xFFFFFFFF'FFE0FFFF) != 0xD61F0200'AA0003F0) return std::nullopt;
+    return code >> 16 & 31;
+}
+
 } // namespace
 
 Lifted Lifter::lift() {
@@ -45,6 +53,10 @@ Lifted Lifter::lift() {
     out_.require(decoder.needs_of(word_));
     if (!decoder.is_valid(word_)) return {4, Flow::Stop};
     const Control control = control_of(word_, address_);
+    if (const std::optional<uint32_t> target = register_of_thunk(image_, control)) {
+        out_.copy(Register::Decision, input(*target));
+        return {4, Flow::IndirectCall};
+    }
     if (control.flow != Flow::Next)
         lift_control(control.flow);
     else if (matches(0x1C000000, 0x10000000))

@@ -1,6 +1,7 @@
 #include "program/scanner.h"
 
-#include <unordered_set>
+#include <set>
+#include <unordered_map>
 
 #include "arm/decoder.h"
 #include "ir/operation.h"
@@ -10,6 +11,11 @@ namespace simdwheel::arm {
 namespace {
 
 constexpr uint32_t nop = 0xD503201F;
+
+/// With -mharden-sls, `dsb sy; isb` or `sb` follows each return and jump. Nothing runs them.
+bool is_speculation_barrier(uint64_t word) {
+    return word == 0xD5033F9F || word == 0xD5033FDF || word == 0xD50330FF;
+}
 
 constexpr bool is_adrp(uint32_t word) {
     return (word & 0x9F000000) == 0x90000000;
@@ -22,6 +28,8 @@ constexpr bool is_adrp(uint32_t word) {
 ///     ...
 ///     add  x0, x19, :lo12:.LANCHOR0
 ///     ldr  w1, [x0, #24]
+///     add  x2, x0, x3, lsl #3           ; the index may come before the table's own offset
+///     ldr  x2, [x2, #96]
 ///
 /// So this follows a register along every path from the instruction that sets it, until it is
 /// overwritten, and notes each address that is made from it.
@@ -31,8 +39,6 @@ public:
         : image_(image), function_(function), result_(result) {}
 
     void trace(Address next, uint32_t number, Address value, bool is_page) {
-        seen_.clear();
-        spills_.clear();
         pending_.push_back({next, value, number, is_page});
         while (!pending_.empty()) {
             const Holding holding = pending_.back();
@@ -48,27 +54,43 @@ private:
         Address value;
         uint32_t number;
         bool is_page;
+        /// A constant has been added to it in place, or again after a jump back, as in a loop.
+        bool is_stepped = false;
+        /// The instruction that last added a constant to it.
+        Address last_step = 0;
+        /// An unknown index has been added to it.
+        bool is_indexed = false;
     };
 
     /// Keeps a loop that steps a pointer from being followed for ever.
     static constexpr unsigned most_derived_addresses = 4096;
 
     void take(const Holding& holding) {
-        if (!holding.is_page) result_.references.push_back({holding.value, ReferenceKind::Take});
+        if (holding.is_page) return;
+        const bool starts_object = !holding.is_indexed && !holding.is_stepped;
+        result_.references.push_back(
+            {holding.value, starts_object ? ReferenceKind::Take : ReferenceKind::Element});
     }
 
     void fork(Holding holding, Address place) {
         holding.place = place;
         if (seen_.size() > most_derived_addresses * 16) return take(holding);
-        // A place is visited once for each register, whichever address that holds.
-        if (seen_.insert(place << 6 | holding.number << 1 | holding.is_page).second)
-            pending_.push_back(holding);
-        else if (holding.value != first_value_[holding.is_page])
-            take(holding);
+        // Paths may meet with different addresses in one register.
+        constexpr ptrdiff_t most_values = 16;
+        const uint64_t key = place << 7 | kind_of(holding);
+        const auto [first, end] = seen_.equal_range(key);
+        if (std::any_of(first, end, [&](auto& seen) { return seen.second == holding.value; }))
+            return;
+        if (std::distance(first, end) == most_values) return take(holding);
+        seen_.emplace(key, holding.value);
+        pending_.push_back(holding);
+    }
+
+    static uint64_t kind_of(const Holding& holding) {
+        return holding.number << 2 | holding.is_indexed << 1 | holding.is_page;
     }
 
     void follow(Holding holding) {
-        first_value_[holding.is_page] = holding.value;
         const Bytes code = image_.bytes_at(holding.place);
         const bool is_argument = holding.number <= 8;
         for (uint64_t offset = 0; code.holds(offset, 4); offset += 4) {
@@ -125,7 +147,7 @@ private:
 
     /// A switch may lead to any instruction that follows a jump.
     void resume_after_each_jump(const Holding& holding) {
-        if (!seen_.insert(holding.number << 1 | holding.is_page).second) return;
+        if (!resumed_.emplace(kind_of(holding), holding.value).second) return;
         for_each_word([&](uint32_t word, Address address) {
             if (!can_continue(control_of(word, address).flow) && function_.contains(address + 4))
                 fork(holding, address + 4);
@@ -159,35 +181,52 @@ private:
         const Register held = general(holding.number);
         const bool is_access =
             operation.opcode == Opcode::Load || operation.opcode == Opcode::Store;
-        const bool is_step = operation.opcode == Opcode::Add && operation.b == Register::Number;
+        const bool subtracts = operation.opcode == Opcode::Subtract;
+        const bool is_step =
+            (operation.opcode == Opcode::Add || subtracts) && operation.b == Register::Number;
+        const int64_t step = subtracts ? -operation.immediate : operation.immediate;
         const bool is_move = operation.opcode == Opcode::Copy && operation.size == 8;
+        Holding derived = holding;
+        derived.number = index_of(operation.to);
         if (operation.a == held && is_access) {
             was_used_ = true;
-            const ReferenceKind kind =
-                operation.opcode == Opcode::Load ? ReferenceKind::Load : ReferenceKind::Store;
+            const ReferenceKind kind = holding.is_indexed                 ? ReferenceKind::Element
+                                       : operation.opcode == Opcode::Load ? ReferenceKind::Load
+                                                                          : ReferenceKind::Store;
             result_.references.push_back(
                 {holding.value + operation.immediate, kind, operation.size});
         } else if (operation.a == held && (is_step || is_move) && is_general(operation.to)) {
             was_used_ |= is_step;
-            const Holding derived = {0, holding.value + (is_step ? operation.immediate : 0),
-                                     index_of(operation.to), holding.is_page && is_move};
-            // A pointer that is stepped in place walks over an object.
-            if (!holding.is_page && operation.to == held)
-                take(holding);
-            else
-                fork(derived, address + 4);
-            if (!holding.is_page && operation.to == held)
-                result_.references.push_back({derived.value, ReferenceKind::Offset});
+            derived.value += is_step ? step : 0;
+            derived.is_page = holding.is_page && is_move;
+            if (is_step) derived.last_step = address;
+            if (is_step && !holding.is_page &&
+                (operation.to == held || address <= holding.last_step))
+                return step_in_place(holding, derived, address);
+            fork(derived, address + 4);
         } else if (operation.a == held || operation.c == held ||
                    (operation.b == held && !is_access)) {
             take(holding);
-            if (holding.is_page && is_general(operation.to) && operation.opcode == Opcode::Select)
-                fork({0, holding.value, index_of(operation.to), true}, address + 4);
+            const bool adds_index = operation.opcode == Opcode::Add && !holding.is_page;
+            derived.is_indexed |= adds_index;
+            if (adds_index) take(derived);
+            if (is_general(operation.to) && (adds_index || operation.opcode == Opcode::Select))
+                fork(derived, address + 4);
         }
         if (operation.opcode == Opcode::Store && operation.b == held) {
             take(holding);
             if (holding.is_page) follow_spill(holding, operation);
         }
+    }
+
+    /// The pointer walks over an object, or goes on from the base to an object.
+    void step_in_place(const Holding& holding, Holding stepped, Address address) {
+        take(holding);
+        const bool starts_object = !holding.is_indexed && !holding.is_stepped;
+        result_.references.push_back(
+            {stepped.value, starts_object ? ReferenceKind::Offset : ReferenceKind::Element});
+        stepped.is_stepped = true;
+        if (!holding.is_stepped) fork(stepped, address + 4);
     }
 
     /// gcc may keep a page in a stack slot. It then continues at each load of that slot.
@@ -212,9 +251,10 @@ private:
     Range function_;
     Scan& result_;
     std::vector<Holding> pending_;
-    std::unordered_set<uint64_t> seen_;
+    /// The addresses that have been followed from each place, by the register that held them.
+    std::unordered_multimap<uint64_t, Address> seen_;
+    std::set<std::pair<uint64_t, Address>> resumed_;
     std::vector<int64_t> spills_;
-    std::array<Address, 2> first_value_{};
     bool was_used_ = false;
     Emitter spare_;
 };
@@ -237,7 +277,8 @@ public:
             }
             const auto word = code.read<uint32_t>(offset);
             offset += 4;
-            if (word == nop) continue;
+            if (word == nop || (is_speculation_barrier(word) && !can_continue(result.last_flow)))
+                continue;
             note(word, address, mode == ScanMode::Whole ? range : Range(), result);
             if ((word & 0x1F000000) == 0x10000000) address_makers.push_back(address);
             if (mode == ScanMode::Run && !can_continue(result.last_flow)) break;
@@ -253,7 +294,8 @@ public:
         Address address = (range.start + 3) & ~3ULL;
         while (address + 4 <= range.end) {
             const uint64_t word = image_.number_at(address, 4);
-            if (word != 0 && word != nop && word != 0xD4D4D4D4) return address;
+            if (word != 0 && word != nop && word != 0xD4D4D4D4 && !is_speculation_barrier(word))
+                return address;
             address += 4;
         }
         return range.end;

@@ -64,7 +64,7 @@ public:
         try_assumption("no-override", &Assumptions::no_override);
         try_assumption("never-set", &Assumptions::never_set);
         if (solver_.graph.has_later_rows()) try_assumption("later-rows", &Assumptions::later_rows);
-        if (!program_.python.computes_names)
+        if (!program_.python.computes_names && !looks_up_by_answer())
             try_assumption("exported-kernel", &Assumptions::exported_kernel);
         record_the_rest();
         return std::move(findings_);
@@ -78,6 +78,22 @@ private:
     /// take it.
     using Ways = std::map<std::pair<Address, Address>, CpuSet>;
     using FaultsByKind = std::map<FaultKind, std::vector<Fault>>;
+
+    /// Whether code that knows the CPU looks up a symbol, itself or through a helper:
+    ///
+    ///     snprintf(name, size, "sum_%s", has_avx() ? "avx2" : "plain");  dlsym(library, name)
+    bool looks_up_by_answer() const {
+        const auto is_aware = [&](Edge caller) { return solver_.plan[caller.node].is_aware; };
+        const auto serves_aware = [&](Edge caller) {
+            return is_aware(caller) ||
+                   std::ranges::any_of(program_.incoming[caller.node], is_aware);
+        };
+        return std::ranges::any_of(symbol_finders, [&](std::string_view name) {
+            const NodeId finder = program_.external_named(name);
+            return finder != no_node &&
+                   std::ranges::any_of(program_.incoming[finder], serves_aware);
+        });
+    }
 
     uint32_t module_of(const Fault& fault) const { return program_.nodes[fault.node].module; }
 

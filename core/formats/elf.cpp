@@ -395,8 +395,13 @@ private:
         if (const SectionHeader* own = section_named(".rela.plt"); own && tags_.empty())
             read_relocation_table(file_.slice(own->offset, own->size), true);
         if (is_fixed(image_.origin)) add_unrelocated_pointers();
+        constexpr uint64_t DF_TEXTREL = 4;
+        image_.has_text_relocations =
+            tags_.contains(DT_TEXTREL) || (tag(DT_FLAGS) & DF_TEXTREL) != 0;
         const SectionHeader* got = section_named(".got");
-        if (got != nullptr) image_.global_offset_table = at(got->address + got->size);
+        if (got != nullptr && word_ == 4) image_.global_offset_table = at(got->address + got->size);
+        if (const SectionHeader* lazy = section_named(".got.plt"))
+            image_.global_offset_table = at(lazy->address);
         if (tags_.contains(DT_PLTGOT)) image_.global_offset_table = at(tag(DT_PLTGOT));
     }
 
@@ -472,6 +477,9 @@ private:
             // The slot and the next are the argument of __tls_get_addr. The model of that
             // function returns what the first points to.
             const uint64_t offset = image_.number_at(relocation.slot + word_, word_);
+            // For a static variable, gold names the section.
+            if (relocation.symbol != 0 && named_by(relocation).type != STT_TLS)
+                relocation.symbol = 0;
             relocation.addend = relocation.symbol == 0 ? offset : 0;
             bind(relocation, thread_block_);
         } else if (type == types.tlsdesc) {

@@ -67,6 +67,12 @@ Address Image::address_of_number(uint64_t number) const {
     return section_at(address) != nullptr ? address : 0;
 }
 
+Address Image::relocated_at(Address slot) const {
+    if (!has_text_relocations) return 0;
+    const auto found = std::ranges::lower_bound(pointers, slot, {}, &Pointer::slot);
+    return found != pointers.end() && found->slot == slot ? found->target : 0;
+}
+
 const Symbol* Image::symbol_at(Address address) const {
     const auto found = std::partition_point(symbols.begin(), symbols.end(),
                                             [&](auto& symbol) { return symbol.address < address; });

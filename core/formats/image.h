@@ -153,6 +153,8 @@ struct Image {
     /// The address that position-independent i686 code, and x86-64's large code model, add their
     /// offsets to, or 0.
     Address global_offset_table = 0;
+    /// The loader writes addresses into its instructions, though it may be loaded anywhere.
+    bool has_text_relocations = false;
     /// Windows: a one-word table that stands for the thread's list of thread-local blocks.
     Address thread_blocks = 0;
 
@@ -169,6 +171,8 @@ struct Image {
     uint64_t number_at(Address address, unsigned size) const;
     /// The address that a plain number in the code of a fixed binary stands for, or 0.
     Address address_of_number(uint64_t number) const;
+    /// The address of its own that a text relocation puts in a slot, or 0.
+    Address relocated_at(Address slot) const;
     const Symbol* symbol_at(Address address) const;
     const FunctionRange* function_at(Address address) const;
 

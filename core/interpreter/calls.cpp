@@ -165,6 +165,12 @@ StatePtr Interpreter::call_one(StatePtr state, Address target, Transfer transfer
             lose(*state, state->registers[number]);
         (*state)[abi().stack_pointer] = Value::stack(frame_->entry_stack);
     }
+    // A thunk takes its target in any register:  mov x16, x19;  br x16
+    for (unsigned number = 0; number < general_register_count; number++)
+        if (!abi().passed[number] && may_be_function(program_, state->registers[number]) &&
+            program_.nodes[program_.node_at(target)].traits.has_indirect_jump &&
+            is_tiny(program_, target) && functions_.is_seen_to_read(target, general(number)))
+            lose(*state, state->registers[number]);
     transfer.target = target;
     return call_summarised(std::move(state), std::move(transfer), arguments);
 }

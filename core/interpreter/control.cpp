@@ -296,7 +296,13 @@ void Interpreter::leave_block(const Block& block, StatePtr state) {
         spend_table_address(*state);
     switch (block.flow) {
     case Flow::Next: return go_to(block.next, std::move(state));
-    case Flow::Return: frame_->popped = block.popped; return leave_function(std::move(state));
+    case Flow::Return:
+        // Assembly may jump by way of the stack:  push rax;  ret
+        if (const int64_t top = stack_pointer(*state); abi().return_address_size != 0)
+            for (const Slot& slot : state->stack.overlapping(top, top + 1))
+                if (may_be_function(program_, slot.value)) lose(*state, slot.value);
+        frame_->popped = block.popped;
+        return leave_function(std::move(state));
     case Flow::Jump:
         return leave_function(call(std::move(state), Value::address(block.callee), true));
     case Flow::IndirectJump: return jump_indirectly(std::move(state));

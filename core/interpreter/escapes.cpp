@@ -3,6 +3,14 @@
 #include "interpreter/models.h"
 
 namespace simdwheel {
+namespace {
+
+/// The least distance between two places that a pointer with an unknown index may lead to.
+uint64_t stride_of(const Word& pointer) {
+    return pointer.unknown & -pointer.unknown;
+}
+
+} // namespace
 
 bool has_other_row(const Program& program, Value value, const Word& row) {
     const NodeId node = value.is_single() ? no_node : program.node_at(row.target());
@@ -18,11 +26,29 @@ bool has_other_row(const Program& program, Value value, const Word& row) {
                 .empty();
 }
 
-bool starts_object(const Program& program, const Word& pointer) {
-    const NodeId node = pointer.is_exact() ? program.node_at(pointer.target()) : no_node;
-    return node != no_node && program.architecture == Architecture::Aarch64 &&
-           (program.nodes[node].range.start == pointer.target() ||
-            program.nodes[node].has_known_size);
+Word within_own_object(const Program& program, const Word& pointer, Word sum, int64_t distance) {
+    if (program.architecture != Architecture::Aarch64 || sum.base != Base::Static ||
+        pointer.has(Anchor))
+        return sum;
+    const Address place = pointer.target() + distance;
+    const NodeId node = program.node_at(place), origin = program.node_at(sum.origin);
+    if (node == no_node || origin == no_node || program.nodes[node].kind != NodeKind::Data ||
+        program.nodes[origin].kind != NodeKind::Data)
+        return sum;
+    // A step within an array must not move the origin, or its loop would never settle.
+    const bool moves_on = node != origin || program.rest_of_table(place, stride_of(sum)) != no_node;
+    if (!sum.is_exact() && distance > 0 && moves_on) {
+        sum = pointer;
+        sum.origin += distance;
+    } else if (sum.is_exact() && node != origin) {
+        sum.origin = place;
+        sum.bits = 0;
+    }
+    return sum;
+}
+
+NodeId rest_of_table(const Program& program, const Word& pointer) {
+    return program.rest_of_table(pointer.origin, stride_of(pointer));
 }
 
 bool leads_to_code(const Program& program, Value value) {
@@ -48,8 +74,9 @@ void Interpreter::escape(State& state, Value value, Cause cause) {
         // Without symbols, one object may seem to be two, so both ends of the derivation count.
         const NodeId origin = program_.node_at(word.origin);
         const NodeId target = word.is_exact() ? program_.node_at(word.target()) : origin;
-        for (const NodeId id :
-             {target, origin == target || starts_object(program_, word) ? no_node : origin}) {
+        const bool has_left_origin =
+            origin == target || (origin != no_node && program_.nodes[origin].is_relative_table);
+        for (const NodeId id : {target, has_left_origin ? no_node : origin}) {
             if (id == no_node) continue;
             const Node& node = program_.nodes[id];
             if (is_name_of_cpu_file(program_, id)) note_unmodelled_answer(state);
@@ -81,6 +108,7 @@ void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet 
     constexpr uint64_t largest_bias = 64;
     const NodeId origin = program_.node_at(pointer.origin);
     if (origin == no_node || program_.nodes[origin].kind != NodeKind::Data) return;
+    const NodeId rest = rest_of_table(program_, pointer);
     for (NodeId table = origin + 1;
          table < program_.first_external &&
          program_.nodes[table].range.start - pointer.origin <= largest_bias;
@@ -94,12 +122,39 @@ void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet 
                    });
         };
         if (program_.nodes[table].kind == NodeKind::Data && !program_.outgoing[table].empty() &&
-            std::ranges::any_of(program_.incoming[table], takes_both))
+            (table == rest || std::ranges::any_of(program_.incoming[table], takes_both)))
             add_transfer(state, {.kind = TransferKind::Escape,
                                  .target = program_.nodes[table].range.start,
                                  .reach = {state.here() & cpus, {}},
                                  .cause = pointer.cause});
     }
+}
+
+/// On Arm, GCC takes a further base for each 4 KB of a file's objects, and reaches back from it:
+///
+///     add x1, base, x0, lsl #3;  ldr x1, [x1, #-96]
+void Interpreter::escape_table_before(State& state, Value pointer, int64_t distance) {
+    constexpr int64_t farthest_back = -256;
+    constexpr uint64_t second_base = 4096;
+    if (distance >= 0 || distance < farthest_back || !pointer.has(Base::Static) ||
+        program_.architecture != Architecture::Aarch64)
+        return;
+    pointer.for_each(state.here(), [&](const Word& word, CpuSet cpus) {
+        const Module* module =
+            word.base == Base::Static ? program_.module_at(word.origin) : nullptr;
+        const Section* section =
+            module == nullptr ? nullptr : module->image.section_at(word.origin);
+        if (word.is_exact() || section == nullptr || section->is_code ||
+            word.origin - section->range.start < second_base)
+            return;
+        const NodeId table = program_.node_at(word.origin + distance);
+        if (table != no_node && table != program_.node_at(word.origin) &&
+            !program_.outgoing[table].empty())
+            add_transfer(state, {.kind = TransferKind::Escape,
+                                 .target = program_.nodes[table].range.start,
+                                 .reach = {cpus, {}},
+                                 .cause = word.cause});
+    });
 }
 
 void Interpreter::lose(State& state, Value value, Cause cause) {

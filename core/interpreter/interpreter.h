@@ -156,6 +156,7 @@ private:
     void set_register(State& state, Register place, Value value);
 
     // ---- escapes.cpp: what goes where it cannot be followed
+    void escape_table_before(State& state, Value pointer, int64_t distance);
     void escape_tables_after(State& state, const Word& pointer, CpuSet cpus);
 
     // ---- memory.cpp: loads and stores through any pointer
@@ -195,6 +196,7 @@ private:
 
     // ---- variables.cpp: static and thread-local storage
     Value load_static(State& state, Address address, unsigned size);
+    Word displaced(const Word& pointer, int64_t offset) const;
     Value load_constant(State& state, Range range);
     Value load_variable(State& state, Range range);
     void allow_for_other_writes(Slot& variable, CpuSet here);

@@ -52,21 +52,34 @@ std::optional<Value> harmless(Call& /*call*/) {
     return Value();
 }
 
+std::optional<Value> same_result_register(Call& call) {
+    return (*call.state)[call.interpreter.abi().results[0]];
+}
+
 // ---- The environment
 
-/// Whether some code that takes the address of a name also sets a variable of the environment.
-bool is_set_by_program(const Program& program, Value name) {
-    constexpr std::array<std::string_view, 4> setters = {
-        "setenv", "_putenv_s", "SetEnvironmentVariableA", "SetEnvironmentVariableW"};
-    const auto is_setter = [&](Edge edge) {
-        return contains(setters, program.external_name(program.target_of(edge)));
+/// Whether some code that sets a variable of the environment holds a name, alone or as `NAME=1`.
+bool is_set_by_program(const Program& program, const std::string& name) {
+    constexpr std::array<std::string_view, 6> setters = {"setenv",
+                                                         "putenv",
+                                                         "_putenv",
+                                                         "_putenv_s",
+                                                         "SetEnvironmentVariableA",
+                                                         "SetEnvironmentVariableW"};
+    const auto is_the_name = [&](Edge edge) {
+        const Module* module = program.module_at(program.target_of(edge));
+        if (module == nullptr || edge.kind != EdgeKind::Take) return false;
+        const Bytes bytes =
+            module->image.bytes_at(program.target_of(edge)).at_most(name.size() + 1);
+        const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+        return text == name + '\0' || text == name + '=';
     };
-    const NodeId text = name.is_single() && name.has(Base::Static)
-                            ? program.node_at(name.word().target())
-                            : no_node;
-    return text != no_node && std::ranges::any_of(program.incoming[text], [&](Edge taker) {
-               return std::ranges::any_of(program.outgoing[taker.node], is_setter);
-           });
+    return std::ranges::any_of(setters, [&](std::string_view setter) {
+        const NodeId node = program.external_named(setter);
+        return node != no_node && std::ranges::any_of(program.incoming[node], [&](Edge caller) {
+                   return std::ranges::any_of(program.outgoing[caller.node], is_the_name);
+               });
+    });
 }
 
 /// A variable that the code of a CPU check reads is an override, and is taken not to be set.
@@ -77,7 +90,7 @@ Value environment_value(Call& call, unsigned name_argument) {
         "TERM", "LANG", "TMPDIR", "TEMP",    "TMP", "USERPROFILE"};
     const std::optional<std::string> name = call.text_argument(name_argument);
     if (name && contains(usually_set, *name)) return Value();
-    if (!is_set_by_program(call.interpreter.program(), call.argument(name_argument)) &&
+    if (!(name && is_set_by_program(call.interpreter.program(), *name)) &&
         call.interpreter.has_plain_environment())
         return Value::number(0);
     Cases cases;
@@ -287,6 +300,10 @@ constexpr Model library_functions[] = {
     {"InitOnceExecuteOnce", init_once_execute_once, 4},
     {"_initterm", initterm},
     {"__libc_start_main", libc_start_main},
+
+    // With -pg, each function calls one of these while its arguments are still in their registers.
+    {"mcount", same_result_register, 0, true},
+    {"__fentry__", same_result_register, 0, true},
 
     {"__tls_get_addr", tls_get_addr},
     {"___tls_get_addr", tls_get_addr_in_register},

@@ -142,6 +142,10 @@ private:
             block.code.end += lifted.length;
         } while (lifted.flow == Flow::Next && block.code.end < node_end && block.code.end != known);
 
+        if (image_.has_text_relocations)
+            for (const Pointer& pointer : program_.pointers_in(block.code))
+                if (image_.relocated_at(pointer.slot) == 0)
+                    throw TooComplex{"the loader writes an import into its code"};
         const Exits exits = exits_of(block, lifted);
         block.end_operation = static_cast<uint32_t>(emitter_.operations.size());
         for (const Address target : {exits.landing_pad, exits.taken, exits.next})

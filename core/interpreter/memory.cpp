@@ -10,12 +10,6 @@ namespace {
 /// What a pointer passes on to a value that is read or written through it.
 constexpr Marks path_marks = Tainted | Doubtful | Initial;
 
-Word displaced(const Word& pointer, int64_t offset, uint8_t word_size) {
-    return offset == 0 && !pointer.has(Anchor)
-               ? pointer
-               : apply(Opcode::Add, {word_size, word_size}, pointer, Word::number(offset), 0);
-}
-
 bool is_null(const Word& word) {
     return word.is_number() && word.is_exact() && word.bits == 0;
 }
@@ -36,13 +30,20 @@ bool is_answer(Value value, CpuSet here, const Plan& plan) {
     return is_so;
 }
 
+Word Interpreter::displaced(const Word& pointer, int64_t offset) const {
+    if (offset == 0 && !pointer.has(Anchor)) return pointer;
+    const uint8_t size = abi().word_size;
+    return within_own_object(program_, pointer,
+                             apply(Opcode::Add, {size, size}, pointer, Word::number(offset), 0),
+                             offset);
+}
+
 Value Interpreter::load(State& state, Value pointer, int64_t offset, unsigned size) {
-    const uint8_t word_size = abi().word_size;
+    escape_table_before(state, pointer, offset);
     if (pointer.is_single() && !pointer.has(path_marks)) {
         const Word word = pointer.word();
-        return word.is_pointer()
-                   ? load_at(state, displaced(word, offset, word_size), size, state.here())
-                   : load_from_heap(state, word, offset, size);
+        return word.is_pointer() ? load_at(state, displaced(word, offset), size, state.here())
+                                 : load_from_heap(state, word, offset, size);
     }
     Cases cases;
     // A null pointer is not followed, where the CPU has any other.
@@ -51,9 +52,8 @@ Value Interpreter::load(State& state, Value pointer, int64_t offset, unsigned si
     pointer.for_each(state.here(), [&](const Word& word, CpuSet cpus) {
         if (is_null(word)) cpus -= has_target;
         if (cpus.empty()) return;
-        const Value loaded = word.is_pointer()
-                                 ? load_at(state, displaced(word, offset, word_size), size, cpus)
-                                 : load_from_heap(state, word, offset, size);
+        const Value loaded = word.is_pointer() ? load_at(state, displaced(word, offset), size, cpus)
+                                               : load_from_heap(state, word, offset, size);
         loaded.for_each(cpus, [&](Word found, CpuSet both) {
             if (found.is_exact()) found = found.selected_by(word);
             cases.add(found.is_vague() || !word.is_pointer() ? found
@@ -136,7 +136,7 @@ Value Interpreter::load_from_table(State& state, const Word& pointer, unsigned s
     const bool may_be_negative = known_length == 0 && pointer.unknown >> 63 != 0;
     if (is_whole_switch && may_be_negative && pointer.origin - node.range.start == size)
         cases.add(load_static(state, node.range.start, size), cpus, marks);
-    if (is_whole_switch || is_worth_listing) {
+    if (is_whole_switch || (is_worth_listing && rest_of_table(program_, pointer) == no_node)) {
         // Counts through the unknown bits, as if they were next to each other.
         const uint64_t stride_bits = pointer.unknown & ~(is_whole_switch ? size - 1ULL : 0);
         for (uint64_t index = 0; (pointer.bits | index) + size <= extent;) {
@@ -238,13 +238,13 @@ void Interpreter::store(State& state, Value pointer, int64_t offset, unsigned si
     pointer.for_each(here, [&](const Word& word, CpuSet cpus) {
         if (!word.is_pointer())
             return store_to_heap(state, word, offset, size, value, is_null(word) ? CpuSet() : cpus);
-        const Word target = displaced(word, offset, word_size);
+        const Word target = displaced(word, offset);
         if (!target.is_exact() || (cpus == here && !(ambiguous & cpus)))
             return store_at(state, target, size, value);
         // A weak update: the old value stays, on the other CPUs and wherever the pointer may
         // differ.
         for (unsigned done = 0; done < size; done += 8) {
-            const Word part = displaced(target, done, word_size);
+            const Word part = displaced(target, done);
             const unsigned part_size = std::min(size - done, 8U);
             Cases cases;
             cases.add(value, cpus, value.is_vague() ? 0 : word.marks & (Tainted | Doubtful));

@@ -180,29 +180,47 @@ void Interpreter::execute_arithmetic(State& state, const Operation& operation) {
                                })
                        : compute(opcode, operation.size, a, b, state.here(), operation.immediate);
 
+    if (const std::optional<uint64_t> step = b.exact_number();
+        step && a.has(Base::Static) && !b.has(Tainted) && operation.size == 8 &&
+        (opcode == Add || opcode == Subtract) && program_.architecture == Architecture::Aarch64) {
+        const auto distance = static_cast<int64_t>(opcode == Add ? *step : -*step);
+        escape_table_before(state, a, distance);
+        result = a.map(state.here(), [&](const Word& word) {
+            return within_own_object(program_, word, apply(opcode, width, word, b.word(), 0),
+                                     distance);
+        });
+    }
+
     if (a.has_pointer() || b.has_pointer()) {
         // Writing the low byte of a register, as setcc does, leaves no use for what was there.
         const bool overwrites =
             opcode == Insert && operation.immediate == 0 && is_general(operation.to);
-        Cases lost;
+        Cases lost, subtracted;
         a.for_each(state.here(), [&](const Word& first, CpuSet cpus) {
             b.for_each(cpus, [&](const Word& second, CpuSet both) {
                 const Word word = apply(opcode, width, first, second, operation.immediate);
                 if (first.is_pointer() && !overwrites && !keeps_pointer(opcode, first, word))
                     lost.add(first, both);
                 if (second.is_pointer() && !keeps_pointer(opcode, second, word))
-                    lost.add(second, both);
+                    (opcode == Subtract ? subtracted : lost).add(second, both);
             });
         });
         escape(state, lost.build(state.here()));
+        // That is mostly a test of where a pointer lies, as for control-flow integrity.
+        const CpuSet sure = std::exchange(state.reach.sure, {});
+        escape(state, subtracted.build(state.here()));
+        state.reach.sure = sure;
         if (opcode == CompareFlags) result = compare_with_function(state, operation, result);
-        // 32-bit code makes the address of the GOT from its own.
-        if (opcode == Add && result.is_single() && a.has(Anchor)) {
+        // 32-bit code makes the address of the GOT from its own, and so does the large code model.
+        if (opcode == Add && result.is_single() && result.has(Base::Static)) {
             const Word sum = result.word();
             const Module* module = program_.module_at(sum.origin);
             const Address table = module == nullptr ? 0 : module->image.global_offset_table;
-            if (sum.target() == table || (table == 0 && abi().word_size == 4 && module != nullptr &&
-                                          module->image.format == Format::Elf))
+            const bool is_from_code = module != nullptr && module->image.is_code(sum.origin);
+            if (sum.target() == table && sum.is_exact() && (a.has(Anchor) || is_from_code))
+                result = Value::of(Word::address(table, sum.marks | Anchor));
+            else if (table == 0 && a.has(Anchor) && abi().word_size == 4 && module != nullptr &&
+                     module->image.format == Format::Elf)
                 result = Value::of(sum.with(Anchor));
         }
     }

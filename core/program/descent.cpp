@@ -24,7 +24,8 @@ void Descent::note(const Reference& reference) {
         break;
     case ReferenceKind::Jump: certain_.insert(target); break;
     case ReferenceKind::Take: possible_.insert(target); break;
-    case ReferenceKind::Offset: break;
+    case ReferenceKind::Offset:
+    case ReferenceKind::Element: break;
     default: data_.insert(target);
     }
 }

@@ -23,7 +23,7 @@ public:
         const std::vector<std::pair<NodeId, NodeId>> orphan_edges = attach_orphans(sweep);
         auto orphan_edge = orphan_edges.begin();
         auto piece = sweep.pieces.begin();
-        next_pointer_ = 0;
+        next_pointer_ = next_entry_ = 0;
         for (source_ = module_->first_node; source_ < module_->end_node; source_++) {
             if (program_.nodes[source_].is_code()) {
                 add_code(*piece, sweep);
@@ -123,6 +123,9 @@ private:
                 (reference.kind == ReferenceKind::Take || reference.kind == ReferenceKind::Offset))
                 add_jump_table(piece, reference.target);
         }
+        if (image.has_text_relocations)
+            for (const Pointer& pointer : program_.pointers_in(piece.range))
+                if (image.relocated_at(pointer.slot) == 0) add_edge(pointer.target, EdgeKind::Take);
         if (piece.falls_through) add_fall_through(piece);
         if (image.format != Format::Pe) return;
         if (const FunctionRange* function = image.function_at(piece.range.start);
@@ -133,12 +136,18 @@ private:
     }
 
     void add_reference(const Reference& reference) {
+        constexpr uint64_t longest_row = 32;
         const Image& image = module_->image;
         const Address target = reference.target;
         const Range bytes = {target, target + reference.size};
         switch (reference.kind) {
         case ReferenceKind::Call: return add_edge(target, EdgeKind::Call);
         case ReferenceKind::Jump: return add_edge(target, EdgeKind::Jump);
+        case ReferenceKind::Element:
+            if (image.is_code(target)) return;
+            if (const NodeId next = program_.rest_of_table(target, longest_row); next != no_node)
+                add_edge_to_node(next, 0, EdgeKind::Take);
+            [[fallthrough]];
         case ReferenceKind::Offset:
             if (image.is_code(target)) return;
             [[fallthrough]];
@@ -265,6 +274,7 @@ private:
     void add_data() {
         const Node& node = program_.nodes[source_];
         const std::vector<Pointer>& pointers = module_->pointers;
+        const std::vector<Pointer>& entries = module_->relative_tables.pointers;
         while (next_pointer_ < pointers.size() && pointers[next_pointer_].slot < node.range.start)
             next_pointer_++;
         const size_t first = next_pointer_;
@@ -274,6 +284,11 @@ private:
         if (!held.empty() && module_->image.section_at(node.range.start)->is_linker_table) return;
         for (const Pointer& pointer : held)
             add_edge(pointer.target, pointer.is_resolved ? EdgeKind::Resolve : EdgeKind::Point);
+        for (; next_entry_ < entries.size() && entries[next_entry_].slot < node.range.end;
+             next_entry_++) {
+            add_edge(entries[next_entry_].target, EdgeKind::Point);
+            program_.nodes[source_].is_relative_table = held.empty();
+        }
         if (is_head_of_virtual_table(node, held)) add_edge_to_node(source_ + 1, 0, EdgeKind::Point);
 
         for (; next_naming_ < namings_.size() && namings_[next_naming_].text < node.range.end;
@@ -443,7 +458,7 @@ private:
     const Module* module_ = nullptr;
     NodeId source_ = 0;
     std::vector<Edge> row_;
-    size_t next_pointer_ = 0, next_naming_ = 0;
+    size_t next_pointer_ = 0, next_entry_ = 0, next_naming_ = 0;
     /// How many stubs `add_edge` is following.
     unsigned depth_ = 0;
     std::vector<Address> handler_tables_;

@@ -22,12 +22,14 @@ NameUses name_uses_of(const Image& image) {
         uses.opens_libraries |=
             name == "dlopen" || name == "dlmopen" || name.starts_with("LoadLibrary");
         uses.imports_modules |= name.starts_with("PyImport_Import");
-        uses.looks_up_symbols |= name == "dlsym" || name == "dlvsym" || name == "GetProcAddress";
+        uses.looks_up_symbols |= contains(symbol_finders, name);
     }
     return uses;
 }
 
-std::vector<Address> constant_strings(const Image& image, const Sweep& sweep) {
+/// Where each string starts, as a target. The slot is the address that code takes to get there.
+std::vector<Pointer> constant_strings(const Module& module, const Sweep& sweep) {
+    const Image& image = module.image;
     std::vector<Address> starts;
     for (const Reference& reference : sweep.references)
         if (reference.kind == ReferenceKind::Take) starts.push_back(reference.target);
@@ -37,8 +39,11 @@ std::vector<Address> constant_strings(const Image& image, const Sweep& sweep) {
         const Section* section = image.section_at(address);
         return section == nullptr || section->is_code || section->is_writable;
     });
-    sort_unique(starts);
-    return starts;
+    std::vector<Pointer> strings = module.relative_tables.texts;
+    for (const Address start : starts)
+        strings.push_back({.slot = start, .target = start});
+    sort_unique(strings);
+    return strings;
 }
 
 } // namespace
@@ -70,8 +75,10 @@ std::vector<Naming> find_namings(Program& program, const std::vector<Binary>& bi
                 namings.push_back({text, 0, found->second});
             }
         };
-        for (const Address start : constant_strings(image, sweeps[index])) {
-            const std::string_view text = image.bytes_at(start).at_most(longest_name).text(0);
+        for (const Pointer& string : constant_strings(program.modules[index], sweeps[index])) {
+            const Address start = string.slot;
+            const std::string_view text =
+                image.bytes_at(string.target).at_most(longest_name).text(0);
             if (text.size() < shortest_name || text.find(' ') != std::string_view::npos) continue;
             const std::string_view file = text.substr(text.find_last_of("/\\") + 1);
             if (uses.opens_libraries) note_binary(start, file.substr(0, file.find('.')), false);

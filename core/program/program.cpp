@@ -121,6 +121,16 @@ bool is_module_initialiser(std::string_view name) {
            name.starts_with("PyModExport") || name.starts_with("HPyInit");
 }
 
+NodeId Program::rest_of_table(Address address, uint64_t row_size) const {
+    const NodeId id = node_at(address);
+    if (id == no_node || nodes[id].kind != NodeKind::Data) return no_node;
+    const Range range = nodes[id].range;
+    const bool is_whole = nodes[id].has_known_size && address == range.start;
+    const bool goes_on =
+        nodes[id + 1].kind == NodeKind::Data && nodes[id + 1].range.start == range.end;
+    return !is_whole && goes_on && range.end - address <= row_size ? id + 1 : no_node;
+}
+
 bool Program::is_thread_local(Address address) const {
     const Module* module = module_at(address);
     const Section* section = module == nullptr ? nullptr : module->image.section_at(address);
@@ -152,6 +162,7 @@ Program build_program(const std::vector<Binary>& binaries, const PythonUses& pyt
             if (is_module_initialiser(found.name))
                 module.module_initialisers.push_back(found.address);
         sweeps.push_back(sweep(module.image));
+        module.relative_tables = find_relative_tables(module.image, sweeps.back());
         module.vector_count = sweeps.back().vector_count;
     }
     const ExportTable exports(program);

@@ -5,6 +5,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "program/relative_tables.h"
 #include "program/sweep.h"
 #include "support/cpu_set.h"
 
@@ -52,6 +53,8 @@ struct Node {
     bool is_writable : 1 = false;
     /// A symbol gives its extent.
     bool has_known_size : 1 = false;
+    /// It leads to other nodes only by distances from itself.
+    bool is_relative_table : 1 = false;
     uint32_t module = 0;
 
     bool is_code() const { return kind == NodeKind::Code; }
@@ -97,6 +100,7 @@ struct Module {
     Image image;
     /// The image's pointers and its bound imports, by slot. A slot may have several targets.
     std::vector<Pointer> pointers;
+    RelativeTables relative_tables;
     /// The slots of weak imports, which may also be null.
     std::vector<Address> weak_slots;
     /// Itself and all that it loads, in the order in which ELF looks symbols up.
@@ -181,6 +185,10 @@ struct Program {
     /// Its symbol, or else a name such as `sub_4a10`, as disassemblers give to stripped code.
     std::string label_of(Address address) const;
 
+    /// An array has more than one row. If the object at an address has no room for a second, the
+    /// array may go on in the next node, which this gives. That is so for  table[index - 1],  and
+    /// where other code takes the address of a member.
+    NodeId rest_of_table(Address address, uint64_t row_size) const;
     bool is_thread_local(Address address) const;
     /// The pointers whose slots overlap a range.
     std::span<const Pointer> pointers_in(Range range) const;
@@ -206,6 +214,8 @@ struct BinaryError : std::runtime_error {
         : std::runtime_error(message), binary(number) {}
     uint32_t binary;
 };
+
+constexpr std::array<std::string_view, 3> symbol_finders = {"dlsym", "dlvsym", "GetProcAddress"};
 
 /// Whether a function of the platform runs its argument in a new thread.
 bool is_start_of_thread(std::string_view name);

@@ -24,6 +24,8 @@ enum class ReferenceKind : uint8_t {
     /// An address made from another that is in a register, which the scan may have misjudged.
     /// Unlike `Take`, it does not show that an object starts there.
     Offset,
+    /// An address that an index is added to, or that a loop steps from. It shows no object's start.
+    Element,
 };
 
 struct Reference {

@@ -85,7 +85,7 @@ private:
             std::any_of(scan_.references.begin(), scan_.references.end(), [&](auto& reference) {
                 return range.contains(reference.target) && reference.target != range.start &&
                        reference.kind != ReferenceKind::Call &&
-                       reference.kind != ReferenceKind::Offset;
+                       reference.kind < ReferenceKind::Offset;
             });
         const bool is_all_code =
             !scan_.met_invalid && !scan_.looks_like_data && !scan_.has_undecoded_forms();
@@ -155,6 +155,38 @@ private:
         }
     }
 
+    /// Calls `visit` with each address that may be entered, and with how it is referred to.
+    template <class Visit>
+    void for_each_target(Visit visit) const {
+        for (const Reference& reference : result_.references)
+            visit(reference.target, reference.kind);
+        for (const Pointer& pointer : image_.pointers)
+            visit(pointer.target, ReferenceKind::Take);
+        for (const Export& found : image_.exports)
+            visit(found.address, ReferenceKind::Take);
+        for (const Address address : image_.initialisers)
+            visit(address, ReferenceKind::Call);
+        for (const Address address : image_.finalisers)
+            visit(address, ReferenceKind::Call);
+        visit(image_.entry_point, ReferenceKind::Call);
+    }
+
+    /// A function may start with nops that its unwind entry leaves out, as it does on Arm with
+    /// -fpatchable-function-entry. This keeps the stretches of padding that are entered so.
+    std::vector<Range> entered_among(const std::vector<Range>& paddings) const {
+        std::vector<Range> entered;
+        if (paddings.empty()) return entered;
+        const Range span = {paddings.front().start, paddings.back().end};
+        for_each_target([&](Address target, ReferenceKind kind) {
+            if (!span.contains(target) || kind > ReferenceKind::Take) return;
+            const auto padding = std::ranges::upper_bound(paddings, target, {}, &Range::end);
+            if (padding->contains(target) && image_.function_at(padding->end) != nullptr)
+                entered.push_back(*padding);
+        });
+        sort_unique(entered);
+        return entered;
+    }
+
     /// The stretches of code that no listed function covers, less those that are only padding.
     std::vector<Range> unlisted_areas() const {
         std::vector<Range> gaps;
@@ -163,10 +195,13 @@ private:
                 add_uncovered(gaps,
                               {section.range.start, section.range.start + section.bytes.size()},
                               result_.pieces, [](const Piece& piece) { return piece.range; });
-        std::vector<Range> areas;
+        std::vector<Range> with_code, paddings, areas;
         for (const Range gap : gaps)
-            if (scanner_->skip_padding(gap) < gap.end)
-                add_uncovered(areas, gap, data_in_code_, [](Range hole) { return hole; });
+            (scanner_->skip_padding(gap) < gap.end ? with_code : paddings).push_back(gap);
+        std::ranges::copy(entered_among(paddings), std::back_inserter(with_code));
+        std::ranges::sort(with_code);
+        for (const Range gap : with_code)
+            add_uncovered(areas, gap, data_in_code_, [](Range hole) { return hole; });
         return areas;
     }
 
@@ -178,23 +213,13 @@ private:
         const auto note = [&](Address target, ReferenceKind kind) {
             if (span.contains(target)) descent.note({target, kind});
         };
-        for (const Reference& reference : result_.references)
-            note(reference.target, reference.kind);
+        for_each_target(note);
         for (const Piece& piece : result_.pieces)
             if (piece.falls_through) note(piece.range.end, ReferenceKind::Take);
-        for (const Pointer& pointer : image_.pointers)
-            note(pointer.target, ReferenceKind::Take);
         // Assembly may mark a table as a function, so a symbol alone does not show that code is
         // there.
         for (const Symbol& symbol : image_.symbols)
             note(symbol.address, ReferenceKind::Take);
-        for (const Export& found : image_.exports)
-            note(found.address, ReferenceKind::Take);
-        for (const Address address : image_.initialisers)
-            note(address, ReferenceKind::Call);
-        for (const Address address : image_.finalisers)
-            note(address, ReferenceKind::Call);
-        note(image_.entry_point, ReferenceKind::Call);
 
         for (auto& [start, run] : descent.finish()) {
             Scan& scan = run.scan;

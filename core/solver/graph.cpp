@@ -165,8 +165,7 @@ void Graph::add_pointer_steps(Value value, CpuSet cpus, const Step& step) {
         each.reach = {some, word.has(Doubtful | Initial) ? some - value.ambiguous_cpus() : some};
         if (word.is_exact() && has_other_row(program_, value, word)) each.reach.sure = {};
         if (word.is_exact()) add_steps_to(word.target(), each, EdgeKind::Take);
-        if (!word.is_exact() || (program_.node_at(word.origin) != program_.node_at(word.target()) &&
-                                 !starts_object(program_, word)))
+        if (!word.is_exact() || program_.node_at(word.origin) != program_.node_at(word.target()))
             add_steps_to(start_of_object(word.origin), each, EdgeKind::Take);
     });
 }

@@ -74,6 +74,10 @@ struct Instruction {
     bool is_invalid() const { return facts->form == nullptr && facts->flow == Flow::Stop; }
     unsigned memory_size() const { return form() != nullptr ? form()->memory_size : 64; }
 
+    /// How far before its end the immediate starts, and how far a displacement of four bytes does.
+    unsigned immediate_distance() const { return facts->immediate_size; }
+    unsigned displacement_distance() const { return facts->immediate_size + 4U; }
+
     /// The general-purpose registers that it writes, as a mask. It may name too many.
     uint32_t written_registers() const {
         if (form() == nullptr) return 0xFFFF;

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "support/bits.h"
+#include "x86/thunks.h"
 
 namespace simdwheel::x86 {
 namespace {
@@ -10,13 +11,6 @@ namespace {
 using enum Opcode;
 
 } // namespace
-
-std::optional<uint8_t> pc_thunk_register(const Image& image, Address function) {
-    if (image.architecture != Architecture::I686) return std::nullopt;
-    const uint64_t code = image.number_at(function, 4);
-    if ((code & 0xFFFFC7FF) != 0xC324048B) return std::nullopt;
-    return code >> 11 & 7;
-}
 
 bool names_thread_blocks(const Image& image, const Instruction& instruction) {
     const bool is_wide = image.word_size() == 8;
@@ -55,8 +49,11 @@ bool Lifter::is_same_register(Operand first, Operand second) const {
 
 /// In a binary at a fixed address, a constant that lies within the binary is taken for an address.
 /// It still acts as its number in arithmetic.
-Source Lifter::constant(int64_t value, unsigned size) const {
-    const Address address = size >= 4 ? image_.address_of_number(value & low_bytes(word_)) : 0;
+/// A number in the instruction, which starts `distance` bytes before its end.
+Source Lifter::constant(int64_t value, unsigned size, unsigned distance) const {
+    if (size < 4) return Source::number(value);
+    Address address = image_.relocated_at(next_ - distance);
+    if (address == 0) address = image_.address_of_number(value & low_bytes(word_));
     return address != 0 ? Source::address(address) : Source::number(value);
 }
 
@@ -68,7 +65,8 @@ Lifter::MemoryPlace Lifter::memory() {
     if (at.base == rip) {
         base = Source::address(next_ + displacement);
         displacement = 0;
-    } else if (const Source start = constant(displacement, at.has_long_displacement ? 4 : 1);
+    } else if (const Source start = constant(displacement, at.has_long_displacement ? 4 : 1,
+                                             at.displacement_distance());
                at.base == no_register || start.place == Register::StaticAddress) {
         base = at.base == no_register ? start : out_.compute(Add, word_, general(at.base), start);
         displacement = 0;
@@ -101,7 +99,8 @@ Lifter::MemoryPlace Lifter::memory() {
 
 Source Lifter::read(Operand operand) {
     if (operand.place == Place::One) return Source::number(1);
-    if (operand.place == Place::Immediate) return constant(instruction_.immediate, operand.size());
+    if (operand.place == Place::Immediate)
+        return constant(instruction_.immediate, operand.size(), instruction_.immediate_distance());
     if (is_memory(operand)) {
         if (names_thread_blocks(image_, instruction_)) return Source::address(image_.thread_blocks);
         // On Linux, fs:[0] holds the thread pointer, which the analysis puts at 0.
@@ -205,6 +204,11 @@ Lifted Lifter::lift(Semantics semantics) {
 }
 
 Lifted Lifter::lift_control(Semantics semantics) {
+    if (const std::optional<Retpoline> retpoline = retpoline_behind(image_, instruction_, next_)) {
+        if (retpoline->flow != Flow::Return)
+            out_.copy(Register::Decision, general(retpoline->target), word_);
+        return {instruction_.length, retpoline->flow};
+    }
     Lifted lifted = {instruction_.length, form_.flow, next_ + instruction_.immediate};
     switch (form_.flow) {
     case Flow::Branch:

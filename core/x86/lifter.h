@@ -87,12 +87,6 @@ struct Semantics {
 /// By the index of each form. In semantics.cpp.
 std::vector<Semantics> semantics_of_all_forms();
 
-/// The register that a function such as __x86.get_pc_thunk.bx puts its return address in:
-///
-///     mov ebx, [esp]
-///     ret
-std::optional<uint8_t> pc_thunk_register(const Image& image, Address function);
-
 /// Whether an operand is the thread's list of thread-local blocks on Windows, gs:[58h] or fs:[2Ch].
 bool names_thread_blocks(const Image& image, const Instruction& instruction);
 
@@ -118,7 +112,7 @@ private:
     bool is_same_register(Operand first, Operand second) const;
 
     MemoryPlace memory();
-    Source constant(int64_t value, unsigned size) const;
+    Source constant(int64_t value, unsigned size, unsigned distance) const;
     Source read(Operand operand);
     void write(Operand operand, Source value);
     /// operand = opcode(a, b)

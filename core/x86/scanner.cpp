@@ -2,6 +2,7 @@
 
 #include "support/bits.h"
 #include "x86/lifter.h"
+#include "x86/thunks.h"
 
 namespace simdwheel::x86 {
 namespace {
@@ -14,25 +15,24 @@ namespace {
 class Pass {
 public:
     Pass(const Image& image, const Decoder& decoder, Range range, ScanMode mode, Scan& result)
-        : image_(image), decoder_(decoder), range_(range), mode_(mode), result_(result),
-          is_fixed_(is_fixed(image.origin)),
+        : image_(image), decoder_(decoder), range_(range), code_(image.bytes_at(range.start)),
+          mode_(mode), result_(result), is_fixed_(is_fixed(image.origin)),
           has_unusual_addressing_(is_fixed_ || image.word_size() == 4 ||
                                   image.format == Format::Pe) {}
 
     void run() {
-        const Bytes code = image_.bytes_at(range_.start);
-        const uint64_t size = std::min(range_.size(), code.size());
+        const uint64_t size = std::min(range_.size(), code_.size());
         uint64_t offset = 0;
         while (offset < size) {
             const Instruction instruction =
-                decoder_.decode({code.data() + offset, code.size() - offset});
+                decoder_.decode({code_.data() + offset, code_.size() - offset});
             if (instruction.is_invalid() || instruction.length > size - offset) {
                 result_.met_invalid = true;
                 break;
             }
             note(instruction, range_.start + offset);
             offset += instruction.length;
-            if (mode_ == ScanMode::Run && !can_continue(instruction.flow())) break;
+            if (mode_ == ScanMode::Run && !can_continue(result_.last_flow)) break;
         }
         result_.end = range_.start + offset;
         // In a sparse switch, MSVC finds the case in a table of bytes, which ends the other table.
@@ -66,10 +66,26 @@ private:
         now_held_ = 0;
         if (instruction.has_memory) note_memory(instruction);
         if (has_unusual_addressing_ || facts.immediate_size == 8) note_immediate(instruction);
+        if (image_.has_text_relocations) note_relocations(instruction);
         if (holding_ != 0 && instruction.opcode >> 2 == 0x20) note_addition(instruction);
         holding_ = (holding_ & ~instruction.written_registers()) | now_held_;
         result_.last_flow = facts.flow;
-        if (facts.flow != Flow::Next) note_control(instruction);
+        if (facts.flow != Flow::Next && !note_retpoline(instruction)) note_control(instruction);
+    }
+
+    bool note_retpoline(const Instruction& instruction) {
+        // The trap starts with pause or lfence, or else a jump leads to it.
+        constexpr std::array<uint8_t, 3> starts_of_trap = {0xF3, 0x0F, 0xE9};
+        const uint64_t offset = next_ - range_.start;
+        if (instruction.flow() != Flow::Call || offset >= code_.size() ||
+            !contains(starts_of_trap, code_.data()[offset]))
+            return false;
+        const std::optional<Retpoline> retpoline = retpoline_in(image_, instruction, next_);
+        if (!retpoline) return false;
+        result_.last_flow = retpoline->flow;
+        result_.traits.has_return |= retpoline->flow == Flow::Return;
+        result_.traits.has_indirect_jump |= retpoline->flow == Flow::IndirectJump;
+        return true;
     }
 
     void note_rare(const Instruction& instruction) {
@@ -109,9 +125,9 @@ private:
         if (instruction.base == rip) {
             const Address target = next_ + displacement;
             if (target == image_.origin) takes_image_base_ = true;
-            // The large code model starts from its own address, and adds 64-bit offsets.
+            // The large code model finds the GOT from its own address.
             else if (target == next_ - instruction.length)
-                is_large_model_ = true;
+                return;
             else if (!is_bound_in_code(instruction, target))
                 refer_by(instruction, target);
             return;
@@ -217,20 +233,38 @@ private:
         if (facts.immediate_size < 4 || facts.flow != Flow::Next) return;
         Address target =
             image_.address_of_number(instruction.immediate & low_bytes(image_.word_size()));
-        if (is_large_model_ && facts.immediate_size == 8)
-            target = image_.global_offset_table + instruction.immediate;
+        // The medium and large code models add offsets to the GOT's address. A number this small
+        // would have had a shorter instruction:  movabs rax, table@GOTOFF;  add rax, r15
+        const bool is_from_got = facts.immediate_size == 8 && target == 0 &&
+                                 image_.global_offset_table != 0 &&
+                                 instruction.immediate == sign_extend(instruction.immediate, 32);
+        if (is_from_got) target = image_.global_offset_table + instruction.immediate;
         if (target == 0 || image_.section_at(target) == nullptr) return;
         refer(target, ReferenceKind::Take);
-        if (is_large_model_) refer(target, ReferenceKind::Load, 8); // It may be a slot of the GOT.
+        if (is_from_got && image_.section_at(target)->is_linker_table)
+            refer(target, ReferenceKind::Load, 8);
         if (facts.has_register_in_opcode) hold(instruction.rm, target);
     }
 
-    /// add rax, 16
+    void note_relocations(const Instruction& instruction) {
+        if (const Address target = image_.relocated_at(next_ - instruction.immediate_distance());
+            target != 0 && instruction.immediate_distance() != 0)
+            refer(target, ReferenceKind::Take);
+        const Address place = image_.relocated_at(next_ - instruction.displacement_distance());
+        if (place == 0 || !instruction.has_long_displacement) return;
+        instruction.base == no_register ? refer_by(instruction, place)
+                                        : refer(place, ReferenceKind::Take);
+    }
+
+    /// add rax, 16  or  sub rax, 16
     void note_addition(const Instruction& instruction) {
+        constexpr uint8_t add = 0, subtract = 5;
         if (instruction.form() == nullptr || instruction.form()->map != 0 ||
-            instruction.has_memory || instruction.reg != 0 || (holding_ >> instruction.rm & 1) == 0)
+            instruction.has_memory || (instruction.reg != add && instruction.reg != subtract) ||
+            (holding_ >> instruction.rm & 1) == 0)
             return;
-        const Address target = held_[instruction.rm] + instruction.immediate;
+        const Address target =
+            held_[instruction.rm] + (instruction.reg == add ? 1 : -1) * instruction.immediate;
         if (target != image_.global_offset_table) refer(target, ReferenceKind::Offset);
         hold(instruction.rm, target);
     }
@@ -288,6 +322,7 @@ private:
     const Image& image_;
     const Decoder& decoder_;
     Range range_;
+    Bytes code_;
     ScanMode mode_;
     Scan& result_;
     bool is_fixed_;
@@ -300,7 +335,6 @@ private:
     uint32_t holding_ = 0, now_held_ = 0;
     Address own_address_ = 0;
     bool takes_image_base_ = false;
-    bool is_large_model_ = false;
     std::vector<Reference> from_image_base_;
     std::vector<Address> byte_tables_;
 };

@@ -49,6 +49,17 @@ PROGRAMS = {
         "done",
         "other_done",
     ),
+    "an override that the library puts in its environment": (
+        """int putenv(char *);
+        API int demo(void) {
+            putenv("WRONG=1");
+            detect();
+            if (getenv("FORCE_WIDE")) is_narrow = 0;
+            return RUN;
+        }""",
+        "FORCE_WIDE",
+        None,
+    ),
     "an override that the library sets itself": (
         """API int demo(void) {
             setenv("WRONG", "1", 0);

@@ -1,0 +1,180 @@
+"""A verdict must not depend on how a compiler spells a call or an address."""
+
+import pytest
+
+from simdwheel import audit
+from tests.verify.fixtures import assert_held_back, library
+
+ARM_GCC = "aarch64-linux-gnu-gcc"
+ARM_CLANG = "clang --target=aarch64-linux-gnu -fuse-ld=lld -Qunused-arguments"
+KERNELS = """
+    typedef int function(int);
+    static volatile int sink;
+    #ifdef __aarch64__
+    unsigned long getauxval(unsigned long);
+    #define RIGHT (getauxval(16) >> 20 & 1)
+    #define WRONG (getauxval(16) >> 1 & 1)
+    APART static int wide(int n) { __asm__ volatile(".inst 0x4e829420" ::: "v0"); return n; }
+    #else
+    #define RIGHT HAS_AVX2
+    #define WRONG HAS_AVX
+    APART static int wide(int n) { __asm__ volatile("vpaddd %ymm0, %ymm0, %ymm0"); return n; }
+    #endif
+    APART static int narrow(int n) { return n * sink; }
+    APART static int other(int n) { return n + sink; }
+    struct row { const char *name; function *run; };
+    #define ON_LOADING __attribute__((constructor)) static void init(void)
+"""
+ROWS = """static const struct row
+    a = {"a", narrow}, b = {"b", wide}, c = {"c", other}, d = {"d", narrow};"""
+DISPATCH = {
+    "branch": "API int run(int n) { return (CHECK ? wide(n) : narrow(n)) + 1; }",
+    "pointer": """static function *volatile chosen;
+        ON_LOADING { chosen = CHECK ? wide : narrow; }
+        API int run(int n) { return chosen(n) + 1; }""",
+    "table": """static function *table[] = {narrow, wide};
+        static int level;
+        ON_LOADING { level = CHECK; }
+        API int run(int n) { return table[level](n); }""",
+    "thread-local": """static __thread function *volatile chosen;
+        API int run(int n) { if (!chosen) chosen = CHECK ? wide : narrow; return -chosen(n); }""",
+    "table of rows": f"""{ROWS}
+        static const struct row *const rows[] = {{&a, &b, &c}};
+        static int level;
+        ON_LOADING {{ level = CHECK; }}
+        API int run(int n) {{ return rows[level]->run(n) + 1; }}""",
+}
+# Each can be proved sound, and its twin must be held back.
+BUILDS = [
+    ("gcc", "-mindirect-branch=thunk -fcf-protection=none"),
+    ("gcc", "-mindirect-branch=thunk-inline -mfunction-return=thunk-inline -fcf-protection=none"),
+    ("gcc", "-O0 -mfunction-return=thunk -fcf-protection=none"),
+    ("gcc", "-mcmodel=large -fno-asynchronous-unwind-tables"),
+    ("gcc", "-O0 -mcmodel=large"),
+    ("gcc -fuse-ld=gold", "-O0"),
+    ("gcc", "-pg"),
+    ("clang", ""),
+    ("clang", "-mretpoline"),
+    (ARM_GCC, "-O0 -mharden-sls=all"),
+    (ARM_GCC, "-fpatchable-function-entry=4,2"),
+    (ARM_CLANG, ""),
+    (ARM_CLANG, "-mharden-sls=all"),
+]
+
+
+def lacking(compiler):
+    """A CPU that lacks what `wide` needs, and that feature."""
+    return ("cortex_a53", "dotprod") if "aarch64" in compiler else ("sandybridge", "avx2")
+
+
+@pytest.mark.parametrize(("compiler", "flags"), BUILDS)
+def test_each_way_to_compile_a_dispatch(compiler, flags, tmp_path):
+    cpu, feature = lacking(compiler)
+    for name, source in DISPATCH.items():
+        sound, faulty = (
+            library(
+                tmp_path / name / f"{check}.so",
+                (KERNELS + source.replace("CHECK", check), flags),
+                compiler=compiler,
+            )
+            for check in ("RIGHT", "WRONG")
+        )
+        assert audit(sound, cpu=cpu).checks[0].verdict == "passed", name
+        assert_held_back(faulty, cpu, feature)
+
+
+# With other tables around it, GCC on Arm reaches the one that matters from the first one's address.
+NEIGHBOURS = """
+    #define TABLE(name, last) static function *const name[] = {narrow, other, other, last};
+    TABLE(first, narrow) TABLE(second, other)
+    %s
+    TABLE(third, narrow)
+    API int use(long n) { return first[n](1) + second[n](2) + third[n](3); }
+"""
+TABLE = "static function *const table[] = {narrow, other, narrow, wide};"
+TABLE_OF_ROWS = """static const struct row rows[] =
+    {{"a", narrow}, {"b", other}, {"c", narrow}, {"d", wide}};"""
+UNCHECKED = {
+    "an index": (TABLE, "API int run(int n) { return table[n](n) + 1; }"),
+    "a masked index": (TABLE, "API int run(int n) { return table[n & 3](n) + second[n & 3](n); }"),
+    "a biased index": (TABLE, "API int run(long n) { return table[n - 1](n) + third[n](n); }"),
+    "a member of a row": (TABLE_OF_ROWS, "API int run(int n) { return rows[n].run(n) + 1; }"),
+    "a search": (
+        TABLE_OF_ROWS,
+        """API int run(int n) {
+            for (const struct row *row = rows; row < rows + 4; row++, sink = 1)
+                if (*row->name == n) return row->run(n) + 1;
+            return 0;
+        }""",
+    ),
+    "one of four objects": (
+        ROWS,
+        """APART static const struct row *pick(int n) {
+            switch (n) { case 0: return &a; case 1: return &b; case 2: return &c; }
+            return &d;
+        }
+        API int run(int n) { return pick(n)->run(n) + 1; }""",
+    ),
+    "an object that a loop picks": (
+        ROWS,
+        """API int run(int n) {
+            const struct row *row = &a;
+            for (int i = 0; i < n; i++) row = (row->run(i) + n) & 1 ? &b : i & 2 ? &c : &d;
+            return 0;
+        }""",
+    ),
+}
+
+
+@pytest.mark.parametrize("link", ["", "-s"])
+@pytest.mark.parametrize("optimisation", ["-O1", "-O2", "-Os"])
+@pytest.mark.parametrize("compiler", [ARM_GCC, ARM_CLANG])
+def test_a_kernel_is_found_in_any_table_of_its_file(compiler, optimisation, link, tmp_path):
+    for name, (table, use) in UNCHECKED.items():
+        unit = (KERNELS + NEIGHBOURS % table + use, optimisation)
+        path = library(tmp_path / name / "x.so", unit, compiler=compiler, link=link)
+        assert_held_back(path, *lacking(compiler))
+
+
+def test_a_virtual_table_of_distances_leads_to_its_methods(tmp_path):
+    source = """extern "C" API int run(int n);
+        struct Plain { virtual int run(int n) { return narrow(n); } };
+        struct Wide : Plain { int run(int n) override { return wide(n); } };
+        static Plain plain_one;
+        static Wide wide_one;
+        APART static Plain *pick() { return WRONG ? &wide_one : &plain_one; }
+        int run(int n) { return pick()->run(n) + 1; }"""
+    flags = "-w -xc++ -fno-rtti -fexperimental-relative-c++-abi-vtables"
+    path = library(tmp_path / "x.so", (KERNELS + source, flags), compiler="clang")
+    assert_held_back(path, "sandybridge")
+
+
+@pytest.mark.parametrize(
+    ("compiler", "flags"), [("clang", "-mcmodel=medium"), ("gcc -m32", "-fno-pic")]
+)
+@pytest.mark.parametrize("name", ["branch", "pointer", "table"])
+def test_addresses_that_the_loader_writes_into_code(name, compiler, flags, tmp_path):
+    unit = (KERNELS + DISPATCH[name].replace("CHECK", "WRONG"), flags)
+    path = library(tmp_path / "x.so", unit, compiler=compiler, link="-s -nostdlib -Wl,-z,notext")
+    assert_held_back(path, "sandybridge")
+
+
+def test_code_that_jumps_by_way_of_the_stack(tmp_path):
+    source = """static function *chosen;
+        ON_LOADING { chosen = WRONG ? wide : narrow; }
+        API void run(void) { __asm__ volatile("push %0; ret" :: "a"(chosen)); }"""
+    assert_held_back(library(tmp_path / "x.so", KERNELS + source), "sandybridge")
+
+
+def test_a_library_that_looks_up_its_own_kernel_by_a_wrong_check(tmp_path):
+    source = """void *dlsym(void *, const char *);
+        int snprintf(char *, unsigned long, const char *, ...);
+        API int sum_wide(int n) { return wide(n); }
+        API int sum_narrow(int n) { return narrow(n); }
+        API int checked(int n) { return (RIGHT ? sum_wide : sum_narrow)(n) + 1; }
+        API int run(int n) {
+            char name[32];
+            snprintf(name, sizeof name, "sum_%s", WRONG ? "wide" : "narrow");
+            return ((function *)dlsym(0, name))(n);
+        }"""
+    assert_held_back(library(tmp_path / "x.so", KERNELS + source), "sandybridge")
