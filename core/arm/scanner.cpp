@@ -104,9 +104,9 @@ private:
             case Flow::IndirectCall:
                 if (is_argument) take(holding);
                 // An outlined fragment, or a leaf that gcc knows, leaves other registers as well.
-                if (holding.number >= 19 || (holding.is_page && control.flow == Flow::Call))
+                if (holding.number >= 19 || (control.flow == Flow::Call && (holding.is_page || is_fragment(control.target))))
                     fork(holding, address + 4);
-                if (holding.is_page && holding.number < 19 && control.flow == Flow::Call &&
+                if (control.flow == Flow::Call && (holding.is_page || !is_argument) &&
                     is_fragment(control.target))
                     fork(holding, control.target);
                 return;
@@ -131,8 +131,16 @@ private:
     }
 
     bool is_fragment(Address target) const {
-        const FunctionRange* function = image_.function_at(target);
-        return function != nullptr && function->range.size() <= 64;
+        constexpr uint64_t longest = 64;
+        if (const FunctionRange* function = image_.function_at(target))
+            return function->range.size() <= longest;
+        // One that cannot throw may have no unwind entry. It has no branch.
+        for (Address place = target; place < target + longest; place += 4) {
+            const auto word = static_cast<uint32_t>(image_.number_at(place, 4));
+            if (const Flow flow = control_of(word, place).flow; flow != Flow::Next)
+                return flow == Flow::Return || flow == Flow::Jump;
+        }
+        return false;
     }
 
     void take_whole_page(Address page) {

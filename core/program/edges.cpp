@@ -289,7 +289,7 @@ private:
             add_edge(entries[next_entry_].target, EdgeKind::Point);
             program_.nodes[source_].is_relative_table = held.empty();
         }
-        if (is_head_of_virtual_table(node, held)) add_edge_to_node(source_ + 1, 0, EdgeKind::Point);
+        if (is_head_of_virtual_table(node, held) || is_padding_before_table(node, held)) add_edge_to_node(source_ + 1, 0, EdgeKind::Point);
 
         for (; next_naming_ < namings_.size() && namings_[next_naming_].text < node.range.end;
              next_naming_++) {
@@ -311,6 +311,19 @@ private:
             return false;
         return held.empty() || (held.size() == 1 && held[0].slot + word == node.range.end &&
                                 !module_->image.is_code(held[0].target));
+    }
+
+    /// A loop that counts from 1 may take an address in the padding:  lea r13, [table - 8]
+    bool is_padding_before_table(const Node& node, std::span<const Pointer> held) const {
+        constexpr uint64_t longest_padding = 64;
+        const Node& next = program_.nodes[source_ + 1];
+        if (!held.empty() || node.has_known_size || node.range.size() > longest_padding ||
+            next.kind != NodeKind::Data || next.range.start != node.range.end ||
+            module_->image.format == Format::Pe || program_.pointers_in(next.range).empty())
+            return false;
+        const Bytes bytes = module_->image.bytes_at(node.range.start).at_most(node.range.size());
+        return bytes.size() == node.range.size() &&
+               std::all_of(bytes.data(), bytes.data() + bytes.size(), [](uint8_t byte) { return byte == 0; });
     }
 
     /// Microsoft's start-up code hands its table of constructors to the C runtime:
