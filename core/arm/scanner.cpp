@@ -103,13 +103,7 @@ private:
             case Flow::Call:
             case Flow::IndirectCall:
                 if (is_argument) take(holding);
-                // An outlined fragment, or a leaf that gcc knows, leaves other registers as well.
-                if (holding.number >= 19 || (control.flow == Flow::Call && (holding.is_page || is_fragment(control.target))))
-                    fork(holding, address + 4);
-                if (control.flow == Flow::Call && (holding.is_page || !is_argument) &&
-                    is_fragment(control.target))
-                    fork(holding, control.target);
-                return;
+                return follow_call(holding, control, address + 4);
             case Flow::Branch: fork(holding, address + 4); [[fallthrough]];
             case Flow::Jump:
                 if (!function_.contains(control.target) && is_argument) take(holding);
@@ -118,6 +112,8 @@ private:
                 return;
             case Flow::IndirectJump:
                 if (is_argument) take(holding);
+                // An address in code is the base of the switch, and of no use in its cases.
+                if (!holding.is_page && image_.is_code(holding.value)) return take(holding);
                 return resume_after_each_jump(holding);
             case Flow::Return:
                 if (is_argument) take(holding);
@@ -130,17 +126,33 @@ private:
         }
     }
 
-    bool is_fragment(Address target) const {
-        constexpr uint64_t longest = 64;
-        if (const FunctionRange* function = image_.function_at(target))
-            return function->range.size() <= longest;
-        // One that cannot throw may have no unwind entry. It has no branch.
-        for (Address place = target; place < target + longest; place += 4) {
-            const auto word = static_cast<uint32_t>(image_.number_at(place, 4));
-            if (const Flow flow = control_of(word, place).flow; flow != Flow::Next)
-                return flow == Flow::Return || flow == Flow::Jump;
+    /// A fragment that the compiler has outlined uses and keeps registers as its caller's own code
+    /// would. A leaf that gcc knows may keep a page too.
+    void follow_call(const Holding& holding, Control call, Address next) {
+        constexpr uint32_t first_preserved = 19;
+        const Range fragment = call.flow == Flow::Call ? fragment_at(call.target) : Range();
+        const Bytes code = image_.bytes_at(fragment.start).at_most(fragment.size());
+        bool is_kept = holding.number >= first_preserved ||
+                       (call.flow == Flow::Call && holding.is_page) || !fragment.empty();
+        for (uint64_t offset = 0; is_kept && code.holds(offset, 4); offset += 4) {
+            const auto word = code.read<uint32_t>(offset);
+            if (mentions(word, holding.number))
+                is_kept = use(holding, fragment.start + offset, code.from(offset));
+            if (holding.number < first_preserved && control_of(word, 0).flow == Flow::Call) return;
         }
-        return false;
+        if (is_kept || holding.number >= first_preserved) fork(holding, next);
+    }
+
+    /// The code at an address, if it is short and has no branch.
+    Range fragment_at(Address start) const {
+        constexpr uint64_t longest = 64;
+        const Bytes code = image_.bytes_at(start).at_most(longest);
+        for (uint64_t offset = 0; code.holds(offset, 4); offset += 4) {
+            const Flow flow = control_of(code.read<uint32_t>(offset), start + offset).flow;
+            if (flow == Flow::Return || flow == Flow::Jump) return {start, start + offset};
+            if (flow != Flow::Next && flow != Flow::Call) break;
+        }
+        return {};
     }
 
     void take_whole_page(Address page) {

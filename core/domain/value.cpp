@@ -84,7 +84,7 @@ void ValueArena::grow_table() {
 const Value::Interned* ValueArena::find_or_add(std::span<const Case> cases) {
     uint64_t hash = 0;
     for (const auto& [word, cpus] : cases) {
-        hash = mix_hash(hash + word.marks + 256ULL * static_cast<unsigned>(word.base),
+        hash = mix_hash(hash + word.marks + 65536ULL * static_cast<unsigned>(word.base),
                         word.origin ^ std::rotl(word.bits, 17));
         hash = mix_hash(hash + cpus.bits(), word.unknown ^ std::rotl(word.cause.packed(), 9));
     }

@@ -64,7 +64,7 @@ enum class Base : uint8_t {
     Boxed,
 };
 
-using Marks = uint8_t;
+using Marks = uint16_t;
 enum Mark : Marks {
     /// It depends on what the CPU answered.
     Tainted = 1,
@@ -82,6 +82,8 @@ enum Mark : Marks {
     Sample = 64,
     /// It is initial, and may come from another variable than the one that its cause names.
     Blended = 128,
+    /// It is a static pointer that has been stepped downward, and so may lie before its origin.
+    Falling = 256,
 };
 
 struct Word {

@@ -351,6 +351,8 @@ void Closure::visit_source(const Member& member, const PointerFlow& flow) {
         visit_container(member, flow.accesses.at(root.index), path);
     } else if (root.kind == RootKind::Computed) {
         add_port(path);
+        // In an array of pointers, the element may be read at any other offset.
+        add_port({path.back()});
     } else if (root.kind == RootKind::Static) {
         const Module* module = program_.module_at(path[0]);
         if (module == nullptr) return add_port({path.back()});

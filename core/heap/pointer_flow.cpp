@@ -491,10 +491,11 @@ private:
             const bool clears = !copies && arguments[1] == Term{PointerFlow::number, 0};
             if (!clears && !is_constant(arguments[2])) flow_.calls.push_back(std::move(call));
         } else {
-            // The callee may leave a result there.
+            // The callee may leave a result there, or give a vector a new buffer.
+            const int64_t reach = 3LL * abi_.word_size;
             for (const Term argument : call.arguments)
                 if (argument.root == PointerFlow::frame && is_near(argument))
-                    terms.frame.erase(argument.offset, argument.offset + 1);
+                    terms.frame.erase(argument.offset, argument.offset + reach);
             flow_.calls.push_back(std::move(call));
         }
         const NodeId node = program_.node_at(callee);

@@ -47,6 +47,23 @@ Word within_own_object(const Program& program, const Word& pointer, Word sum, in
     return sum;
 }
 
+std::vector<Word> other_starts_of_array(const Program& program, const Word& pointer) {
+    std::vector<Word> starts;
+    const NodeId node = pointer.base == Base::Static ? program.node_at(pointer.origin) : no_node;
+    if (node == no_node) return starts;
+    const uint64_t stride = stride_of(pointer);
+    if (rest_of_table(program, pointer) != no_node) starts.emplace_back(pointer).origin += stride;
+    const uint64_t before = (pointer.origin - program.nodes[node].range.start) / stride * stride;
+    if (pointer.has(Falling) && before != 0) starts.emplace_back(pointer).origin -= before;
+    return starts;
+}
+
+Range bounds_of(const Word& pointer) {
+    constexpr uint64_t longest_table = 256;
+    const uint64_t last = pointer.bits | pointer.unknown;
+    return {pointer.origin, pointer.origin + (last < longest_table ? last + 1 : 0)};
+}
+
 NodeId rest_of_table(const Program& program, const Word& pointer) {
     return program.rest_of_table(pointer.origin, stride_of(pointer));
 }
@@ -108,6 +125,11 @@ void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet 
     constexpr uint64_t largest_bias = 64;
     const NodeId origin = program_.node_at(pointer.origin);
     if (origin == no_node || program_.nodes[origin].kind != NodeKind::Data) return;
+    for (const NodeId part : program_.parts_of_table(bounds_of(pointer)))
+        add_transfer(state, {.kind = TransferKind::Escape,
+                             .target = program_.nodes[part].range.start,
+                             .reach = {state.here() & cpus, {}},
+                             .cause = pointer.cause});
     const NodeId rest = rest_of_table(program_, pointer);
     for (NodeId table = origin + 1;
          table < program_.first_external &&

@@ -7,6 +7,19 @@ namespace {
 
 // ---- Memory and text
 
+/// It may move any row to any other, even where the table seems to be several objects.
+std::optional<Value> qsort(Call& call) {
+    const Value table = call.argument(0);
+    const Program& program = call.interpreter.program();
+    const uint64_t size =
+        call.argument(1).exact_number().value_or(0) * call.argument(2).exact_number().value_or(0);
+    if (!table.is_single() || !table.has(Base::Static)) return std::nullopt;
+    const Address start = table.word().target();
+    for (const NodeId part : program.parts_of_table({start, start + size}))
+        call.interpreter.escape(*call.state, Value::address(program.nodes[part].range.start));
+    return std::nullopt;
+}
+
 std::optional<Value> memcpy(Call& call) {
     const Value to = call.argument(0);
     call.interpreter.copy_bytes(*call.state, to, call.argument(1), call.argument(2));
@@ -266,6 +279,7 @@ std::optional<Value> set_jump(Call& call) {
 }
 
 constexpr Model library_functions[] = {
+    {"qsort", qsort},
     {"memcpy", memcpy},
     {"memmove", memcpy},
     {"__memcpy_chk", memcpy},

@@ -32,6 +32,13 @@ bool is_answer(Value value, CpuSet here, const Plan& plan) {
 
 Word Interpreter::displaced(const Word& pointer, int64_t offset) const {
     if (offset == 0 && !pointer.has(Anchor)) return pointer;
+    // On Arm, the offset that names a table may come after the index.
+    if (program_.architecture == Architecture::Aarch64 && pointer.base == Base::Static &&
+        !pointer.is_exact() && !pointer.has(Anchor) && offset > 0) {
+        Word moved = pointer;
+        moved.origin += offset;
+        return moved;
+    }
     const uint8_t size = abi().word_size;
     return within_own_object(program_, pointer,
                              apply(Opcode::Add, {size, size}, pointer, Word::number(offset), 0),
@@ -116,6 +123,9 @@ Value Interpreter::load_from_table(State& state, const Word& pointer, unsigned s
     if (has_few && known_length == 0)
         extent =
             std::min(pointer.bits + pointer.unknown + size, node.is_code() ? UINT64_MAX : extent);
+    const bool goes_on = known_length == 0 && !program_.parts_of_table(bounds_of(pointer)).empty();
+    const uint64_t own_extent = extent;
+    if (goes_on) extent = pointer.bits + pointer.unknown + size;
     // In  kernels[2 * size_class + has_avx512],  one known bit rules out half of a short table.
     const bool is_narrowed = pointer.has(Tainted | Initial) && !node.is_code() &&
                              extent <= 4 * (1U << most_index_bits) * size;
@@ -136,12 +146,15 @@ Value Interpreter::load_from_table(State& state, const Word& pointer, unsigned s
     const bool may_be_negative = known_length == 0 && pointer.unknown >> 63 != 0;
     if (is_whole_switch && may_be_negative && pointer.origin - node.range.start == size)
         cases.add(load_static(state, node.range.start, size), cpus, marks);
-    if (is_whole_switch || (is_worth_listing && rest_of_table(program_, pointer) == no_node)) {
+    const bool is_cut_short =
+        known_length == 0 && !goes_on && rest_of_table(program_, pointer) != no_node;
+    if ((is_whole_switch || is_worth_listing) && !is_cut_short) {
         // Counts through the unknown bits, as if they were next to each other.
         const uint64_t stride_bits = pointer.unknown & ~(is_whole_switch ? size - 1ULL : 0);
         for (uint64_t index = 0; (pointer.bits | index) + size <= extent;) {
-            cases.add(load_static(state, pointer.origin + (pointer.bits | index), size), cpus,
-                      marks);
+            const uint64_t offset = pointer.bits | index;
+            cases.add(load_static(state, pointer.origin + offset, size), cpus,
+                      offset < own_extent ? marks : marks | Doubtful);
             count_steps(4);
             index = (index - stride_bits) & stride_bits;
             if (index == 0) break;
@@ -259,6 +272,8 @@ void Interpreter::store_at(State& state, const Word& pointer, unsigned size, Val
         if ((pointer.unknown & 1) != 0 && size <= 8)
             store_to_any_member(state, pointer, size, value);
         store_to_any_element(state, pointer, size, value);
+        for (const Word& further : other_starts_of_array(program_, pointer))
+            store_to_any_element(state, further, size, value);
         lose(state, value, pointer.cause);
         escape(state, Value::of(pointer), pointer.cause);
         return forget_exposed_slots(state);

@@ -136,7 +136,7 @@ private:
     }
 
     void add_reference(const Reference& reference) {
-        constexpr uint64_t longest_row = 32;
+        constexpr uint64_t longest_row = 32, longest_table = 256;
         const Image& image = module_->image;
         const Address target = reference.target;
         const Range bytes = {target, target + reference.size};
@@ -147,6 +147,8 @@ private:
             if (image.is_code(target)) return;
             if (const NodeId next = program_.rest_of_table(target, longest_row); next != no_node)
                 add_edge_to_node(next, 0, EdgeKind::Take);
+            for (const NodeId part : program_.parts_of_table({target, target + longest_table}))
+                add_edge_to_node(part, 0, EdgeKind::Adjoin);
             [[fallthrough]];
         case ReferenceKind::Offset:
             if (image.is_code(target)) return;
@@ -229,8 +231,7 @@ private:
     }
 
     /// Assembly computes the targets of its jumps in too many ways to read them all off. So an
-    /// orphan is taken for a case of each indirect jump between it and the function start before
-    /// it.
+    /// orphan is taken for a case of each indirect jump between the function starts around it.
     std::vector<std::pair<NodeId, NodeId>> attach_orphans(const Sweep& sweep) {
         std::vector<Address> function_starts;
         for (const Piece& piece : sweep.pieces) {
@@ -247,24 +248,29 @@ private:
                 function_starts.push_back(pointer.target);
         sort_unique(function_starts);
 
-        constexpr size_t most_jumps = 64;
+        constexpr size_t most_jumps = 64, most_earlier_cases = 256;
         std::vector<std::pair<NodeId, NodeId>> edges;
-        std::vector<NodeId> jumps;
+        std::vector<NodeId> jumps, orphans;
         for (NodeId id = module_->first_node; id < module_->end_node; id++) {
             const Node& node = program_.nodes[id];
             if (!node.is_code()) continue;
             if (node.origin == PieceOrigin::Listed ||
-                sorted_contains(function_starts, node.range.start))
+                sorted_contains(function_starts, node.range.start)) {
                 jumps.clear();
+                orphans.clear();
+            }
             if (node.origin == PieceOrigin::Orphan) {
                 for (const NodeId jump : jumps)
                     edges.emplace_back(jump, id);
+                if (orphans.size() < most_earlier_cases) orphans.push_back(id);
                 // Go finds methods by their offsets, and its linker leaves no dead code.
                 if (jumps.empty() && module_->image.is_go) go_methods_.push_back(id);
             }
-            if (node.traits.has_indirect_jump && node.origin == PieceOrigin::Referenced) {
+            if (node.traits.has_indirect_jump && node.origin != PieceOrigin::Listed) {
                 if (jumps.size() == most_jumps) jumps.pop_back();
                 jumps.push_back(id);
+                for (const NodeId orphan : orphans)
+                    if (orphan != id) edges.emplace_back(id, orphan);
             }
         }
         sort_unique(edges);
@@ -289,7 +295,11 @@ private:
             add_edge(entries[next_entry_].target, EdgeKind::Point);
             program_.nodes[source_].is_relative_table = held.empty();
         }
-        if (is_head_of_virtual_table(node, held) || is_padding_before_table(node, held)) add_edge_to_node(source_ + 1, 0, EdgeKind::Point);
+        if (is_head_of_virtual_table(node, held))
+            add_edge_to_node(source_ + 1, 0, EdgeKind::Point);
+        else if (is_padding_before_table(node, held))
+            add_edge_to_node(source_ + 1, 0, EdgeKind::Adjoin);
+        if (follows_unnamed_table(node)) add_edge_to_node(source_ - 1, 0, EdgeKind::Adjoin);
 
         for (; next_naming_ < namings_.size() && namings_[next_naming_].text < node.range.end;
              next_naming_++) {
@@ -323,7 +333,17 @@ private:
             return false;
         const Bytes bytes = module_->image.bytes_at(node.range.start).at_most(node.range.size());
         return bytes.size() == node.range.size() &&
-               std::all_of(bytes.data(), bytes.data() + bytes.size(), [](uint8_t byte) { return byte == 0; });
+               std::all_of(bytes.data(), bytes.data() + bytes.size(),
+                           [](uint8_t byte) { return byte == 0; });
+    }
+
+    /// A table that nothing refers to may be walked backward from its end, which is this address.
+    bool follows_unnamed_table(const Node& node) const {
+        if (source_ == module_->first_node) return false;
+        const Node& table = program_.nodes[source_ - 1];
+        return table.kind == NodeKind::Data && table.has_known_size &&
+               table.range.end == node.range.start && table.is_unnamed &&
+               !program_.pointers_in(table.range).empty();
     }
 
     /// Microsoft's start-up code hands its table of constructors to the C runtime:

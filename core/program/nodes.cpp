@@ -26,6 +26,7 @@ public:
                 (reference.kind == ReferenceKind::Offset && is_anchored(reference.target)) ||
                 (reference.kind == ReferenceKind::Load && follows_end_of_list(reference.target)))
                 starts_.push_back(reference.target);
+        if (!module_.image.symbols.empty()) list_named_addresses();
         for (const Symbol& symbol : module_.image.symbols) {
             if (module_.image.is_code(symbol.address) && symbol.is_function) continue;
             starts_.push_back(symbol.address);
@@ -75,6 +76,26 @@ public:
     }
 
 private:
+    /// Only in sections that may hold pointers.
+    void list_named_addresses() {
+        if (module_.pointers.empty()) return;
+        const Range span = {module_.pointers.front().slot, module_.pointers.back().slot + 1};
+        const auto add = [&](Address address) {
+            if (span.contains(address)) named_.push_back(address);
+        };
+        std::ranges::for_each(starts_, add);
+        for (const Reference& reference : sweep_.references)
+            if (reference.kind > ReferenceKind::Take) add(reference.target);
+        for (const Export& found : module_.image.exports)
+            add(found.address);
+        sort_unique(named_);
+    }
+
+    bool is_named(Range range) const {
+        const auto first = std::ranges::lower_bound(named_, range.start);
+        return first != named_.end() && *first < range.end;
+    }
+
     /// The start-up files put `__dso_handle`, a word that points to itself, before all other data.
     /// Its address goes to the C library, which reads nothing through it.
     Address dso_handle_in(const Section& section) const {
@@ -111,6 +132,7 @@ private:
         program_.nodes.push_back({.range = range,
                                   .is_writable = !module_.image.is_constant(range.start),
                                   .has_known_size = has_known_size,
+                                  .is_unnamed = has_known_size && !is_named(range),
                                   .module = index_});
     }
 
@@ -162,6 +184,8 @@ private:
     Module& module_;
     const Sweep& sweep_;
     std::vector<Address> starts_;
+    /// The addresses that code or data refers to.
+    std::vector<Address> named_;
     /// The extents of the objects whose symbols have sizes. They are not divided further.
     std::vector<Range> sized_;
     size_t next_start_ = 0, next_sized_ = 0;

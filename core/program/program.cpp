@@ -131,6 +131,20 @@ NodeId Program::rest_of_table(Address address, uint64_t row_size) const {
     return !is_whole && goes_on && range.end - address <= row_size ? id + 1 : no_node;
 }
 
+std::vector<NodeId> Program::parts_of_table(Range range) const {
+    const auto may_be_part = [&](NodeId id) {
+        return nodes[id].kind == NodeKind::Data && !nodes[id].has_known_size &&
+               !pointers_in(nodes[id].range).empty();
+    };
+    std::vector<NodeId> parts;
+    NodeId id = node_at(range.start);
+    if (id == no_node || nodes[id].range.end >= range.end || !may_be_part(id)) return parts;
+    const Range section = image_of(id).section_at(range.start)->range;
+    for (id++; nodes[id].range.start < range.end && section.contains(nodes[id].range.start); id++)
+        if (may_be_part(id)) parts.push_back(id);
+    return parts;
+}
+
 bool Program::is_thread_local(Address address) const {
     const Module* module = module_at(address);
     const Section* section = module == nullptr ? nullptr : module->image.section_at(address);

@@ -53,6 +53,8 @@ struct Node {
     bool is_writable : 1 = false;
     /// A symbol gives its extent.
     bool has_known_size : 1 = false;
+    /// It has a known size, and no address within it is taken or pointed to.
+    bool is_unnamed : 1 = false;
     /// It leads to other nodes only by distances from itself.
     bool is_relative_table : 1 = false;
     uint32_t module = 0;
@@ -76,6 +78,8 @@ enum class EdgeKind : uint32_t {
     Offer,
     /// The source is a name, by which the target may be opened or looked up.
     Name,
+    /// The target lies next to an array that the source leads to, and may be a part of that.
+    Adjoin,
 };
 
 struct Edge {
@@ -189,6 +193,9 @@ struct Program {
     /// array may go on in the next node, which this gives. That is so for  table[index - 1],  and
     /// where other code takes the address of a member.
     NodeId rest_of_table(Address address, uint64_t row_size) const;
+    /// Without symbols, a table of pointers is cut wherever code takes the address of a row. These
+    /// are the later nodes with pointers in a range, if it starts in such a table.
+    std::vector<NodeId> parts_of_table(Range range) const;
     bool is_thread_local(Address address) const;
     /// The pointers whose slots overlap a range.
     std::span<const Pointer> pointers_in(Range range) const;

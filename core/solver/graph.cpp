@@ -46,7 +46,8 @@ Step Graph::step_for(NodeId source, Edge edge, NodeId target) const {
     step.kind = is_call                        ? StepKind::Call
                 : edge.kind == EdgeKind::Offer ? StepKind::Offer
                                                : StepKind::Pointer;
-    if ((edge.kind == EdgeKind::Handle && from.is_code()) || has_fallen_back(source))
+    if ((edge.kind == EdgeKind::Handle && from.is_code()) || edge.kind == EdgeKind::Adjoin ||
+        has_fallen_back(source))
         step.reach.sure = {};
     const Node& to = program_.nodes[target];
     if (to.module != from.module && to.kind != NodeKind::External &&

@@ -67,6 +67,7 @@ private:
         if (instruction.has_memory) note_memory(instruction);
         if (has_unusual_addressing_ || facts.immediate_size == 8) note_immediate(instruction);
         if (image_.has_text_relocations) note_relocations(instruction);
+        if (holding_ != 0) note_indexing(instruction);
         if (holding_ != 0 && instruction.opcode >> 2 == 0x20) note_addition(instruction);
         holding_ = (holding_ & ~instruction.written_registers()) | now_held_;
         result_.last_flow = facts.flow;
@@ -111,9 +112,15 @@ private:
         return instruction.facts->writes_memory ? ReferenceKind::Store : ReferenceKind::Load;
     }
 
+    void refer_to_array(Address target) {
+        refer(target, ReferenceKind::Take);
+        refer(target, ReferenceKind::Element);
+    }
+
     void refer_by(const Instruction& instruction, Address target) {
         const ReferenceKind kind = kind_of(instruction);
         refer(target, kind, instruction.memory_size());
+        if (instruction.index != no_register) refer(target, ReferenceKind::Element);
         if (kind == ReferenceKind::Store && instruction.facts->reads_memory)
             refer(target, ReferenceKind::Load, instruction.memory_size());
         if (instruction.facts->is_lea && instruction.index == no_register)
@@ -172,7 +179,7 @@ private:
             if (instruction.base == no_register)
                 refer_by(instruction, target);
             else
-                refer(target, ReferenceKind::Take);
+                refer_to_array(target);
         } else if (image_.format == Format::Pe) {
             // MSVC indexes arrays from the image base:  mov eax, [rdx + 4*rcx + table]
             const Address place = image_.origin + displacement;
@@ -252,8 +259,24 @@ private:
             refer(target, ReferenceKind::Take);
         const Address place = image_.relocated_at(next_ - instruction.displacement_distance());
         if (place == 0 || !instruction.has_long_displacement) return;
-        instruction.base == no_register ? refer_by(instruction, place)
-                                        : refer(place, ReferenceKind::Take);
+        instruction.base == no_register ? refer_by(instruction, place) : refer_to_array(place);
+    }
+
+    /// mov rax, [rdx + 8*rcx]  or  add rdx, rcx
+    void note_indexing(const Instruction& instruction) {
+        const auto note = [&](uint8_t number) {
+            if (number < 16 && (holding_ >> number & 1) != 0)
+                refer(held_[number], ReferenceKind::Element);
+        };
+        if (instruction.has_memory) {
+            if (instruction.index == no_register) return;
+            note(instruction.base);
+            note(instruction.index);
+        } else if ((instruction.opcode | 2) == 0x03 && instruction.form() != nullptr &&
+                   instruction.form()->map == 0) {
+            note(instruction.reg);
+            note(instruction.rm);
+        }
     }
 
     /// add rax, 16  or  sub rax, 16

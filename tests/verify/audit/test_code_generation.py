@@ -98,6 +98,7 @@ UNCHECKED = {
     "an index": (TABLE, "API int run(int n) { return table[n](n) + 1; }"),
     "a masked index": (TABLE, "API int run(int n) { return table[n & 3](n) + second[n & 3](n); }"),
     "a biased index": (TABLE, "API int run(long n) { return table[n - 1](n) + third[n](n); }"),
+    "a larger bias": (TABLE, "API int run(long n) { return table[n - 3](n) + third[n](n); }"),
     "a member of a row": (TABLE_OF_ROWS, "API int run(int n) { return rows[n].run(n) + 1; }"),
     "a search": (
         TABLE_OF_ROWS,
@@ -134,6 +135,76 @@ def test_a_kernel_is_found_in_any_table_of_its_file(compiler, optimisation, link
         unit = (KERNELS + NEIGHBOURS % table + use, optimisation)
         path = library(tmp_path / name / "x.so", unit, compiler=compiler, link=link)
         assert_held_back(path, *lacking(compiler))
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang", ARM_GCC, ARM_CLANG])
+@pytest.mark.parametrize(
+    ("flags", "link", "source"),
+    [
+        (
+            "-O0",
+            "",
+            f"""{TABLE} static function *const after[] = {{other, narrow}};
+            API int use(int n) {{ return after[n & 1](n); }}
+            API int run(int n) {{
+                for (function *const *end = table + 4; n > 0; n--) (*--end)(n);
+                return 0;
+            }}""",
+        ),
+        (
+            "-O2",
+            "-s",
+            f"""{TABLE_OF_ROWS}
+            APART static int call(const struct row *row, int n) {{ return row->run(n); }}
+            API int checked(int n) {{ return RIGHT ? call(&rows[3], n) : call(&rows[1], n); }}
+            API int run(int n) {{ return call(&rows[n & 3], n); }}""",
+        ),
+        (
+            "-O2",
+            "",
+            """static int enabled[6];
+            APART static void enable(int n) { for (int *last = enabled + 5; n--;) *last-- = 1; }
+            ON_LOADING { enabled[1] = RIGHT; }
+            API int run(int n) { enable(n); return enabled[1] ? wide(n) : narrow(n); }""",
+        ),
+        (
+            "-O3",
+            "",
+            """struct context { long count; char is_wide; };
+            void *malloc(unsigned long), *realloc(void *, unsigned long);
+            static struct context **all;
+            static int count;
+            APART static void add(struct context *one) {
+                all = realloc(all, (count + 1) * sizeof *all);
+                all[count++] = one;
+            }
+            APART static void tune(void) { for (int i = 0; i < count; i++) all[i]->is_wide = 1; }
+            API int run(int n) {
+                struct context *one = malloc(sizeof *one);
+                one->is_wide = RIGHT;
+                if (n == 3) add(one);
+                tune();
+                return one->is_wide ? wide(n) : narrow(n);
+            }""",
+        ),
+    ],
+    ids=["from its end", "past a row that is named", "downward", "through a list of pointers"],
+)
+def test_each_part_of_an_array_is_reached(flags, link, source, compiler, tmp_path):
+    path = library(tmp_path / "x.so", (KERNELS + source, flags), compiler=compiler, link=link)
+    assert_held_back(path, *lacking(compiler))
+
+
+@pytest.mark.parametrize("optimisation", ["-O2", "-Os"])
+def test_the_cases_of_a_switch_that_only_another_case_calls(optimisation, tmp_path):
+    def switch(name, last):
+        calls = [*(f"sink = {number}; n += other(n * {number})" for number in range(2, 14)), last]
+        cases = "".join(f"case {number}: {call}; break;" for number, call in enumerate(calls))
+        return f"APART int {name}(int n) {{ switch (n) {{ {cases} }} return n + narrow(n); }}"
+
+    source = switch("inner", "n = wide(n)") + "API " + switch("run", "n = inner(sink + other(n))")
+    unit = (KERNELS + source, f"{optimisation} -fno-asynchronous-unwind-tables -fno-unwind-tables")
+    assert_held_back(library(tmp_path / "x.so", unit, compiler=ARM_GCC), *lacking(ARM_GCC))
 
 
 def test_a_virtual_table_of_distances_leads_to_its_methods(tmp_path):
