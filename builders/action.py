@@ -72,7 +72,7 @@ class Action:
         for folder in self.local.values():
             files = source.listing(folder, exclude)
             untracked = git.untracked(folder, files)
-            head = git.tags_of_head(folder)
+            head = git.head(folder)
             listed.append(Source(str(folder), exclude, files, untracked=untracked, head=head))
         shell = Inputs(passes=self.passes, variables=variables.digests(self.passes))
         if project.execution.executor == "host":

@@ -13,6 +13,7 @@ from simdwheel import process, store
 from simdwheel.inputs import files
 
 GIT = ".git"
+BRANCH = "the branch"
 _COVERED_BY_QUERIES = re.compile(
     r"(objects|refs/(heads|remotes|tags)|modules|worktrees|reftable)(/.*)?"
     r"|HEAD|packed-refs|config|index|sharedindex\..*|commondir|gitdir|.*\.lock"
@@ -43,10 +44,19 @@ def tags(repository: Path, *, reaching: str | None = None) -> dict[str, str]:
     return {name: target for name, _, target in (line.partition(" ") for line in lines)}
 
 
-def tags_of_head(checkout: Path) -> dict[str, str]:
-    """The commit that is checked out, as `HEAD`, and the tags in its history."""
+def head(checkout: Path) -> dict[str, str]:
+    """The commit that is checked out, as `HEAD`, the tags in its history, and any `BRANCH`."""
     commit = revision(checkout, "HEAD") if (checkout / GIT).exists() else ""
-    return {"HEAD": commit} | tags(checkout, reaching="HEAD") if commit else {}
+    if not commit:
+        return {}
+    branch = _output(checkout, "symbolic-ref", "--quiet", "HEAD")
+    named = {BRANCH: branch.strip()} if branch else {}
+    return {"HEAD": commit} | named | tags(checkout, reaching="HEAD")
+
+
+def is_shallow(checkout: Path) -> bool:
+    """Whether it was cloned without its whole history."""
+    return _output(checkout, "rev-parse", "--is-shallow-repository") == "true\n"
 
 
 def history(checkout: Path) -> set[str]:
@@ -123,7 +133,7 @@ def untracked(folder: Path, names: Collection[str]) -> tuple[str, ...]:
     """Those of some names from a folder that git does not track. Outside a checkout, none."""
     if not (names and _nearest_top(folder.resolve())):
         return ()
-    tracked = _listed_files(folder, ":/")
+    tracked = _listed_files(folder, "--recurse-submodules", ":/")
     if all(name.startswith("../") for name in tracked):
         return ()
     parents = {parent.as_posix() for name in tracked for parent in Path(name).parents}

@@ -5,10 +5,15 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from simdwheel.inputs import files, git, source
+from simdwheel.inputs import counterparts, files, git, source
 from simdwheel.inputs.patterns import matcher
 from simdwheel.inputs.record import Inputs, Workspace, names_in
-from simdwheel.inputs.same_checkout import incidental_changes, source_changes, states_left
+from simdwheel.inputs.same_checkout import (
+    incidental_changes,
+    source_changes,
+    states_left,
+    supply_changes,
+)
 from simdwheel.inputs.source import Source
 
 
@@ -40,24 +45,6 @@ def _has_the_project(root: Path, records: Sequence[Inputs]) -> bool:
     return any(os.path.isfile(root / name) and not is_beside(name) for name in own)
 
 
-def _counterpart(path: str, inputs: Inputs, real_root: Path) -> str:
-    """What lies in the same direction from this folder as a path did from where the stage ran.
-
-    Outside git, nothing else shows that `../core` belongs to the project.
-    """
-    return os.path.normpath(real_root / os.path.relpath(path, inputs.root or real_root))
-
-
-def _changed_counterparts(inputs: Inputs, real_root: Path) -> Iterator[str]:
-    for name, state in inputs.files.items():
-        if not os.path.isabs(name) or state in (files.ABSENT, files.FOLDER):
-            continue
-        path = _counterpart(name, inputs, real_root)
-        is_another_file = path != name and os.path.isfile(path)
-        if is_another_file and files.without_mode(files.state(path)) != files.without_mode(state):
-            yield path
-
-
 def _expected_sources(inputs: Inputs, root: Path, siblings: Sequence[Inputs]) -> Iterator[Source]:
     """The sources that another checkout must have. One outside it may lie on another machine."""
     for recorded in inputs.sources:
@@ -65,7 +52,7 @@ def _expected_sources(inputs: Inputs, root: Path, siblings: Sequence[Inputs]) ->
             if _has_the_project(root, (inputs, *siblings)):
                 yield recorded
             continue
-        counterpart = _counterpart(recorded.folder, inputs, root.resolve())
+        counterpart = counterparts.counterpart(recorded.folder, inputs, root)
         for folder in dict.fromkeys([counterpart, recorded.folder]):
             if any(map(os.path.lexists, _tracked_files(replace(recorded, folder=folder)))):
                 yield replace(recorded, folder=folder)
@@ -90,7 +77,8 @@ def _file_changes(
         if differs and (state or name in expected):
             yield name
     if is_same_machine:
-        yield from _changed_counterparts(inputs, root.resolve())
+        yield from supply_changes(inputs)
+        yield from counterparts.changes(inputs, root)
     for name, origin in inputs.origins.items():
         if is_same_machine or not os.path.isabs(name):
             left = map(files.without_mode, states_left(name, inputs, siblings))
@@ -124,10 +112,18 @@ def _is_a_jobs_own(name: str, recorded: Source, folder: Path) -> bool:
 
 
 def _changes_of_head(recorded: Source, checkout: Path) -> Iterator[str]:
-    """A build that asks git may take its version from a tag. A shallow clone may lack some."""
-    if recorded.head and (recorded.used is None or git.GIT in recorded.used):
-        now = git.tags_of_head(checkout)
-        yield from (name for name, target in now.items() if recorded.head.get(name) != target)
+    """A build that asks git may take its version from a tag, or from the branch.
+
+    A shallow clone may lack tags, and a detached checkout has no branch.
+    """
+    was_asked = recorded.used is None or git.GIT in recorded.used
+    if not (recorded.head and was_asked and (now := git.head(checkout))):
+        return
+    names = now.keys() if git.is_shallow(checkout) else now.keys() | recorded.head.keys()
+    for name in sorted(names):
+        is_comparable = name != git.BRANCH or (name in now and name in recorded.head)
+        if is_comparable and recorded.head.get(name) != now.get(name):
+            yield name
 
 
 def changes(

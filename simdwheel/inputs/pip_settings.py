@@ -6,6 +6,7 @@ and are no inputs. So they are read here, and the trace leaves them out.
 
 import configparser
 import os
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,13 @@ from simdwheel import store
 from simdwheel.inputs import files
 
 _PLACES = ("find-links", "index-url", "extra-index-url")
-_CHOICES = ("constraint", "build-constraint", "no-binary", "only-binary", "pre", "prefer-binary")
+_TRUE = ("1", "true", "t", "yes", "y", "on")
+_ACCESS = re.compile(
+    r"trusted-host|(client-)?cert|proxy|(default-)?timeout|(resume-)?retries|keyring-provider"
+    r"|(no-)?cache-dir|no-input|disable-pip-version-check|no-(color|warn-.*|python-version-warning)"
+    r"|progress-bar|quiet|verbose|log|root-user-action|break-system-packages|require-virtualenv"
+)
+"""How to reach the network or a cache, and what to print. Any other setting may change a result."""
 
 
 def _configuration_files() -> list[str]:
@@ -37,10 +44,10 @@ def _settings() -> Iterator[tuple[str, str]]:
         parser = configparser.RawConfigParser()
         with suppress(configparser.Error, UnicodeError):  # pip will say what is wrong.
             parser.read(file)
-        for section in filter(parser.has_section, ("global", "install")):
+        for section in filter(parser.has_section, ("global", "install", "wheel", "download")):
             for name, value in parser.items(section):
                 yield from ((name.replace("_", "-"), word) for word in value.split())
-    for name in _PLACES:
+    for name in (*_PLACES, "no-index"):
         value = os.environ.get(f"PIP_{name.upper().replace('-', '_')}", "")
         yield from ((name, word) for word in value.split())
 
@@ -53,13 +60,21 @@ def _local_path(place: str) -> str | None:
 
 def local_places() -> set[str]:
     """The folders of packages on this machine that pip is set to search."""
-    paths = (_local_path(word) for name, word in _settings() if name in _PLACES)
+    settings = list(_settings())
+    # The last value holds, as a variable overrides a file.
+    has_no_index = dict(settings).get("no-index", "").lower() in _TRUE
+    searched = ("find-links",) if has_no_index else _PLACES
+    paths = (_local_path(word) for name, word in settings if name in searched)
     return set(filter(None, paths))
 
 
 def key() -> str:
-    """A key for those folders, and for what pip's files say about versions."""
-    choices = [(name, word) for name, word in _settings() if name in _CHOICES]
+    """A key for those folders, and for the other settings in pip's files."""
+    choices = [
+        (name, word)
+        for name, word in _settings()
+        if not (name in (*_PLACES, "no-index") or _ACCESS.fullmatch(name))
+    ]
     return store.fingerprint(sorted(local_places()), choices)
 
 

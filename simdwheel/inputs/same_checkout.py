@@ -5,7 +5,16 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from simdwheel.inputs import cmake_packages, files, git, limits, pip_settings, source, variables
+from simdwheel.inputs import (
+    cmake_packages,
+    counterparts,
+    files,
+    git,
+    limits,
+    pip_settings,
+    source,
+    variables,
+)
 from simdwheel.inputs.git import Repository
 from simdwheel.inputs.programs import find_program, real_python
 from simdwheel.inputs.record import Inputs
@@ -30,10 +39,10 @@ def _shell_changes(inputs: Inputs) -> Iterator[str]:
         if real_python(version) != interpreter:
             yield f"the interpreter for Python {version}"
     if inputs.pip_settings and inputs.pip_settings != pip_settings.key():
-        yield "pip.conf or $PIP_FIND_LINKS"
+        yield "pip's settings, or the folders of packages that it searches,"
 
 
-def _supply_changes(inputs: Inputs) -> Iterator[str]:
+def supply_changes(inputs: Inputs) -> Iterator[str]:
     """What has changed in the repositories and the folders of packages on this machine."""
     for repository in inputs.repositories:
         if Repository.as_it_is_now(repository.folder, repository.ref) != repository:
@@ -152,6 +161,7 @@ def changes(
         in_git = _changes_in_git(recorded, root / recorded.folder)
         changed += [f"{name} of {recorded.folder}" for name in in_git]
     changed += _shell_changes(inputs)
-    changed += _supply_changes(inputs)
+    changed += supply_changes(inputs)
     changed += _file_changes(inputs, root, siblings, outputs)
+    changed += counterparts.changes(inputs, root)
     return changed or [*_changes_at_the_old_path(inputs, root, siblings, outputs)]

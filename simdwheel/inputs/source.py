@@ -62,7 +62,7 @@ class Source:
     all_refs: str | None = None
     """A key for every branch, if the build listed the branches."""
     head: dict[str, str] = field(default_factory=dict)
-    """The commit, as `HEAD`, and each tag in its history. Another checkout is held to these."""
+    """The commit, as `HEAD`, its branch and each tag in its history. Other checkouts must agree."""
 
     def differences(self, now: Listing, *, is_same_checkout: bool = True) -> list[str]:
         """The names in which a listing differs from this one, where the build could tell."""

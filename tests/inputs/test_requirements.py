@@ -90,6 +90,14 @@ def test_pips_settings_count_unless_they_are_about_the_network(place, monkeypatc
     assert not is_stale_with("index-url = https://example.invalid/simple")
     assert is_stale_with("find-links = wheels")
     assert is_stale_with("constraint = pins.txt")
+    assert is_stale_with("no-deps = true")
+    assert not is_stale_with("timeout = 5")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    write_tree(place, {"pip.conf": ""})
+    inputs = Inputs(pip_settings=pip_settings.key())
+    assert not is_stale_with(f"index-url = file://{place}")
+    monkeypatch.delenv("PIP_NO_INDEX")
+    assert is_stale_with(f"index-url = file://{place}")
 
 
 ANY = "py3-none-any"

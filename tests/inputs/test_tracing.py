@@ -423,7 +423,10 @@ def test_another_checkout_has_its_own_copy_of_a_source_beside_the_matrix(place, 
     [
         (".git", "git tag v2", "refs/tags/v2 of . changed"),
         (".git", f"{COMMIT} --allow-empty", "HEAD of . changed"),
-        (".git", "git tag -d v1", None),
+        (".git", "git tag -d v1", "refs/tags/v1 of . changed"),
+        (".git", "git tag -d v1; git rev-parse HEAD >.git/shallow", None),
+        (".git", "git switch -qc stable", "the branch of . changed"),
+        (".git", "git switch -q --detach", None),
         ("in", "git tag v2", None),
     ],
 )
@@ -432,10 +435,41 @@ def test_another_checkout_is_held_to_the_commit_that_a_build_asked_about(
 ):
     need("git")
     subprocess.run(["sh", "-ec", f"git init -q; {COMMIT}; git tag v1"], cwd=place, check=True)
-    recorded = source.Source(".", (), source.listing(place), (used,), head=git.tags_of_head(place))
+    recorded = source.Source(".", (), source.listing(place), (used,), head=git.head(place))
     inputs = Inputs(sources=(recorded,)).named_from(Workspace(place))
     subprocess.run(["git", "clone", "-q", place, other := place.parent / "clone"], check=True)
     assert after(change, other, inputs) == reason
+
+
+def test_another_checkout_must_have_the_submodules_that_were_used(place):
+    need("git")
+    add = "git -c protocol.file.allow=always submodule -q add ../library library"
+    script = f"cp -r in ../library; (cd ../library; git init -q; {COMMIT}); git init -q; {add}"
+    subprocess.run(["sh", "-ec", f"{script}; {COMMIT}"], cwd=place, check=True)
+    inputs = inputs_of(place, "cat in/a.txt library/a.txt")
+    subprocess.run(["git", "clone", "-q", place, other := place.parent / "clone"], check=True)
+    assert why_stale(inputs, Workspace(other)) == "library/a.txt changed"
+    shutil.copy(place / "library/a.txt", other / "library")
+    assert why_stale(inputs, Workspace(other)) is None
+
+
+def test_another_checkout_on_this_machine_sees_a_repository_move(place):
+    need("git")
+    subprocess.run(["sh", "-ec", f"git init -q; {COMMIT}"], cwd=place / "other", check=True)
+    repository = git.Repository.as_it_is_now(str(place / "other"), "HEAD")
+    inputs = Inputs(repositories=(repository,)).named_from(Workspace(place / "in"))
+    (clone := place / "clone").mkdir()
+    assert "HEAD of" in after(f"cd ../other; {COMMIT} --allow-empty", clone, inputs)
+
+
+@pytest.mark.parametrize("copy", ["cp -a", "cp -r"])
+@pytest.mark.parametrize("change", ["echo c >a.txt", "rm a.txt", "touch b.txt", "touch local.cfg"])
+def test_a_copy_of_a_workspace_has_its_own_neighbours(place, copy, change):
+    run(place, "cd in; cat a.txt; cat ../other/*.txt; test ! -e ../other/local.cfg")
+    observed = FileTrace(place.parent / "logs").added_to(Inputs(), [os.environ["PATH"]])
+    inputs = observed.named_from(Workspace(place / "in"))
+    subprocess.run(["sh", "-ec", f"{copy} place clone"], cwd=place.parent, check=True)
+    assert "clone/other/" in after(f"cd ../other; {change}", place.parent / "clone/in", inputs)
 
 
 def test_a_link_out_of_a_clean_checkout_leaves_its_copy_clean(place):
