@@ -17,9 +17,9 @@ public:
     }
 
     RelativeTables run() {
-        const std::vector<Address> starts = candidates();
-        for (auto start = starts.begin(); start != starts.end(); ++start) {
-            const Address end = start + 1 == starts.end() ? UINT64_MAX : start[1];
+        starts_ = candidates();
+        for (auto start = starts_.begin(); start != starts_.end(); ++start) {
+            const Address end = start + 1 == starts_.end() ? UINT64_MAX : start[1];
             const Bytes entries = image_.bytes_at(*start).at_most(end - *start);
             if (entries.holds(0, 4) && image_.is_code(*start + entries.read<int32_t>(0)))
                 add_methods(*start, entries);
@@ -75,6 +75,15 @@ private:
         }
     }
 
+    /// Only on Windows does a table share a section with its objects. The small numbers at the
+    /// start of any struct look like its entries there, unless they lead to where no object starts.
+    bool are_neighbours(Range table, const std::vector<Address>& objects) const {
+        const Address first = std::ranges::min(
+            objects, {}, [&](Address object) { return object < table.end ? UINT64_MAX : object; });
+        return image_.format == Format::Pe &&
+               (first < table.end || sorted_contains(starts_, first));
+    }
+
     void add_data(Address table, Bytes entries) {
         constexpr uint64_t largest_object = 256;
         std::vector<Address> objects, others;
@@ -89,6 +98,14 @@ private:
         }
         if (objects.size() + others.size() < 2) return;
         const bool has_objects = objects.size() >= others.size();
+        if (has_objects) {
+            const Range section = image_.section_at(table)->range;
+            const bool is_table =
+                section.contains(objects[0])
+                    ? others.empty() && are_neighbours({table, table + entries.size()}, objects)
+                    : is_fixed(table) || !holds_pointer(section);
+            if (!is_table) return;
+        }
         for (const Address target : has_objects ? objects : others)
             (has_objects ? result_.pointers : result_.texts)
                 .push_back({.slot = table, .target = target});
@@ -98,6 +115,8 @@ private:
     const Sweep& sweep_;
     /// The places that the loader relocates.
     std::vector<Address> slots_;
+    /// The constants that are referred to.
+    std::vector<Address> starts_;
     RelativeTables result_;
 };
 

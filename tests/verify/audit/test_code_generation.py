@@ -207,6 +207,19 @@ def test_the_cases_of_a_switch_that_only_another_case_calls(optimisation, tmp_pa
     assert_held_back(library(tmp_path / "x.so", unit, compiler=ARM_GCC), *lacking(ARM_GCC))
 
 
+@pytest.mark.parametrize("target", ["x86_64", "aarch64"])
+def test_a_table_of_distances_on_windows(target, tmp_path):
+    source = f"""{ROWS} static const struct row *const rows[] = {{&a, &b, &c}};
+        API const void *last(void) {{ return &c; }}
+        API int run(int n) {{ return rows[n]->run(n) + 1; }}"""
+    compiler, link = (
+        f"clang --target={target}-pc-windows-msvc",
+        "-fuse-ld=lld -nostdlib -Wl,-noentry",
+    )
+    path = library(tmp_path / "x.dll", KERNELS + source, compiler=compiler, link=link)
+    assert_held_back(path, *lacking(compiler))
+
+
 def test_a_virtual_table_of_distances_leads_to_its_methods(tmp_path):
     source = """extern "C" API int run(int n);
         struct Plain { virtual int run(int n) { return narrow(n); } };
