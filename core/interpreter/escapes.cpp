@@ -59,9 +59,8 @@ std::vector<Word> other_starts_of_array(const Program& program, const Word& poin
 }
 
 Range bounds_of(const Word& pointer) {
-    constexpr uint64_t longest_table = 256;
     const uint64_t last = pointer.bits | pointer.unknown;
-    return {pointer.origin, pointer.origin + (last < longest_table ? last + 1 : 0)};
+    return {pointer.origin, pointer.origin + (last < Program::longest_split_table ? last + 1 : 0)};
 }
 
 NodeId rest_of_table(const Program& program, const Word& pointer) {
@@ -125,7 +124,10 @@ void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet 
     constexpr uint64_t largest_bias = 64;
     const NodeId origin = program_.node_at(pointer.origin);
     if (origin == no_node || program_.nodes[origin].kind != NodeKind::Data) return;
-    for (const NodeId part : program_.parts_of_table(bounds_of(pointer)))
+    // Where nothing bounds the index, the next few rows count. Single bytes are no rows.
+    Range bounds = bounds_of(pointer);
+    if (bounds.empty() && stride_of(pointer) >= abi().word_size) bounds.end += Program::longest_split_table;
+    for (const NodeId part : program_.parts_of_table(bounds))
         add_transfer(state, {.kind = TransferKind::Escape,
                              .target = program_.nodes[part].range.start,
                              .reach = {state.here() & cpus, {}},

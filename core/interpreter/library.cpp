@@ -15,7 +15,8 @@ std::optional<Value> qsort(Call& call) {
         call.argument(1).exact_number().value_or(0) * call.argument(2).exact_number().value_or(0);
     if (!table.is_single() || !table.has(Base::Static)) return std::nullopt;
     const Address start = table.word().target();
-    for (const NodeId part : program.parts_of_table({start, start + size}))
+    for (NodeId part = program.node_at(start);
+         part < program.first_external && program.nodes[part].range.start < start + size; part++)
         call.interpreter.escape(*call.state, Value::address(program.nodes[part].range.start));
     return std::nullopt;
 }

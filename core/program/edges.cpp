@@ -136,7 +136,7 @@ private:
     }
 
     void add_reference(const Reference& reference) {
-        constexpr uint64_t longest_row = 32, longest_table = 256;
+        constexpr uint64_t longest_row = 32;
         const Image& image = module_->image;
         const Address target = reference.target;
         const Range bytes = {target, target + reference.size};
@@ -147,7 +147,7 @@ private:
             if (image.is_code(target)) return;
             if (const NodeId next = program_.rest_of_table(target, longest_row); next != no_node)
                 add_edge_to_node(next, 0, EdgeKind::Take);
-            for (const NodeId part : program_.parts_of_table({target, target + longest_table}))
+            for (const NodeId part : program_.parts_of_table({target, target + Program::longest_split_table}))
                 add_edge_to_node(part, 0, EdgeKind::Adjoin);
             [[fallthrough]];
         case ReferenceKind::Offset:

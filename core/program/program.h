@@ -196,6 +196,7 @@ struct Program {
     /// Without symbols, a table of pointers is cut wherever code takes the address of a row. These
     /// are the later nodes with pointers in a range, if it starts in such a table.
     std::vector<NodeId> parts_of_table(Range range) const;
+    static constexpr uint64_t longest_split_table = 256;
     bool is_thread_local(Address address) const;
     /// The pointers whose slots overlap a range.
     std::span<const Pointer> pointers_in(Range range) const;
