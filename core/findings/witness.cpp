@@ -401,6 +401,36 @@ bool WitnessFinder::is_meant_as_entry(Vertex vertex, const Label& label,
     return !is_used_within && (label.distance > 0 || solver_.plan[offered].is_aware);
 }
 
+/// Whether a kernel is called through a variable, and each store of it there has a doubtful guard:
+///
+///     if (settings->cpu_mask & AVX2) functions.sum = sum_avx2;
+bool WitnessFinder::is_stored_only_in_doubt(const Step& step, const Question& question) const {
+    const Graph& graph = solver_.graph;
+    const NodeId kernel = graph.node_of(step.to);
+    if (step.kind != StepKind::Call || step.transfer == nullptr || !is_kernel(kernel, question))
+        return false;
+    const NodeId caller = solver_.program.node_at(step.transfer->site.instruction);
+    std::vector<NodeId> takers;
+    for (const Edge edge : solver_.program.incoming[kernel]) {
+        if (edge.node == caller) return false;
+        if (edge.kind == EdgeKind::Take) takers.push_back(edge.node);
+    }
+    const auto is_the_kernel = [&](const Word& word) {
+        return word.base == Base::Static && word.target() == step.transfer->target;
+    };
+    bool is_stored = false;
+    for (const ActivationId id : graph.active()) {
+        if (!contains(takers, graph.node_of(graph.body(id)))) continue;
+        for (const Write& write : graph.evaluation(id).summary.writes) {
+            if (write.value.where(CpuSet::only(question.cpu), is_the_kernel).empty()) continue;
+            Label label;
+            if (!has_doubtful_guard(id, write.site, kernel, label, question)) return false;
+            is_stored = true;
+        }
+    }
+    return is_stored;
+}
+
 bool WitnessFinder::is_beyond_doubt(const Step& step, Label& label,
                                     const Question& question) const {
     const Graph& graph = solver_.graph;
@@ -416,6 +446,7 @@ bool WitnessFinder::is_beyond_doubt(const Step& step, Label& label,
     label.has_passed_check |= was_set_by_check;
     if (step.transfer != nullptr && step.transfer->rivalled.has(question.cpu) && !was_set_by_check)
         return false;
+    if (!was_set_by_check && is_stored_only_in_doubt(step, question)) return false;
     if (step.write != nullptr && step.write->value.rivalled_cpus().has(question.cpu)) return false;
     if (!graph.is_body(step.from) && step.kind == StepKind::Pointer) {
         const std::vector<Value>& results =
