@@ -40,9 +40,10 @@ def changes(inputs: Inputs, root: Path) -> Iterator[str]:
     for copy, state in copies(inputs.files).items():
         if files.without_mode(files.state(copy)) != files.without_mode(state):
             yield copy
-    for copy, digest in copies(inputs.listings).items():
-        if source.names_digest(Path(copy), for_imports=False) != digest:
-            yield f"the names in {copy}/"
+    for for_imports, folders in ((False, inputs.listings), (True, inputs.import_folders)):
+        for copy, digest in copies(folders).items():
+            if source.names_digest(Path(copy), for_imports=for_imports) != digest:
+                yield f"the names in {copy}/"
     for offers in inputs.offers:
         folder = _copy_of(offers.folder, inputs, root)
         if folder and pip_settings.offers_digest(Path(folder), offers.packages) != offers.digest:

@@ -1,7 +1,7 @@
 """What differs between this checkout and another, in which a stage ran, as in CI's jobs."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -69,7 +69,7 @@ def _file_changes(
         for name in inputs.files
         if is_same_machine or not os.path.isabs(name)
     }
-    own = {name for name in now if not os.path.isabs(name)}
+    own = {name for name in (*now, *inputs.rewritten) if not os.path.isabs(name)}
     has_the_project = _has_the_project(root, (inputs, *siblings))
     expected = own - set(inputs.untracked) if has_the_project else set()
     for name, state in now.items():
@@ -82,22 +82,33 @@ def _file_changes(
     for name, origin in inputs.origins.items():
         if is_same_machine or not os.path.isabs(name):
             left = map(files.without_mode, states_left(name, inputs, siblings))
-            if files.without_mode(files.state(root / name)) not in (files.ABSENT, origin, *left):
+            state = files.without_mode(files.state(root / name))
+            if state not in (origin, *left) and (state or name in expected):
                 yield name
     yield from _link_changes(inputs, root, is_same_machine=is_same_machine)
-    if has_the_project:
-        yield from _listing_changes(inputs, root, outputs)
+
+    def is_shared(folder: str) -> bool:
+        if os.path.isabs(folder):
+            return is_same_machine
+        return has_the_project and (folder not in inputs.untracked or (root / folder).exists())
+
+    yield from _listing_changes(inputs, root, outputs, is_shared)
 
 
-def _listing_changes(inputs: Inputs, root: Path, outputs: Collection[str]) -> Iterator[str]:
+def _listing_changes(
+    inputs: Inputs, root: Path, outputs: Collection[str], is_shared: Callable[[str], bool]
+) -> Iterator[str]:
     """Each job may leave logs and hidden files of its own, which git does not track."""
-    for folder, digest in inputs.listings.items():
-        if os.path.isabs(folder) or (folder in inputs.untracked and not (root / folder).exists()):
-            continue
-        without = names_in(folder, inputs.untracked)
-        now = source.names_digest(root / folder, for_imports=False, without=without)
-        if now != inputs.tracked_listings.get(folder, digest):
-            yield f"the names in {folder}/"
+    for for_imports, digests in (
+        (False, inputs.listings | inputs.tracked_listings),
+        (True, inputs.import_folders | inputs.tracked_imports),
+    ):
+        for folder in filter(is_shared, digests):
+            without = names_in(folder, inputs.untracked)
+            now = source.names_digest(root / folder, for_imports=for_imports, without=without)
+            if now != digests[folder]:
+                yield f"the names in {folder}/"
+    for folder in filter(is_shared, inputs.listings):
         for name in incidental_changes(inputs, root, folder, outputs):
             is_new = os.path.lexists(root / name)
             if name not in (git.untracked(root, [name]) if is_new else inputs.untracked):

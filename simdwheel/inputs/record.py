@@ -6,7 +6,7 @@ import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Self, TypeVar
@@ -184,6 +184,8 @@ class Inputs:
     """The mode of each of `files` that has neither 644 nor 755."""
     tracked_listings: dict[str, str] = field(default_factory=dict)
     """For each listed folder that held names which git did not track, a digest of the others."""
+    tracked_imports: dict[str, str] = field(default_factory=dict)
+    """The same for each folder that Python searched."""
 
     def with_python(self, version: str | None) -> Self:
         """The same, with the interpreter that this shell has for a version or a path."""
@@ -284,11 +286,13 @@ class Inputs:
         """The same, ready to be saved with the evidence of a workspace."""
         states = workspace.renamed(self.files)
         listings = workspace.renamed(self.listings)
-        present = [name for name, state in (states | listings).items() if state]
+        imports = workspace.renamed(self.import_folders)
+        present = [name for name, state in (states | listings | imports).items() if state]
+        present += workspace.renamed(self.rewritten)
         incidental = workspace.renamed(self.incidental_names)
         for folder, names in incidental.items():
             present += [Path(folder, name).as_posix() for name in names]
-        for folder in _relative(listings):
+        for folder in _relative(listings | imports):
             with suppress(OSError):
                 entries = os.listdir(workspace.root / folder)
                 present += [Path(folder, name).as_posix() for name in entries]
@@ -309,10 +313,11 @@ class Inputs:
             files=states,
             stamps=workspace.renamed(self.stamps),
             listings=listings,
-            import_folders=workspace.renamed(self.import_folders),
+            import_folders=imports,
             modes=workspace.renamed(self.modes),
             untracked=untracked,
-            tracked_listings=_tracked_listings(workspace.root, listings, untracked),
+            tracked_listings=_of_tracked(workspace.root, listings, untracked, for_imports=False),
+            tracked_imports=_of_tracked(workspace.root, imports, untracked, for_imports=True),
             outputs=tuple(_relative(outputs)),
             rewritten=workspace.renamed(self.rewritten),
             generated=workspace.renamed(self.generated),
@@ -321,15 +326,15 @@ class Inputs:
         )
 
 
-def _tracked_listings(
-    root: Path, listings: Mapping[str, str], untracked: Collection[str]
+def _of_tracked(
+    root: Path, listings: Mapping[str, str], untracked: Collection[str], *, for_imports: bool
 ) -> dict[str, str]:
     """A folder that has changed since it was listed gets no entry, and so stays stale."""
-    found = {}
+    digest_of, found = partial(source.names_digest, for_imports=for_imports), {}
     for folder in _relative(listings):
         names = names_in(folder, untracked)
-        if names and source.names_digest(root / folder, for_imports=False) == listings[folder]:
-            found[folder] = source.names_digest(root / folder, for_imports=False, without=names)
+        if names and digest_of(root / folder) == listings[folder]:
+            found[folder] = digest_of(root / folder, without=names)
     return found
 
 

@@ -47,55 +47,56 @@ def after(change, place, inputs):
     return why_stale(inputs, Workspace(place))
 
 
-@pytest.mark.parametrize(
-    ("script", "change", "name"),
-    [
-        ("cat in/a.txt", "echo b >in/a.txt", "in/a.txt"),
-        ("cat in/a.txt", "rm in/a.txt", "in/a.txt"),
-        ("cd other && cat ../in/./a.txt", "echo b >in/a.txt", "in/a.txt"),
-        ("cat /proc/self/cwd/in/a.txt", "echo b >in/a.txt", "in/a.txt"),
-        ("grep -r a in", "echo b >in/a.txt", "in/a.txt"),
-        ("test ! -e local.cfg", "touch local.cfg", "local.cfg"),
-        ("echo in/*", "touch in/b.txt", "the names in in/"),
-        ("find in -type f", "ln -sf ../other/a.txt in/a.txt", "the names in in/"),
-        ("cat link/a.txt", "ln -sfn other link", "link/a.txt, link"),
-        ('cat "$(readlink -f link)/a.txt"', "ln -sfn other link", "link"),
-        ("stat -c %a in/a.txt", "chmod 600 in/a.txt", "the mode of in/a.txt"),
-        ("stat -c %a in", "chmod 700 in", "the mode of in"),
-        (": <>in/a.txt", "echo b >in/a.txt", "in/a.txt"),
-        ("cat in/a.txt; echo more >>in/a.txt", "echo more >>in/a.txt", "in/a.txt"),
-        ("sed -i s/a/b/ in/a.txt", "rm in/a.txt", "in/a.txt"),
-        ("test -e data || seq 3 >data", "seq 4 >data", "data"),
-        ("cat data || seq 3 >data", "seq 4 >data", "data"),
-        ("echo in/*.log", "touch in/server.log", "the names in in/"),
-        ("mkdir t; ln -s ../in t/m; cat t/m/a.txt; rm -r t", "echo b >in/a.txt", "in/a.txt"),
-        ("mkdir t; ln -s ../in t/m; test ! -e t/m/b.txt; rm -r t", "touch in/b.txt", "in/b.txt"),
-        ("find in -type f", "rm in/a.txt; mkdir in/a.txt", "the names in in/"),
-        ("ls -A in", "touch in/.hidden", "the names in in/"),
-        ("ln in/a.txt hard; chmod +x in/a.txt; rm hard", "echo b >in/a.txt", "in/a.txt"),
-        # Writes that keep the old content.
-        ("touch in/a.txt; cat in/a.txt", "echo b >in/a.txt", "in/a.txt"),
-        ("touch new.h; cat new.h", "echo b >new.h", "new.h"),
-        ("echo more >>in/a.txt; cat in/a.txt", "echo b >in/a.txt", "in/a.txt"),
-        ("truncate -s 9 in/a.txt; cat in/a.txt", "echo b >in/a.txt", "in/a.txt"),
-        ("mv in/a.txt b; cat b; cp b in/a.txt; rm b", "echo b >in/a.txt", "in/a.txt"),
-        ("cat in/a.txt; rm in/a.txt", "echo b >in/a.txt", "in/a.txt"),
-        # What the stage made, or made and removed.
-        ("[ -d deps ] || { mkdir deps; seq 3 >deps/v; }; cat deps/v", "seq 4 >deps/v", "deps/v"),
-        ("mkdir deps && seq 3 >deps/v; cat deps/v", "rm deps/v", "deps/v"),
-        ("[ -e done ] || { seq 3 >v; touch done; }; cat v", "seq 4 >v", "v"),
-        ("mkdir -p deps; test ! -e deps/local", "touch deps/local", "deps/local"),
-        ("cat journal; seq 3 >journal; rm journal", "seq 4 >journal", "journal"),
-        ("[ -e own ] || ln -s in own; cd own", "ln -sfn other own", "own"),
-        # No name is too humble to be an input.
-        ("test -e .data || seq 3 >.data", "seq 4 >.data", ".data"),
-        ("mkdir .cache; cat .cache/x || seq 3 >.cache/x", "seq 4 >.cache/x", ".cache/x"),
-        ("touch matrix.yaml; echo *.log", "touch b.log", "b.log"),
-        ("touch matrix.yaml; ls -A", "touch .hidden", ".hidden"),
-        ("echo in/*", "touch in/a.txt~", "in/a.txt~"),
-        ("echo in/*.o; touch in/a.c", "touch in/a.o", "in/a.o"),
-    ],
-)
+CHANGES = [
+    ("cat in/a.txt", "echo b >in/a.txt", "in/a.txt"),
+    ("cat in/a.txt", "rm in/a.txt", "in/a.txt"),
+    ("cd other && cat ../in/./a.txt", "echo b >in/a.txt", "in/a.txt"),
+    ("cat /proc/self/cwd/in/a.txt", "echo b >in/a.txt", "in/a.txt"),
+    ("grep -r a in", "echo b >in/a.txt", "in/a.txt"),
+    ("test ! -e local.cfg", "touch local.cfg", "local.cfg"),
+    ("echo in/*", "touch in/b.txt", "the names in in/"),
+    ("find in -type f", "ln -sf ../other/a.txt in/a.txt", "the names in in/"),
+    ("cat link/a.txt", "ln -sfn other link", "link/a.txt, link"),
+    ('cat "$(readlink -f link)/a.txt"', "ln -sfn other link", "link"),
+    ("stat -c %a in/a.txt", "chmod 600 in/a.txt", "the mode of in/a.txt"),
+    ("stat -c %a in", "chmod 700 in", "the mode of in"),
+    (": <>in/a.txt", "echo b >in/a.txt", "in/a.txt"),
+    ("cat in/a.txt; echo more >>in/a.txt", "echo more >>in/a.txt", "in/a.txt"),
+    ("sed -i s/a/b/ in/a.txt", "rm in/a.txt", "in/a.txt"),
+    ("test -e data || seq 3 >data", "seq 4 >data", "data"),
+    ("cat data || seq 3 >data", "seq 4 >data", "data"),
+    ("echo in/*.log", "touch in/server.log", "the names in in/"),
+    ("mkdir t; ln -s ../in t/m; cat t/m/a.txt; rm -r t", "echo b >in/a.txt", "in/a.txt"),
+    ("mkdir t; ln -s ../in t/m; test ! -e t/m/b.txt; rm -r t", "touch in/b.txt", "in/b.txt"),
+    ("find in -type f", "rm in/a.txt; mkdir in/a.txt", "the names in in/"),
+    ("ls -A in", "touch in/.hidden", "the names in in/"),
+    ("ln in/a.txt hard; chmod +x in/a.txt; rm hard", "echo b >in/a.txt", "in/a.txt"),
+    # Writes that keep the old content.
+    ("touch in/a.txt; cat in/a.txt", "echo b >in/a.txt", "in/a.txt"),
+    ("touch new.h; cat new.h", "echo b >new.h", "new.h"),
+    ("echo more >>in/a.txt; cat in/a.txt", "echo b >in/a.txt", "in/a.txt"),
+    ("truncate -s 9 in/a.txt; cat in/a.txt", "echo b >in/a.txt", "in/a.txt"),
+    ("mv in/a.txt b; cat b; cp b in/a.txt; rm b", "echo b >in/a.txt", "in/a.txt"),
+    ("cat in/a.txt; rm in/a.txt", "echo b >in/a.txt", "in/a.txt"),
+    # What the stage made, or made and removed.
+    ("[ -d deps ] || { mkdir deps; seq 3 >deps/v; }; cat deps/v", "seq 4 >deps/v", "deps/v"),
+    ("mkdir deps && seq 3 >deps/v; cat deps/v", "rm deps/v", "deps/v"),
+    ("[ -e done ] || { seq 3 >v; touch done; }; cat v", "seq 4 >v", "v"),
+    ("mkdir -p deps; test ! -e deps/local", "touch deps/local", "deps/local"),
+    ("cat journal; seq 3 >journal; rm journal", "seq 4 >journal", "journal"),
+    ("[ -e own ] || ln -s in own; cd own", "ln -sfn other own", "own"),
+    # No name is too humble to be an input.
+    ("test -e .data || seq 3 >.data", "seq 4 >.data", ".data"),
+    ("mkdir .cache; cat .cache/x || seq 3 >.cache/x", "seq 4 >.cache/x", ".cache/x"),
+    ("touch matrix.yaml; echo *.log", "touch b.log", "b.log"),
+    ("touch matrix.yaml; ls -A", "touch .hidden", ".hidden"),
+    ("echo in/*", "touch in/a.txt~", "in/a.txt~"),
+    ("echo in/*.o; touch in/a.c", "touch in/a.o", "in/a.o"),
+    (f"test -e {IMPORT_SIGNAL.decode()}; echo in/*", "touch in/b.py", "the names in in/"),
+]
+
+
+@pytest.mark.parametrize(("script", "change", "name"), CHANGES)
 def test_each_way_to_depend_on_a_file(place, script, change, name):
     (place / "link").symlink_to("in")
     assert after(change, place, inputs_of(place, script)) == f"{name} changed"
@@ -349,6 +350,21 @@ def test_the_names_in_a_system_folder_count(place):
 
 
 COMMIT = "git add -A; git -c user.name=a -c user.email=a@example.com commit -qm a"
+
+
+# Modes are not compared there, and a file that git does not track is not expected.
+@pytest.mark.parametrize(
+    ("script", "change"),
+    [row[:2] for row in CHANGES if "mode" not in row[2] and row[1] != "rm deps/v"],
+)
+def test_each_change_of_a_tracked_file_counts_in_another_checkout_too(place, script, change):
+    need("git")
+    (place / "link").symlink_to("in")
+    (place / "matrix.yaml").touch()
+    subprocess.run(["sh", "-ec", f"git init -q; {COMMIT}"], cwd=place, check=True)
+    inputs = inputs_of(place, f"cat unread.txt; {script}")
+    subprocess.run(["cp", "-r", place, other := place.parent / "clone"], check=True)
+    assert after(f"{change}; git add -A", other, inputs)
 
 
 def test_another_checkout_has_its_own_logs_but_not_its_own_tracked_files(place):

@@ -56,7 +56,7 @@ def why_unfounded(
     if set(forms(policy, left_out).get(manifest.variant, ())) != manifest.parts.keys():
         if useless := sorted(manifest.parts.keys() & set(left_out)):
             return f"It holds a build of {some(useless)}, which gains nothing."
-        return "The policy no longer publishes this wheel."
+        return "The policy no longer publishes a wheel of just these builds."
     found = {part.manifest.variant for part in parts_of(evidence, passed)}
     if missing := [name for name in manifest.parts if name not in found]:
         return f"It was made from a build of {some(missing)} that is not among those that passed."
