@@ -1,16 +1,9 @@
 // Pointers and answers that go where they cannot be followed.
 #include "interpreter/interpreter.h"
 #include "interpreter/models.h"
+#include "interpreter/objects.h"
 
 namespace simdwheel {
-namespace {
-
-/// The least distance between two places that a pointer with an unknown index may lead to.
-uint64_t stride_of(const Word& pointer) {
-    return pointer.unknown & -pointer.unknown;
-}
-
-} // namespace
 
 bool has_other_row(const Program& program, Value value, const Word& row) {
     const NodeId node = value.is_single() ? no_node : program.node_at(row.target());
@@ -24,47 +17,6 @@ bool has_other_row(const Program& program, Value value, const Word& row) {
                                   other.is_exact();
                        })
                 .empty();
-}
-
-Word within_own_object(const Program& program, const Word& pointer, Word sum, int64_t distance) {
-    if (program.architecture != Architecture::Aarch64 || sum.base != Base::Static ||
-        pointer.has(Anchor))
-        return sum;
-    const Address place = pointer.target() + distance;
-    const NodeId node = program.node_at(place), origin = program.node_at(sum.origin);
-    if (node == no_node || origin == no_node || program.nodes[node].kind != NodeKind::Data ||
-        program.nodes[origin].kind != NodeKind::Data)
-        return sum;
-    // A step within an array must not move the origin, or its loop would never settle.
-    const bool moves_on = node != origin || program.rest_of_table(place, stride_of(sum)) != no_node;
-    if (!sum.is_exact() && distance > 0 && moves_on) {
-        sum = pointer;
-        sum.origin += distance;
-    } else if (sum.is_exact() && node != origin) {
-        sum.origin = place;
-        sum.bits = 0;
-    }
-    return sum;
-}
-
-std::vector<Word> other_starts_of_array(const Program& program, const Word& pointer) {
-    std::vector<Word> starts;
-    const NodeId node = pointer.base == Base::Static ? program.node_at(pointer.origin) : no_node;
-    if (node == no_node) return starts;
-    const uint64_t stride = stride_of(pointer);
-    if (rest_of_table(program, pointer) != no_node) starts.emplace_back(pointer).origin += stride;
-    const uint64_t before = (pointer.origin - program.nodes[node].range.start) / stride * stride;
-    if (pointer.has(Falling) && before != 0) starts.emplace_back(pointer).origin -= before;
-    return starts;
-}
-
-Range bounds_of(const Word& pointer) {
-    const uint64_t last = pointer.bits | pointer.unknown;
-    return {pointer.origin, pointer.origin + (last < Program::longest_split_table ? last + 1 : 0)};
-}
-
-NodeId rest_of_table(const Program& program, const Word& pointer) {
-    return program.rest_of_table(pointer.origin, stride_of(pointer));
 }
 
 bool leads_to_code(const Program& program, Value value) {
@@ -126,7 +78,8 @@ void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet 
     if (origin == no_node || program_.nodes[origin].kind != NodeKind::Data) return;
     // Where nothing bounds the index, the next few rows count. Single bytes are no rows.
     Range bounds = bounds_of(pointer);
-    if (bounds.empty() && stride_of(pointer) >= abi().word_size) bounds.end += Program::longest_split_table;
+    if (bounds.empty() && stride_of(pointer) >= abi().word_size)
+        bounds.end += Program::longest_split_table;
     for (const NodeId part : program_.parts_of_table(bounds))
         add_transfer(state, {.kind = TransferKind::Escape,
                              .target = program_.nodes[part].range.start,

@@ -3,6 +3,7 @@
 
 #include "interpreter/interpreter.h"
 #include "interpreter/models.h"
+#include "interpreter/objects.h"
 
 namespace simdwheel {
 namespace {

@@ -4,6 +4,7 @@
 #include "interpreter/bounds.h"
 #include "interpreter/interpreter.h"
 #include "interpreter/models.h"
+#include "interpreter/objects.h"
 
 namespace simdwheel {
 

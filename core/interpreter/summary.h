@@ -207,16 +207,6 @@ Summary evaluate(const Setting& setting, const Context& context, Surroundings& s
 /// pointer to variables that hold such numbers.
 bool is_answer(Value value, CpuSet here, const Plan& plan);
 
-/// The addresses that a pointer with a masked index may lead to. Empty if nothing bounds the index.
-Range bounds_of(const Word& pointer);
-/// The same pointer with an unknown index, from each other place at which its array may start.
-std::vector<Word> other_starts_of_array(const Program& program, const Word& pointer);
-/// `Program::rest_of_table`, for a pointer with an unknown index.
-NodeId rest_of_table(const Program& program, const Word& pointer);
-/// On Arm, GCC derives the addresses of all the objects of a file from one. `sum` is `pointer` plus
-/// a constant, and this makes the object that it has thereby reached its origin. An index that is
-/// added, before or after, then stays within that object.
-Word within_own_object(const Program& program, const Word& pointer, Word sum, int64_t distance);
 /// Whether a value may point to another row of the table that one of its words points into.
 bool has_other_row(const Program& program, Value value, const Word& row);
 /// Whether a value may point to a function, or to data that holds pointers.

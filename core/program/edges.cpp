@@ -147,7 +147,8 @@ private:
             if (image.is_code(target)) return;
             if (const NodeId next = program_.rest_of_table(target, longest_row); next != no_node)
                 add_edge_to_node(next, 0, EdgeKind::Take);
-            for (const NodeId part : program_.parts_of_table({target, target + Program::longest_split_table}))
+            for (const NodeId part :
+                 program_.parts_of_table({target, target + Program::longest_split_table}))
                 add_edge_to_node(part, 0, EdgeKind::Adjoin);
             [[fallthrough]];
         case ReferenceKind::Offset:
