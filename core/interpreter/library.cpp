@@ -389,8 +389,16 @@ std::optional<Value> result_from_memory(Interpreter& interpreter, State& state,
     //     if (has_avx2()) strcat(features, "avx2 ");  ...  if (strstr(features, "avx2")) ...
     const Value text = interpreter.argument(state, 0);
     if (!contains(searching_text, callee)) return std::nullopt;
-    const bool is_in_variable = text.is_single() && text.has(Base::Static) &&
-                                interpreter.plan().leads_to_answers(text.word().target());
+    const auto may_hold_answer = [&](Address buffer) {
+        const Program& program = interpreter.program();
+        const NodeId node = program.node_at(buffer);
+        const auto knows_cpu = [&](Edge taker) { return interpreter.plan()[taker.node].is_aware; };
+        return interpreter.plan().leads_to_answers(buffer) ||
+               (node != no_node && program.nodes[node].is_writable &&
+                std::ranges::any_of(program.incoming[node], knows_cpu));
+    };
+    const bool is_in_variable =
+        text.is_single() && text.has(Base::Static) && may_hold_answer(text.word().target());
     if (is_in_variable || interpreter.leads_to_answer(state, text)) return Value::of(obscure(size));
     return std::nullopt;
 }

@@ -243,6 +243,15 @@ def test_addresses_that_the_loader_writes_into_code(name, compiler, flags, tmp_p
     assert_held_back(path, "sandybridge")
 
 
+def test_a_text_of_features_that_clang_appends_to_inline_is_no_false_alarm(tmp_path):
+    source = """char *strcat(char *, const char *), *strstr(const char *, const char *);
+        static char features[128];
+        ON_LOADING { strcat(features, "sse2 "); if (RIGHT) strcat(features, "avx2 "); }
+        API int run(int n) { return strstr(features, "avx2") ? wide(n) : narrow(n); }"""
+    path = library(tmp_path / "x.so", KERNELS + source, compiler="clang")
+    assert audit(path, cpu="sandybridge").checks[0].verdict == "unverified"
+
+
 def test_code_that_jumps_by_way_of_the_stack(tmp_path):
     source = """static function *chosen;
         ON_LOADING { chosen = WRONG ? wide : narrow; }
