@@ -34,6 +34,10 @@ void Lifter::lift_vector() {
         out_.forget(lanes(rd()) + 1);
     } else if (matches(0x5F203C00, 0x1E202000) || matches(0x5F200C00, 0x1E200400)) { // fcmp, fccmp
         out_.emit(Unknown, 1, Register::Flags, lanes(rn()), lanes(rm()));
+    } else if (matches(0xFFA00C00, 0x1E200C00)) { // fcsel
+        const Register holds = test_condition(out_.temporary(), field(12, 4));
+        out_.select(bit(22) ? 8 : 4, lanes(rd()), holds, lanes(rn()), lanes(rm()));
+        out_.copy(lanes(rd()) + 1, Source::number(0));
     } else {
         // Not every instruction reads all three, but taking it so is safe.
         out_.add({UnknownVector, 2, lanes(rd()), lanes(rd()), lanes(rn()), lanes(rm())});

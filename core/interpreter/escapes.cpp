@@ -79,7 +79,7 @@ void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet 
     // Where nothing bounds the index, the next few rows count. Single bytes are no rows.
     Range bounds = bounds_of(pointer);
     if (bounds.empty() && stride_of(pointer) >= abi().word_size)
-        bounds.end += Program::longest_split_table;
+        bounds.end += program_.longest_split_table();
     for (const NodeId part : program_.parts_of_table(bounds))
         add_transfer(state, {.kind = TransferKind::Escape,
                              .target = program_.nodes[part].range.start,

@@ -35,8 +35,9 @@ std::vector<Word> other_starts_of_array(const Program& program, const Word& poin
 }
 
 Range bounds_of(const Word& pointer) {
+    constexpr uint64_t longest = 256;
     const uint64_t last = pointer.bits | pointer.unknown;
-    return {pointer.origin, pointer.origin + (last < Program::longest_split_table ? last + 1 : 0)};
+    return {pointer.origin, pointer.origin + (last < longest ? last + 1 : 0)};
 }
 
 NodeId rest_of_table(const Program& program, const Word& pointer) {

@@ -25,7 +25,8 @@ void Descent::note(const Reference& reference) {
     case ReferenceKind::Jump: certain_.insert(target); break;
     case ReferenceKind::Take: possible_.insert(target); break;
     case ReferenceKind::Offset:
-    case ReferenceKind::Element: break;
+    case ReferenceKind::Element:
+    case ReferenceKind::Bias: break;
     default: data_.insert(target);
     }
 }

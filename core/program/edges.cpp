@@ -1,4 +1,6 @@
 // Turns the references of the sweep, and the pointers in data, into the edges of the program.
+#include <set>
+
 #include "program/builder.h"
 #include "support/bits.h"
 
@@ -143,12 +145,13 @@ private:
         switch (reference.kind) {
         case ReferenceKind::Call: return add_edge(target, EdgeKind::Call);
         case ReferenceKind::Jump: return add_edge(target, EdgeKind::Jump);
+        case ReferenceKind::Bias: return note_bias(target);
         case ReferenceKind::Element:
             if (image.is_code(target)) return;
             if (const NodeId next = program_.rest_of_table(target, longest_row); next != no_node)
                 add_edge_to_node(next, 0, EdgeKind::Take);
             for (const NodeId part :
-                 program_.parts_of_table({target, target + Program::longest_split_table}))
+                 program_.parts_of_table({target, target + program_.longest_split_table()}))
                 add_edge_to_node(part, 0, EdgeKind::Adjoin);
             [[fallthrough]];
         case ReferenceKind::Offset:
@@ -175,6 +178,26 @@ private:
         if (reference.kind == ReferenceKind::CallThrough &&
             program_.nodes[source_].traits.has_slot_jump)
             program_.nodes[source_].traits.has_return = true;
+    }
+
+    /// An address that leads to no table of its own may be meant for any of the next ones. Not even
+    /// an evaluation can tell which, so loading the binary is taken to hand them all out.
+    void note_bias(Address address) {
+        constexpr uint64_t largest_bias = 512;
+        const Section* section = module_->image.section_at(address);
+        const NodeId own = program_.node_at(address);
+        const bool starts_table =
+            own != no_node && program_.nodes[own].range.start == address &&
+            (program_.nodes[own].has_known_size ||
+             (!section->is_linker_table && !program_.pointers_in({address, address + 1}).empty()));
+        if (starts_table) return;
+        for (const Pointer& pointer : program_.pointers_in({address, address + largest_bias})) {
+            const NodeId table = program_.node_at(pointer.slot);
+            if (table != no_node && !program_.nodes[table].is_code() &&
+                module_->image.is_code(pointer.target) &&
+                !module_->image.section_at(pointer.slot)->is_linker_table)
+                biased_tables_.insert(table);
+        }
     }
 
     /// A table of 32-bit offsets may lead out of its function, as to that function's cold part.
@@ -386,6 +409,9 @@ private:
             if (pointer.is_resolved) add_edge(pointer.target, EdgeKind::Handle);
         for (const Export* entry : called_by_name)
             offer(*entry);
+        for (auto table = biased_tables_.lower_bound(module_->first_node);
+             table != biased_tables_.end() && *table < module_->end_node; ++table)
+            add_edge_to_node(*table, 0, EdgeKind::Adjoin);
         for (const NodeId method : go_methods_)
             if (&program_.modules[program_.nodes[method].module] == module_)
                 add_edge_to_node(method, 0, EdgeKind::Handle);
@@ -498,6 +524,7 @@ private:
     std::vector<Address> handler_tables_;
     std::vector<FinalCall> final_calls_;
     std::vector<NodeId> go_methods_;
+    std::set<NodeId> biased_tables_;
 };
 
 } // namespace

@@ -85,7 +85,8 @@ private:
         };
         std::ranges::for_each(starts_, add);
         for (const Reference& reference : sweep_.references)
-            if (reference.kind > ReferenceKind::Take) add(reference.target);
+            if (reference.kind > ReferenceKind::Take && reference.kind != ReferenceKind::Bias)
+                add(reference.target);
         for (const Export& found : module_.image.exports)
             add(found.address);
         sort_unique(named_);

@@ -175,6 +175,8 @@ Program build_program(const std::vector<Binary>& binaries, const PythonUses& pyt
         for (const Export& found : module.image.exports)
             if (is_module_initialiser(found.name))
                 module.module_initialisers.push_back(found.address);
+        if (module.image.architecture == Architecture::I686 && module.image.format == Format::Elf)
+            module.image.global_offset_table = i686_global_offset_table(module.image);
         sweeps.push_back(sweep(module.image));
         module.relative_tables = find_relative_tables(module.image, sweeps.back());
         module.vector_count = sweeps.back().vector_count;

@@ -196,7 +196,8 @@ struct Program {
     /// Without symbols, a table of pointers is cut wherever code takes the address of a row. These
     /// are the later nodes with pointers in a range, if it starts in such a table.
     std::vector<NodeId> parts_of_table(Range range) const;
-    static constexpr uint64_t longest_split_table = 256;
+    /// 32-bit code may name an address before the table, as for  table[letter - 'a'].
+    uint64_t longest_split_table() const { return word_size() == 4 ? 512 : 256; }
     bool is_thread_local(Address address) const;
     /// The pointers whose slots overlap a range.
     std::span<const Pointer> pointers_in(Range range) const;

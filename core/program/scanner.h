@@ -26,6 +26,8 @@ enum class ReferenceKind : uint8_t {
     Offset,
     /// An address that an index is added to, or that a loop steps from. It shows no object's start.
     Element,
+    /// A word is read at an index from it. It may lie before its table, and outside all sections.
+    Bias,
 };
 
 struct Reference {
@@ -128,6 +130,9 @@ public:
 
 std::unique_ptr<Scanner> make_x86_scanner(const Image& image);
 std::unique_ptr<Scanner> make_arm_scanner(const Image& image);
+
+/// The address that a position-independent i686 binary adds its offsets to, as its code shows.
+Address i686_global_offset_table(const Image& image);
 
 /// If the code at `address` does nothing but jump through a slot, as a PLT stub does, that slot.
 /// Else 0.

@@ -78,9 +78,10 @@ Lifter::MemoryPlace Lifter::memory() {
             out_.compute(Opcode::Multiply, word_, base, Source::number((1 << at.scale_shift) + 1));
     } else if (at.index != no_register) {
         // The displacement goes on first, as in [rbx + 4*rax + table - GOT] it names the object.
-        // But MSVC may hold the image base in the index of a table of bytes.
-        const bool may_index_by_base = image_.format == Format::Pe && at.scale_shift == 0 &&
-                                       at.has_long_displacement && at.base != Rsp && at.base != Rbp;
+        // But where the index is not scaled, it may be that which holds the GOT or the image base.
+        const bool may_index_by_base = (image_.format == Format::Pe || word_ == 4) &&
+                                       at.scale_shift == 0 && at.has_long_displacement &&
+                                       at.base != Rsp && at.base != Rbp;
         if (displacement != 0 && !may_index_by_base)
             base = out_.compute(Add, word_, base, Source::number(std::exchange(displacement, 0)));
         Register index = general(at.index);

@@ -67,6 +67,7 @@ private:
         if (instruction.has_memory) note_memory(instruction);
         if (has_unusual_addressing_ || facts.immediate_size == 8) note_immediate(instruction);
         if (image_.has_text_relocations) note_relocations(instruction);
+        if (image_.word_size() == 4 && !is_fixed_) note_offset_after_index(instruction);
         if (holding_ != 0) note_indexing(instruction);
         if (holding_ != 0 && instruction.opcode >> 2 == 0x20) note_addition(instruction);
         holding_ = (holding_ & ~instruction.written_registers()) | now_held_;
@@ -167,9 +168,45 @@ private:
         return branch != nullptr && contains(by_order, std::string_view(branch->mnemonic));
     }
 
+    /// For  table[letter - 'a'],  32-bit code names only an address far before the table:
+    ///
+    ///     call [ebx + 4*ecx + table - GOT - 388]
+    void note_bias(const Instruction& instruction) {
+        if (instruction.index == no_register || instruction.scale_shift < 2 ||
+            (instruction.memory_size() != 4 && !instruction.facts->is_lea) ||
+            instruction.facts->writes_memory || instruction.segment != Segment::Default)
+            return;
+        const int64_t displacement = instruction.displacement;
+        if (is_fixed_)
+            refer(image_.origin - run_time_number(image_.origin) + (displacement & low_bytes(4)),
+                  ReferenceKind::Bias);
+        else if (image_.global_offset_table != 0)
+            refer(image_.global_offset_table + displacement, ReferenceKind::Bias);
+    }
+
+    /// Clang may add the index to the GOT's address first:
+    ///
+    ///     lea ecx, [ebx + 4*ecx];  add ecx, table - GOT
+    void note_offset_after_index(const Instruction& instruction) {
+        const bool is_short_form = instruction.opcode == 0x05;
+        const bool adds = instruction.form() != nullptr && instruction.form()->map == 0 &&
+                          !instruction.has_memory &&
+                          (is_short_form || (instruction.opcode == 0x81 && instruction.reg == 0));
+        if (adds && (indexed_ >> (is_short_form ? 0 : instruction.rm) & 1) != 0) {
+            const Address table = image_.global_offset_table + instruction.immediate;
+            refer(table, ReferenceKind::Bias);
+            if (image_.section_at(table) != nullptr) refer(table, ReferenceKind::Element);
+        }
+        indexed_ &= ~instruction.written_registers();
+        if (instruction.facts->is_lea && instruction.index != no_register &&
+            instruction.base != no_register && instruction.base != instruction.index)
+            indexed_ |= 1U << instruction.reg;
+    }
+
     /// A displacement that is an address, or an offset from a base that a register may hold.
     void note_displacement(const Instruction& instruction) {
         const int64_t displacement = instruction.displacement;
+        if (image_.word_size() == 4) note_bias(instruction);
         if (names_thread_blocks(image_, instruction)) {
             refer(image_.thread_blocks, ReferenceKind::Load, image_.word_size());
         } else if (instruction.segment != Segment::Default) {
@@ -336,7 +373,9 @@ private:
     /// i686 code learns its own address by a call of the next instruction, or of a thunk.
     bool note_own_address(Address target) {
         if (target != next_ && !pc_thunk_register(image_, target)) return false;
-        own_address_ = next_;
+        constexpr uint64_t length_of_call = 5;
+        const Address table = table_found_by(image_, next_ - length_of_call);
+        if (table == 0 || table != image_.global_offset_table) own_address_ = next_;
         result_.last_flow = Flow::Next;
         if (target != next_) refer(target, ReferenceKind::Call);
         return true;
@@ -356,6 +395,8 @@ private:
     std::array<Address, 16> held_{};
     /// The registers for which `held_` is valid, and that which the current instruction adds.
     uint32_t holding_ = 0, now_held_ = 0;
+    /// The registers that hold the sum of a base and an index.
+    uint32_t indexed_ = 0;
     Address own_address_ = 0;
     bool takes_image_base_ = false;
     std::vector<Reference> from_image_base_;
@@ -407,6 +448,11 @@ namespace simdwheel {
 
 std::unique_ptr<Scanner> make_x86_scanner(const Image& image) {
     return std::make_unique<x86::X86Scanner>(image);
+}
+
+Address i686_global_offset_table(const Image& image) {
+    const Address found = x86::global_offset_table_in_code(image);
+    return found != 0 ? found : image.global_offset_table;
 }
 
 Address x86_stub_slot(const Image& image, Address address) {

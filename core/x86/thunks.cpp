@@ -1,5 +1,7 @@
 #include "x86/thunks.h"
 
+#include "support/bits.h"
+
 namespace simdwheel::x86 {
 
 std::optional<uint8_t> pc_thunk_register(const Image& image, Address function) {
@@ -7,6 +9,30 @@ std::optional<uint8_t> pc_thunk_register(const Image& image, Address function) {
     const uint64_t code = image.number_at(function, 4);
     if ((code & 0xFFFFC7FF) != 0xC324048B) return std::nullopt;
     return code >> 11 & 7;
+}
+
+Address table_found_by(const Image& image, Address call) {
+    constexpr uint64_t call_opcode = 0xE8, pop = 0x58, add_to_eax = 0x05, add_to_register = 0xC081;
+    if (image.number_at(call, 1) != call_opcode) return 0;
+    const Address own = call + 5;
+    const int64_t distance = sign_extend(image.number_at(call + 1, 4), 32);
+    const bool pops = distance == 0 && (image.number_at(own, 1) & ~7ULL) == pop;
+    if (!pops && !pc_thunk_register(image, own + distance)) return 0;
+    const Address add = own + (pops ? 1 : 0);
+    const unsigned length = image.number_at(add, 1) == add_to_eax                   ? 1
+                            : (image.number_at(add, 2) & 0xF8FF) == add_to_register ? 2
+                                                                                    : 0;
+    return length == 0 ? 0 : own + sign_extend(image.number_at(add + length, 4), 32);
+}
+
+Address global_offset_table_in_code(const Image& image) {
+    for (const Section& section : image.sections)
+        for (uint64_t offset = 0; section.is_code && offset < section.bytes.size(); offset++) {
+            const Address table = table_found_by(image, section.range.start + offset);
+            const Section* holder = table == 0 ? nullptr : image.section_at(table);
+            if (holder != nullptr && holder->is_linker_table) return table;
+        }
+    return 0;
 }
 
 std::optional<Retpoline> retpoline_in(const Image& image, const Instruction& call, Address next) {

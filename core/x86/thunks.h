@@ -13,6 +13,14 @@ namespace simdwheel::x86 {
 ///     ret
 std::optional<uint8_t> pc_thunk_register(const Image& image, Address function);
 
+/// The address that 32-bit code makes from its own after a call at `call`, or 0:
+///
+///     call __x86.get_pc_thunk.bx                   call 1f;  1: pop ebx
+///     add ebx, _GLOBAL_OFFSET_TABLE_               add ebx, _GLOBAL_OFFSET_TABLE_
+Address table_found_by(const Image& image, Address call);
+/// The first such address in a binary that is its GOT's, or 0. mold's is not the one in DT_PLTGOT.
+Address global_offset_table_in_code(const Image& image);
+
 /// What a direct call or jump really does.
 struct Retpoline {
     /// `IndirectCall`, `IndirectJump` or `Return`.

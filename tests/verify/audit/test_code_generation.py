@@ -3,6 +3,7 @@
 import pytest
 
 from simdwheel import audit
+from tests.support import need
 from tests.verify.fixtures import assert_held_back, library
 
 ARM_GCC = "aarch64-linux-gnu-gcc"
@@ -250,6 +251,34 @@ def test_a_text_of_features_that_clang_appends_to_inline_is_no_false_alarm(tmp_p
         API int run(int n) { return strstr(features, "avx2") ? wide(n) : narrow(n); }"""
     path = library(tmp_path / "x.so", KERNELS + source, compiler="clang")
     assert audit(path, cpu="sandybridge").checks[0].verdict == "unverified"
+
+
+@pytest.mark.parametrize(
+    ("compiler", "link"),
+    [
+        ("clang -m32", "-s -nostdlib"),
+        ("gcc -m32", "-nostdlib -fuse-ld=mold"),
+        ("clang --target=i686-pc-windows-msvc", "-fuse-ld=lld -nostdlib -Wl,-noentry"),
+    ],
+)
+def test_a_table_that_32_bit_code_names_from_far_before_it(compiler, link, tmp_path):
+    need("mold" if "mold" in link else "clang")
+    source = f"""{TABLE}
+        API int checked(int n) {{ return RIGHT ? wide(n) : narrow(n); }}
+        static function *const others[] = {{narrow, other, narrow}};
+        API int run(int n) {{
+            return n < 'a' || n > 'd' ? others[(unsigned)n % 3](n) : table[n - 'a'](n);
+        }}"""
+    path = library(tmp_path / "x.so", KERNELS + source, compiler=compiler, link=link)
+    assert_held_back(path, "sandybridge")
+
+
+def test_an_answer_that_arm_code_keeps_as_a_float_is_no_false_alarm(tmp_path):
+    source = """static float costs[2];
+        ON_LOADING { costs[0] = 2; costs[1] = RIGHT ? 0.5f : __builtin_inff(); }
+        API int run(int n) { return costs[1] < costs[0] ? wide(n) : narrow(n); }"""
+    path = library(tmp_path / "x.so", KERNELS + source, compiler=ARM_GCC)
+    assert audit(path, cpu="cortex_a53").checks[0].verdict != "failed"
 
 
 def test_code_that_jumps_by_way_of_the_stack(tmp_path):
