@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from simdwheel import process, store, wheels
 from simdwheel.errors import InstallError, SimdwheelError, UnverifiableError
-from simdwheel.inputs import programs, requirements, variables, watching
+from simdwheel.inputs import pip_settings, programs, requirements, variables, watching
 from simdwheel.inputs.record import Inputs, Workspace
 from simdwheel.inputs.staleness import why_stale
 from simdwheel.inputs.trace import traced_pip
@@ -171,8 +171,8 @@ def _fill(
             command: process.Command = [*pip, *args]
             command = traced_pip(command, logs) if is_traced else command
             failure = f"Could not install {names}"
-            env = watching.pip_environ() | requirements.against_old_wheels(map(str, args))
-            process.check(command, failure, error=error, env=env)
+            with pip_settings.without_built_wheels() as cache:
+                process.check(command, failure, error=error, env=watching.pip_environ() | cache)
         if is_traced:
             arguments = [arg for args in installs for arg in args]
             inputs = requirements.observed(logs, arguments, watching.passes_to_pip())

@@ -12,7 +12,7 @@ from simdwheel import envs, process
 from simdwheel.builders.executors import Emit
 from simdwheel.builders.plan import Job, Plan
 from simdwheel.builders.script import build_script
-from simdwheel.inputs import requirements, trace, variables
+from simdwheel.inputs import pip_settings, trace, variables
 
 _SCCACHE_STORAGE = ("AWS_*", "ACTIONS_*", "ALIBABA_CLOUD_*", "GOOGLE_APPLICATION_CREDENTIALS")
 
@@ -26,7 +26,7 @@ def environment(job: Job, passes: variables.Patterns) -> dict[str, str]:
     """sccache also needs the credentials of its storage."""
     has_storage = job.project.execution.cache == "sccache" or variables.chosen(("SCCACHE_*",))
     storage = variables.chosen(_SCCACHE_STORAGE if has_storage else ())
-    return storage | variables.environment(passes) | requirements.against_old_wheels()
+    return storage | variables.environment(passes)
 
 
 def identity(job: Job, plan: Plan) -> object:
@@ -52,7 +52,8 @@ def run(job: Job, plan: Plan, env: Mapping[str, str], emit: Emit) -> int:
         # An sccache server that runs already would compile out of the tracer's sight.
         env = {name: value for name, value in env.items() if name != "SCCACHE_SERVER_UDS"}
         env["SCCACHE_SERVER_PORT"] = str(_free_port())
-    return stream(command, emit, env=env, cwd=job.folder.root)
+    with pip_settings.without_built_wheels() as cache:
+        return stream(command, emit, env={**env, **cache}, cwd=job.folder.root)
 
 
 def _free_port() -> int:

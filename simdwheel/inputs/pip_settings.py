@@ -8,7 +8,7 @@ import configparser
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -76,6 +76,26 @@ def key() -> str:
         if not (name in (*_PLACES, "no-index") or _ACCESS.fullmatch(name))
     ]
     return store.fingerprint(sorted(local_places()), choices)
+
+
+@contextmanager
+def without_built_wheels() -> Iterator[dict[str, str]]:
+    """The variable that gives pip the user's cache of downloads, but none of the wheels it built.
+
+    pip knows such a wheel by the address of its sdist, and not by what went into it.
+    """
+    settings = dict(_settings())
+    if "PIP_NO_CACHE_DIR" in os.environ or "no-cache-dir" in settings:
+        yield {}
+        return
+    chosen = os.environ.get("PIP_CACHE_DIR") or settings.get("cache-dir")
+    usual = Path(chosen).expanduser().absolute() if chosen else store.cache_home() / "pip"
+    with store.scratch() as folder:
+        for name in ("http", "http-v2"):
+            with suppress(OSError):  # pip then downloads again.
+                (usual / name).mkdir(parents=True, exist_ok=True)
+                (folder / name).symlink_to(usual / name)
+        yield {"PIP_CACHE_DIR": str(folder)}
 
 
 def offers_of(names: Collection[str], packages: Collection[str]) -> list[str]:

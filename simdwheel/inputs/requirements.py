@@ -24,8 +24,7 @@ from simdwheel.text import read_text
 
 # What may stand around a path: `--requirement=PATH`, `-ePATH`, `name @ file://PATH`, `PATH[extra]`.
 _ARGUMENT = re.compile(r"(--[\w-]+=|-\w)?(?P<url>(.*@\s*)?file:(//)?)?(?P<path>.*?)(\[.*\])?")
-_SDISTS = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz")
-_ARCHIVES = (".whl", *_SDISTS)
+_ARCHIVES = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz")
 _BUILT_IN_PLACE = ("/build", "/dist", "*.egg-info")
 _LEFT_BY_PIP = (*_BUILT_IN_PLACE, ".*", *source.BESIDE_A_PROJECT)
 """pip builds a folder in place. These, and what tools leave there, are no part of the package."""
@@ -48,16 +47,6 @@ def _local_paths(arguments: Iterable[str], base: Path, visited: set[Path]) -> It
                 if path.suffix not in _ARCHIVES and path.is_file():
                     words = re.sub(r"(?m)(^|\s)#.*", "", read_text(path)).split()
                     yield from _local_paths(words, path.parent, visited)
-
-
-def against_old_wheels(arguments: Iterable[str] = ()) -> dict[str, str]:
-    """The variable that turns off pip's cache, if pip may build an sdist from this machine.
-
-    pip knows the wheel that it once built from an sdist by the sdist's path, and not its content.
-    """
-    places = [*_local_paths(arguments, Path(), set()), *map(Path, pip_settings.local_places())]
-    paths = (path for place in places for path in (place, *place.glob("*"), *place.glob("*/*")))
-    return {"PIP_NO_CACHE_DIR": "1"} if any(path.suffix in _SDISTS for path in paths) else {}
 
 
 def inputs_of(arguments: Iterable[str]) -> Inputs:

@@ -182,7 +182,15 @@ def test_an_environment_that_a_run_installed_into_is_made_again(place):
 
 
 @pytest.mark.slow
-def test_an_sdist_that_is_made_again_is_built_again(place, monkeypatch):
+@pytest.mark.parametrize("is_named_by_a_wheel", [False, True])
+def test_an_sdist_that_is_made_again_is_built_again(place, monkeypatch, is_named_by_a_wheel):
+    wanted = "helper==1"
+    if is_named_by_a_wheel:
+        link = f"helper @ file://{place}/links/helper-1.tar.gz"
+        wanted = wheel(place / "user", {"user.py": ""}, name="user", tag=ANY, requires=[link])
+    else:
+        monkeypatch.setenv("PIP_FIND_LINKS", str(place / "links"))
+
     def installed_from_an_sdist_of(text):
         built = wheel(place / "helper", {"helper.py": text}, name="helper", version="1", tag=ANY)
         backend = f"""
@@ -193,11 +201,10 @@ def test_an_sdist_that_is_made_again_is_built_again(place, monkeypatch):
         write_tree(place, HELPER | {"helper/backend.py": backend})
         shutil.make_archive(place / "links/helper-1", "gztar", place, "helper")
         with watching(None):
-            python = envs.environment(Path(sys.executable), [["--no-index", "helper==1"]])
+            python = envs.environment(Path(sys.executable), [["--no-index", wanted]])
         return next(python.parents[1].glob("lib/*/site-packages/helper.py")).read_text()
 
     monkeypatch.setenv("PIP_CACHE_DIR", str(place / "pip"))
-    monkeypatch.setenv("PIP_FIND_LINKS", str(place / "links"))
     assert [installed_from_an_sdist_of(text) for text in ("old", "new")] == ["old", "new"]
 
 

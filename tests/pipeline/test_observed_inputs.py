@@ -164,6 +164,21 @@ def test_a_table_at_the_top_that_code_includes(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_comment_that_decides_a_warning_behind_a_compiler_cache(tmp_path):
+    need("ccache")
+    code = "int f(int n) { switch (n) { case 0: n++; /* fall through */\ndefault: return n; } }"
+    write_tree(tmp_path, {"include/falls.h": code})
+    files = {"top.c": "#include <falls.h>\n" + FILES["top.c"]}
+    matrix = write_sample(tmp_path, files, policy=ONE) / "matrix.yaml"
+    matrix.write_text(matrix.read_text().replace("cache: none", "cache: ccache"))
+    env = {"CPATH": f"{tmp_path}/include", "CCACHE_DIR": f"{tmp_path}/c"}
+    env["CFLAGS"] = "-Werror=implicit-fallthrough"
+    assert simdwheel("build", "sse2", cwd=tmp_path, env=env).returncode == 0
+    write_tree(tmp_path, {"include/falls.h": code.replace("fall through", "and then")})
+    assert simdwheel("build", "sse2", cwd=tmp_path, env=env).returncode == 5
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("cache", ["ccache", "sccache"])
 def test_a_new_header_that_hides_one_behind_a_compiler_cache(cache, tmp_path):
     need(cache)

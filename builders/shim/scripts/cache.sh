@@ -128,6 +128,14 @@ guard_against_includes() {
     esac
 }
 
+# A comment such as `/* fall through */` may silence a warning, and so decide whether a call fails.
+describe_comments() {
+    case "$_dialect $*" in
+    msvc*) ;;
+    *' -Werror'*) print_preprocessed "$@" -C | cksum ;;
+    esac
+}
+
 # Add a call's description to the cache's key, or else take the cache out of $_launcher.
 prepare_cache() {
     case $_launcher in *ccache) ;; *) return 0 ;; esac
@@ -135,7 +143,7 @@ prepare_cache() {
     # The caches do not follow an assembler's `.include`, and assembling takes no time.
     case $_sources in
     *.[sS]"$_newline"* | *.sx"$_newline"*) ;;
-    *) if (describe_call "$@") >"$_key" && guard_against_includes "$@"; then
+    *) if (describe_call "$@" && describe_comments "$@") >"$_key" && guard_against_includes "$@"; then
         export CCACHE_EXTRAFILES="$_key${CCACHE_EXTRAFILES:+:$CCACHE_EXTRAFILES}"
         export SCCACHE_EXTRAFILES="$_key${SCCACHE_EXTRAFILES:+:$SCCACHE_EXTRAFILES}"
         return 0
