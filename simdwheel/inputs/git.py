@@ -45,12 +45,14 @@ def tags(repository: Path, *, reaching: str | None = None) -> dict[str, str]:
 
 
 def head(checkout: Path) -> dict[str, str]:
-    """The commit that is checked out, as `HEAD`, the tags in its history, and any `BRANCH`."""
+    """The commit that is checked out, as `HEAD`, its tags, any `BRANCH`, and what is staged."""
     commit = revision(checkout, "HEAD") if (checkout / GIT).exists() else ""
     if not commit:
         return {}
     branch = _output(checkout, "symbolic-ref", "--quiet", "HEAD")
     named = {BRANCH: branch.strip()} if branch else {}
+    if staged := _output(checkout, "diff-index", "--cached", "HEAD"):
+        named["the index"] = store.fingerprint(staged)
     return {"HEAD": commit} | named | tags(checkout, reaching="HEAD")
 
 

@@ -87,6 +87,9 @@ class FileTrace:
         """The text that each symbolic link had when a path first went through it."""
         self._own_links: dict[str, str] = {}
         """Where each link leads that the stage has made, and has not yet removed."""
+        self._first_names: dict[str, str] = {}
+        """For each new name that the stage gave to what was there before it, the old one."""
+        self._being_moved = ""
         self._unfinished: set[str] = set()
         _real_folder.cache_clear()
         for run, log in enumerate(sorted(logs.glob("*"))):
@@ -142,9 +145,26 @@ class FileTrace:
         elif target.startswith("/"):
             target = _normalised(target)
         stamp, _, digest = state.partition(" ") if use in CHANGES else (state, "", "")
-        for name in {path, target}:
+        for name in {path, target, self._before_moves(target)}:
             if name.startswith("/"):  # Otherwise it is a pipe or a socket.
                 self._seen.setdefault(name, History(stamp)).add(run, use, stamp, digest)
+        self._follow_move(use, target)
+
+    def _before_moves(self, path: str) -> str:
+        """The name that a path had before the stage renamed a folder above it."""
+        for folder in above(path) if self._first_names else ():
+            if folder in self._first_names:
+                return self._first_names[folder] + path[len(folder) :]
+        return path
+
+    def _follow_move(self, use: bytes, path: str) -> None:
+        """A rename is logged as a move of the old name, and then a write of the new one."""
+        if use == Use.MOVE:
+            self._being_moved = self._first_names.pop(path, self._before_moves(path))
+        elif use == Use.WRITE and self._being_moved:
+            first, self._being_moved = self._being_moved, ""
+            if first != path and first in self._seen and self._seen[first].stamp:
+                self._first_names[path] = first
 
     def _is_its_own_folder(self, path: str) -> bool:
         """Whether the stage made or moved a folder."""
@@ -321,6 +341,13 @@ class FileTrace:
         )
         looked_up = {f"{folder}/{name}" for folder in search.folders for name in programs}
         found = self._findings(outside, looked_up)
+        written_to = {os.path.dirname(path) for path in self._written if not ignored.covers(path)}
+        found.steady += [
+            folder
+            for folder in sorted(written_to - busy_folders)
+            if os.path.isdir(folder)
+            and not (self._is_its_own_work(folder) or ignored.covers(folder))
+        ]
         links = {
             path: text
             for path, text in sorted(self._links.items())

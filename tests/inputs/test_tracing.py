@@ -85,6 +85,9 @@ CHANGES = [
     ("mkdir -p deps; test ! -e deps/local", "touch deps/local", "deps/local"),
     ("cat journal; seq 3 >journal; rm journal", "seq 4 >journal", "journal"),
     ("[ -e own ] || ln -s in own; cd own", "ln -sfn other own", "own"),
+    ("echo b >in/report", "rm -r in", "in"),
+    ("mkdir work; rmdir work", "mkdir work", "work"),
+    ("mv in moved; cat moved/a.txt; mv moved in", "echo b >in/a.txt", "in/a.txt"),
     # No name is too humble to be an input.
     ("test -e .data || seq 3 >.data", "seq 4 >.data", ".data"),
     ("mkdir .cache; cat .cache/x || seq 3 >.cache/x", "seq 4 >.cache/x", ".cache/x"),
@@ -443,6 +446,7 @@ def test_another_checkout_has_its_own_copy_of_a_source_beside_the_matrix(place, 
         (".git", "git tag -d v1; git rev-parse HEAD >.git/shallow", None),
         (".git", "git switch -qc stable", "the branch of . changed"),
         (".git", "git switch -q --detach", None),
+        (".git", "git rm -q --cached unread.txt", "the index of . changed"),
         ("in", "git tag v2", None),
     ],
 )
