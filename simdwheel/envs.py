@@ -171,7 +171,10 @@ def _fill(
             command: process.Command = [*pip, *args]
             command = traced_pip(command, logs) if is_traced else command
             failure = f"Could not install {names}"
-            with pip_settings.without_built_wheels() as cache:
+            with (
+                pip_settings.without_built_wheels() as cache,
+                requirements.leaving_no_build_folders(map(str, args)),
+            ):
                 process.check(command, failure, error=error, env=watching.pip_environ() | cache)
         if is_traced:
             arguments = [arg for args in installs for arg in args]

@@ -6,7 +6,9 @@ are in the key of an environment. The trace of its run gives the rest.
 
 import os
 import re
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -47,6 +49,21 @@ def _local_paths(arguments: Iterable[str], base: Path, visited: set[Path]) -> It
                 if path.suffix not in _ARCHIVES and path.is_file():
                     words = re.sub(r"(?m)(^|\s)#.*", "", read_text(path)).split()
                     yield from _local_paths(words, path.parent, visited)
+
+
+@contextmanager
+def leaving_no_build_folders(arguments: Iterable[str]) -> Iterator[None]:
+    """Remove each `build` folder that pip makes in a local package during this block.
+
+    setuptools would pack its old modules into the next wheel, even those that have been deleted.
+    """
+    folders = (path / "build" for path in _local_paths(arguments, Path(), set()) if path.is_dir())
+    absent = [folder for folder in folders if not os.path.lexists(folder)]
+    try:
+        yield
+    finally:
+        for folder in absent:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def inputs_of(arguments: Iterable[str]) -> Inputs:

@@ -6,6 +6,8 @@ shell's PATH serves as long as it finds the same ones. `_ACCESS` is passed and n
 
 import os
 import re
+from contextlib import suppress
+from pathlib import Path
 
 from simdwheel import host, store
 from simdwheel.inputs.patterns import matcher
@@ -94,6 +96,10 @@ def digests(patterns: Patterns) -> dict[str, str]:
     # Beside the job count, this holds assignments that override those of each Makefile.
     if make_flags := _JOB_COUNT.sub("", values.pop("MAKEFLAGS", "")).strip():
         values["MAKEFLAGS"] = make_flags
+    # The folder of a cache is no input, but the settings in it are.
+    if "CCACHE_*" in patterns and (folder := os.environ.get("CCACHE_DIR")):
+        with suppress(OSError):
+            values["CCACHE_DIR/ccache.conf"] = store.sha256(Path(folder, "ccache.conf"))
     return {name: store.fingerprint(name, value) for name, value in sorted(values.items())}
 
 

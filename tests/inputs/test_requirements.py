@@ -11,7 +11,7 @@ import pytest
 
 from simdwheel import envs
 from simdwheel.errors import InstallError
-from simdwheel.inputs import limits, pip_settings, requirements
+from simdwheel.inputs import limits, pip_settings, requirements, variables
 from simdwheel.inputs.record import Inputs, Workspace
 from simdwheel.inputs.staleness import why_stale
 from simdwheel.inputs.variables import FOR_PIP
@@ -98,6 +98,29 @@ def test_pips_settings_count_unless_they_are_about_the_network(place, monkeypatc
     assert not is_stale_with(f"index-url = file://{place}")
     monkeypatch.delenv("PIP_NO_INDEX")
     assert is_stale_with(f"index-url = file://{place}")
+
+
+def test_the_settings_in_another_folder_of_ccache_count(place, monkeypatch):
+    inputs = Inputs(passes=variables.FOR_BUILDS, variables=variables.digests(variables.FOR_BUILDS))
+    monkeypatch.setenv("CCACHE_DIR", str(place))
+    assert why_stale(inputs, Workspace(place), action="") is None
+    (place / "ccache.conf").write_text("compiler = clang")
+    assert why_stale(inputs, Workspace(place), action="") == "$CCACHE_DIR/ccache.conf changed"
+
+
+@pytest.mark.slow
+def test_a_module_that_was_removed_from_a_local_package_is_gone(place):
+    def installed_modules():
+        with watching(None):
+            python = envs.environment(Path(sys.executable), [[str(place / "parts")]])
+        return {path.name for path in python.parents[1].glob("lib/*/site-packages/parts/*.py")}
+
+    project = '[project]\nname = "parts"\nversion = "1"'
+    files = {"pyproject.toml": project, "parts/__init__.py": "", "parts/old.py": ""}
+    write_tree(place / "parts", files)
+    assert installed_modules() == {"__init__.py", "old.py"}
+    (place / "parts/parts/old.py").unlink()
+    assert installed_modules() == {"__init__.py"}
 
 
 ANY = "py3-none-any"

@@ -108,7 +108,7 @@ print_preprocessed() {
 # file, which the caches do not follow.
 describe_text() {
     _text=$_home/probes/text-$$
-    print_preprocessed "$@" >"$_text" && ! grep -Eq "$_include_directive" "$_text" &&
+    print_preprocessed "$@" >"$_text" && ! grep -Eq "$_hidden_input" "$_text" &&
         cksum <"$_text"
     _status=$?
     rm -f "$_text"

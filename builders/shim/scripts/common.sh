@@ -5,7 +5,9 @@ set -f
 _newline='
 '
 # `.include "a.inc"` or `.incbin "a.bin"`, as it stands in a string of C.
-_include_directive='\.(include|incbin)([[:space:]]|\\t)*\\?"'
+_hidden_input='\.(include|incbin)([[:space:]]|\\t)*\\?"'
+# After this pragma, a comment decides whether the call fails.
+_hidden_input="$_hidden_input|^ *#pragma GCC diagnostic error \"-W(implicit-fallthrough|extra)"
 _output='' _sources='' _kept='' _added='' _removed='' _ordinary='' _effective=''
 # shellcheck disable=SC1091
 . "$_home/config.sh"

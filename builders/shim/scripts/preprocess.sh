@@ -31,4 +31,4 @@ trap 'rm -f "$_text"' EXIT
 if [ -n "$_output" ]; then
     cat "$_output" >"$_text" && exec >"$_output" || exit
 fi
-! LC_ALL=C grep -Eq "$_include_directive" "$_text" && number_repeated_markers "$_text"
+! LC_ALL=C grep -Eq "$_hidden_input" "$_text" && number_repeated_markers "$_text"
