@@ -254,19 +254,33 @@ Known number_of(const Word& word) {
 Word displaced(Word pointer, Known distance) {
     // The first constant that is added to an anchor names the object:  adrp x0, table;  add x0, x0,
     // :lo12:table
-    const bool names_object =
-        pointer.has(Anchor) || (pointer.base == Base::Stack && pointer.is_exact());
+    const bool names_object = pointer.has(Anchor) || (pointer.base == Base::Stack &&
+                                                      pointer.is_exact() && !pointer.has(Shrunk));
     if (distance.is_exact() && names_object) {
         pointer.origin += distance.bits;
         return pointer.without(Anchor);
     }
-    if (pointer.base == Base::Static && distance.is_exact() &&
-        static_cast<int64_t>(distance.bits) < 0)
-        pointer.marks |= Falling;
     const Known offset = add({pointer.bits, pointer.unknown}, distance);
     pointer.bits = offset.bits;
     pointer.unknown = offset.unknown;
+    if (pointer.base == Base::Static && static_cast<int64_t>(offset.bits) < 0)
+        pointer.marks |= Falling;
     return pointer;
+}
+
+/// GCC keeps the address of a variable-length array in units of its element:
+///
+///     lsr x2, sp, #2;  str w0, [x1, x2, lsl #2]
+std::optional<Word> shifted_stack_address(Opcode opcode, Word pointer, Known count) {
+    constexpr uint64_t most_bits = 4;
+    if (pointer.base != Base::Stack || !count.is_exact() || count.bits > most_bits)
+        return std::nullopt;
+    if (count.bits == 0) return pointer;
+    if (opcode == ShiftRight && pointer.is_exact() && !pointer.has(Shrunk))
+        return Word::stack(pointer.stack_offset() & -(1LL << count.bits)).with(Shrunk);
+    if (opcode != ShiftLeft || !pointer.has(Shrunk)) return std::nullopt;
+    return displaced(Word::stack(static_cast<int64_t>(pointer.origin)),
+                     {pointer.bits << count.bits, pointer.unknown << count.bits});
 }
 
 /// Compares a pointer or a Python object with something, where that can be done.
@@ -311,6 +325,8 @@ std::optional<Word> on_pointers(Opcode opcode, Width width, const Word& a, const
     const Known operand = number_of(b).extended(size);
     if (opcode == Add) return displaced(a, operand);
     if (opcode == Subtract) return displaced(a, subtract({}, operand));
+    if (opcode == ShiftLeft || opcode == ShiftRight)
+        return shifted_stack_address(opcode, a, operand);
     // A frame is realigned by `and rsp, -32`, and a field in it is then addressed by `or rax, 8`.
     constexpr int64_t largest_alignment = 0x1000;
     const auto mask = static_cast<int64_t>(operand.bits);
@@ -342,7 +358,8 @@ Word apply(Opcode opcode, Width width, const Word& a, const Word& b, int64_t imm
         if (gives_flags(opcode) && (a.has(Sample) || b.has(Sample))) known = anything;
         result = Word{.bits = known->bits & mask, .unknown = known->unknown & mask};
     }
-    result->marks = (result->marks & (Anchor | Falling)) | ((a.marks | b.marks) & inherited);
+    result->marks =
+        (result->marks & (Anchor | Falling | Shrunk)) | ((a.marks | b.marks) & inherited);
     if (a.has(Initial) && b.has(Initial) && a.cause != b.cause) result->marks |= Blended;
     if (result->is_exact()) result->marks &= ~Obscure;
     if (result->is_number() && result->unknown == mask && !result->has(Obscure)) result->marks = 0;

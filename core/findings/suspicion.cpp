@@ -1,5 +1,6 @@
 #include "findings/suspicion.h"
 
+#include "findings/idle_checks.h"
 #include "program/python_methods.h"
 
 namespace simdwheel {
@@ -120,9 +121,11 @@ Suspicion::Grounds Suspicion::grounds(uint32_t module, unsigned cpu, Needs needs
     found.asks = any_related(module, [](const Record&) { return true; });
     found.arguments =
         any_related(module, [](const Record& record) { return record.may_tell_user; });
-    found.pointers = any_related(module, [&](const Record& record) {
-        return record.has_obscure_loss || record.undecided.has(cpu) || sets_apart(record.numbers);
-    });
+    found.idle_check = modules_[module].asks && has_idle_check(solver_, module, cpu, needs);
+    found.pointers = found.idle_check || any_related(module, [&](const Record& record) {
+                         return record.has_obscure_loss || record.undecided.has(cpu) ||
+                                sets_apart(record.numbers);
+                     });
     found.flags = found.pointers || any_related(module, [&](const Record& record) {
                       return sets_apart(record.pointers);
                   });

@@ -18,6 +18,8 @@ public:
         bool pointers = false;
         /// An answer may have got to the user, who may pass it to an export.
         bool arguments = false;
+        /// The binary makes the right check, which is not seen to guard anything.
+        bool idle_check = false;
         /// The binary asks the CPU at all.
         bool asks = false;
     };

@@ -261,6 +261,9 @@ bool WitnessFinder::has_doubtful_guard(ActivationId id, Site site, NodeId callee
             return false;
         }
         if (asks && is_fault && !decision.is_check) continue;
+        if (question.grounds.idle_check && !label.has_passed_check &&
+            decision.undecided().has(question.cpu) && decision.cause.kind() != CauseKind::Argument)
+            return true;
         // Assembly may take a flag in a whole register, and test it as it would a pointer.
         const Equality& equality = guard.function->blocks[guard.block].equality;
         if (question.grounds.flags && callee != no_node && equality.place != Register::None &&

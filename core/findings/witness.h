@@ -59,8 +59,8 @@ private:
     };
 
     bool is_kernel(NodeId node, const Question& question) const;
-    /// These two update the label, where they find a check that the CPU passes.
     bool is_stored_only_in_doubt(const Step& step, const Question& question) const;
+    /// These two update the label, where they find a check that the CPU passes.
     bool is_beyond_doubt(const Step& step, Label& label, const Question& question) const;
     bool has_doubtful_guard(ActivationId id, Site site, NodeId callee, Label& label,
                             const Question& question) const;

@@ -327,6 +327,9 @@ void Closure::visit(const Member& member) {
 void Closure::visit_source(const Member& member, const PointerFlow& flow) {
     const Path& path = member.path;
     const Root& root = flow.roots[member.holder.root];
+    is_allocated |= root.kind == RootKind::Result && path.size() == 1 &&
+                    (!flows_.is_own_code(flow.calls.at(root.index).callee) ||
+                     wraps_allocator(flows_, flow.calls[root.index].callee, false));
     if (root.kind == RootKind::Parameter && member.scope != Scope::Passed) {
         if (member.scope == Scope::Any) add_port(path, channels_of(flows_, member.holder.function));
         for (const auto& [site, scope] : callers_in_scope(member))

@@ -117,6 +117,8 @@ public:
     /// The same, where that pointer is also used as one into a buffer.
     std::set<int64_t> overwritten_as_buffer;
     Layout layout;
+    /// One of the objects is seen to come from an allocator, or from the platform.
+    bool is_allocated = false;
 
 private:
     using Callers = std::vector<std::pair<CallSite, Scope>>;

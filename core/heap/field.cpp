@@ -167,8 +167,10 @@ private:
         const bool is_needed = flows_.is_demanded(access.instruction) ||
                                (access.is_copied && !access.is_in_tight_loop && !is_large_) ||
                                access.other_side;
-        const bool may_load_it =
-            likeness.shares_port && !access.is_store && !is_other_struct(holder, likeness);
+        // A pointer straight to a number shows no type, and a callback may be given one to any.
+        const bool has_type = offset != 0 || closure_.is_allocated || is_port({0}, User);
+        const bool may_load_it = has_type && likeness.shares_port && !access.is_store &&
+                                 !is_other_struct(holder, likeness);
         const bool is_same_type = (is_distinctive && is_the_field) ||
                                   (is_large_ && is_the_field && has_same_layout) ||
                                   (may_load_it && is_needed);

@@ -188,12 +188,16 @@ void Interpreter::run_loop(BlockId head) {
     // Where the loop has several entries, something may be waiting in its middle.
     if (frame.pending[head] == nullptr) run_blocks(head + 1, end);
 
-    for (unsigned pass = 0; pass < most_unrolled && frame.pending[head] != nullptr &&
-                            frame.invariants[head] == nullptr;
+    Address last_store = last_store_before_answer_;
+    for (unsigned pass = 0; frame.pending[head] != nullptr && frame.invariants[head] == nullptr;
          pass++) {
+        const bool nears_answer =
+            std::exchange(last_store, last_store_before_answer_) < last_store_before_answer_;
+        if (pass >= most_unrolled && !nears_answer) break;
         const uint64_t spent = recorder_.summary.steps - first_step;
         const uint64_t most_steps =
-            answer_count_ != first_answer || table_entry_count_ > first_entry + pass / 2 + 1
+            nears_answer || answer_count_ != first_answer ||
+                    table_entry_count_ > first_entry + pass / 2 + 1
                 ? (end - head <= most_unrolled_blocks ? most_unrolled_steps : 4 * short_loop_steps)
                 : short_loop_steps;
         if (is_hurried() && !program_.nodes[program_.node_at(frame.entry)].traits.asks_cpu &&

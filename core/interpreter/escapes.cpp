@@ -61,12 +61,17 @@ void Interpreter::escape(State& state, Value value, Cause cause) {
             constexpr uint64_t largest_bias = 32;
             if (!word.is_exact() && node.has_known_size && word.origin != node.range.start &&
                 node.range.end - word.origin <= largest_bias)
-                add_transfer(state, {.kind = TransferKind::Escape,
-                                     .target = node.range.end,
-                                     .reach = {reach.may, {}},
-                                     .cause = cause});
+                escape_neighbour(state, node.range.end, reach.may, cause);
         }
     });
+}
+
+/// The pointer may as well not lead to that object, so no CPU is sure to get there.
+void Interpreter::escape_neighbour(const State& state, Address object, CpuSet cpus, Cause cause) {
+    add_transfer(state, {.kind = TransferKind::Escape,
+                         .target = object,
+                         .reach = {state.here() & cpus, {}},
+                         .cause = cause});
 }
 
 /// A loop may start from a little before its table, and step into it before the first load:
@@ -81,10 +86,7 @@ void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet 
     if (bounds.empty() && stride_of(pointer) >= abi().word_size)
         bounds.end += program_.longest_split_table();
     for (const NodeId part : program_.parts_of_table(bounds))
-        add_transfer(state, {.kind = TransferKind::Escape,
-                             .target = program_.nodes[part].range.start,
-                             .reach = {state.here() & cpus, {}},
-                             .cause = pointer.cause});
+        escape_neighbour(state, program_.nodes[part].range.start, cpus, pointer.cause);
     const NodeId rest = rest_of_table(program_, pointer);
     for (NodeId table = origin + 1;
          table < program_.first_external &&
@@ -100,10 +102,7 @@ void Interpreter::escape_tables_after(State& state, const Word& pointer, CpuSet 
         };
         if (program_.nodes[table].kind == NodeKind::Data && !program_.outgoing[table].empty() &&
             (table == rest || std::ranges::any_of(program_.incoming[table], takes_both)))
-            add_transfer(state, {.kind = TransferKind::Escape,
-                                 .target = program_.nodes[table].range.start,
-                                 .reach = {state.here() & cpus, {}},
-                                 .cause = pointer.cause});
+            escape_neighbour(state, program_.nodes[table].range.start, cpus, pointer.cause);
     }
 }
 
@@ -127,10 +126,7 @@ void Interpreter::escape_table_before(State& state, Value pointer, int64_t dista
         const NodeId table = program_.node_at(word.origin + distance);
         if (table != no_node && table != program_.node_at(word.origin) &&
             !program_.outgoing[table].empty())
-            add_transfer(state, {.kind = TransferKind::Escape,
-                                 .target = program_.nodes[table].range.start,
-                                 .reach = {cpus, {}},
-                                 .cause = word.cause});
+            escape_neighbour(state, program_.nodes[table].range.start, cpus, word.cause);
     });
 }
 

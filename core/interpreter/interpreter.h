@@ -156,6 +156,7 @@ private:
     void set_register(State& state, Register place, Value value);
 
     // ---- escapes.cpp: what goes where it cannot be followed
+    void escape_neighbour(const State& state, Address object, CpuSet cpus, Cause cause);
     void escape_table_before(State& state, Value pointer, int64_t distance);
     void escape_tables_after(State& state, const Word& pointer, CpuSet cpus);
 
@@ -253,13 +254,15 @@ private:
     uint64_t answer_count_ = 0;
     /// The same, for the addresses of code and of tables that are loaded through a known pointer.
     uint64_t table_entry_count_ = 0;
+    /// The same holds while this moves on, as it does in a loop that copies a struct of settings.
+    Address last_store_before_answer_ = 0;
     /// In a tail call, the stack arguments lie above the return address.
     bool is_in_tail_call_ = false;
     /// The block that is running has already used its `table_length`.
     bool has_read_table_ = false;
-    /// The callees that were inlined and met no answer, and the steps that those took.
     /// The routine that each control of a `call_once` was given.
     std::map<Address, Address> routines_of_once_;
+    /// The callees that were inlined and met no answer, and the steps that those took.
     std::set<Address> fruitless_callees_;
     uint64_t fruitless_steps_ = 0;
     /// The last store of an answer to each offset of the stack, until that is exposed.

@@ -83,8 +83,12 @@ Value Interpreter::load_at(State& state, const Word& pointer, unsigned size, Cpu
     const std::span<const Slot> elements = state.stack.overlapping(start, frame_holding(start).top);
     const bool may_be_answer =
         !elements.empty() && elements[0].offset <= start && elements[0].value.has(Tainted);
+    // An answer may have bounded the index.
+    const CpuSet sure = state.reach.sure;
+    if (answer_count_ != 0) state.reach.sure = {};
     for (const Slot& slot : std::vector<Slot>(elements.begin(), elements.end()))
         if (size >= abi().word_size) escape(state, slot.value, pointer.cause);
+    state.reach.sure = sure;
     return Value::of(may_be_answer || pointer.has(Obscure) ? obscure(size, pointer.cause)
                                                            : Word::any(size, pointer.cause));
 }

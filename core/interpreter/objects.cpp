@@ -29,8 +29,10 @@ std::vector<Word> other_starts_of_array(const Program& program, const Word& poin
     if (node == no_node) return starts;
     const uint64_t stride = stride_of(pointer);
     if (rest_of_table(program, pointer) != no_node) starts.emplace_back(pointer).origin += stride;
-    const uint64_t before = (pointer.origin - program.nodes[node].range.start) / stride * stride;
-    if (pointer.has(Falling) && before != 0) starts.emplace_back(pointer).origin -= before;
+    if (!pointer.has(Falling)) return starts;
+    const uint64_t before =
+        (pointer.origin - program.possible_object(pointer.origin - 1).start) / stride * stride;
+    if (before != 0) starts.emplace_back(pointer).origin -= before;
     return starts;
 }
 

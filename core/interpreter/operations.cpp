@@ -18,6 +18,25 @@ Value collapsed(Value value, CpuSet here) {
     return cases.build(here, Precision::Collapse);
 }
 
+/// Makes a case of each number that a word with few unknown bits may be. Known bits cannot say that
+/// this gives 1 or 2, and never 0:
+///
+///     best = __builtin_ctz((supported & requested) | PLAIN);
+Value enumerated(Value value, CpuSet here) {
+    constexpr int most_bits = 3;
+    Cases cases;
+    value.for_each(here, [&](const Word& word, CpuSet cpus) {
+        if (!word.is_number() || std::popcount(word.unknown) > most_bits)
+            return cases.add(word, cpus);
+        uint64_t bits = 0;
+        do {
+            cases.add(word.assuming(bits, word.unknown), cpus);
+            bits = (bits - word.unknown) & word.unknown;
+        } while (bits != 0);
+    });
+    return cases.build(here);
+}
+
 /// A size that depends on the CPU, such as that of a block, soon gets into every index and counter.
 /// Once it is mixed with data into something too large for a choice of kernel, it is no answer.
 Value as_quantity(Value result, Value a, Value b, CpuSet here) {
@@ -168,28 +187,31 @@ void Interpreter::execute(State& state, const Operation& operation) {
 
 void Interpreter::execute_arithmetic(State& state, const Operation& operation) {
     const Opcode opcode = operation.opcode;
-    const Value a = input(state, operation.a, operation);
+    Value a = input(state, operation.a, operation);
     if (opcode == Copy && operation.size == 8 && !a.has(Spent))
         return set_register(state, operation.to, a);
+    if ((opcode == CountTrailingZeros || opcode == CountLeadingZeros) && a.has(Tainted))
+        a = enumerated(a, state.here());
     const Value b = input(state, operation.b, operation);
     const Width width = {operation.size, abi().word_size};
-    // In `test eax, eax`, each case meets only itself.
-    Value result = operation.a == operation.b
-                       ? a.map(state.here(),
-                               [&](const Word& word) {
-                                   return apply(opcode, width, word, word, operation.immediate);
-                               })
-                       : compute(opcode, operation.size, a, b, state.here(), operation.immediate);
-
-    if (const std::optional<uint64_t> step = b.exact_number();
-        step && a.has(Base::Static) && !b.has(Tainted) && operation.size == 8 &&
-        (opcode == Add || opcode == Subtract) && program_.architecture == Architecture::Aarch64) {
+    Value result;
+    if (operation.a == operation.b) {
+        // In `test eax, eax`, each case meets only itself.
+        result = a.map(state.here(), [&](const Word& word) {
+            return apply(opcode, width, word, word, operation.immediate);
+        });
+    } else if (const std::optional<uint64_t> step = b.exact_number();
+               step && a.has(Base::Static) && !b.has(Tainted) && operation.size == 8 &&
+               (opcode == Add || opcode == Subtract) &&
+               program_.architecture == Architecture::Aarch64) {
         const auto distance = static_cast<int64_t>(opcode == Add ? *step : -*step);
         escape_table_before(state, a, distance);
         result = a.map(state.here(), [&](const Word& word) {
             return within_own_object(program_, word, apply(opcode, width, word, b.word(), 0),
                                      distance);
         });
+    } else {
+        result = compute(opcode, operation.size, a, b, state.here(), operation.immediate);
     }
 
     if (a.has_pointer() || b.has_pointer()) {

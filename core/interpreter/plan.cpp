@@ -218,7 +218,12 @@ void Plan::track_answer(Range range) {
     if (node != no_node && program_.nodes[node].has_known_size &&
         program_.nodes[node].range.size() <= longest_array && range.size() == 1)
         track(program_.nodes[node].range);
-    if (node != no_node && answers_.insert(range.start).second) touch(node);
+    if (node == no_node || !answers_.insert(range.start).second) return;
+    touch(node);
+    // A store may run into it from another part of its object.
+    for (const NodeId part : program_.nodes_in(program_.possible_object(range.start)))
+        for (const NodeId taker : takers_of(part, {}))
+            follow(taker);
 }
 
 size_t Plan::user_count(Range variable) const {

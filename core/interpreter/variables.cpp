@@ -192,6 +192,7 @@ void Interpreter::store_static(State& state, Address address, unsigned size, Val
     recorder_.consult(node);
     const Cause cause(CauseKind::Static, address, std::min(size, 8U));
     if (value.has(Tainted)) note_answer();
+    if (plan_.leads_to_answers(address)) last_store_before_answer_ = address;
     if (!plan_.is_tracked(range)) {
         // OpenBLAS has thousands of users of its table of kernels. They matter only if a guard
         // asks.

@@ -5,9 +5,9 @@
 namespace simdwheel {
 namespace {
 
-/// How far a store may go where nothing shows the end of its array. A variable that lies further on
-/// is taken to be another object, which is the assumption `unaliased`.
-constexpr uint64_t reach_in_data = 256, reach_in_frame = 64;
+/// How far a store may go in a frame, where nothing shows the end of its array. A variable that
+/// lies further on is taken to be another object, which is the assumption `unaliased`.
+constexpr uint64_t reach_in_frame = 64;
 
 } // namespace
 
@@ -65,18 +65,19 @@ void Interpreter::store_over_slot(State& state, const Slot& slot, Value value) {
 uint64_t Interpreter::begin_store_to_array(State& state, Address start) {
     const NodeId id = program_.node_at(start);
     if (id == no_node || !program_.nodes[id].is_writable) return 0;
-    recorder_.consult(id);
     const Node& object = program_.nodes[id];
+    const Address end = program_.possible_object(start).end;
+    for (const NodeId part : program_.nodes_in({start, end}))
+        recorder_.consult(part);
     // What this evaluation has stored further on now holds only by the assumption.
-    if (!state.variables
-             .overlapping(static_cast<int64_t>(start), static_cast<int64_t>(object.range.end))
-             .empty())
-        for (Slot& slot : state.variables.edit(static_cast<int64_t>(start),
-                                               static_cast<int64_t>(object.range.end)))
+    const auto first = static_cast<int64_t>(start);
+    const auto last = static_cast<int64_t>(std::max(end, object.range.end));
+    if (!state.variables.overlapping(first, last).empty())
+        for (Slot& slot : state.variables.edit(first, last))
             slot.is_stale = true;
-    const uint64_t rest = object.range.end - start;
-    return object.has_known_size && start == object.range.start ? rest
-                                                                : std::min(rest, reach_in_data);
+    return object.has_known_size && start == object.range.start
+               ? end - start
+               : std::min(end - start, longest_unsized_array);
 }
 
 /// A store at an unknown index may go to any element of its array:
@@ -92,30 +93,34 @@ void Interpreter::store_to_any_element(State& state, const Word& pointer, unsign
                 store_over_slot(state, slot, value);
         return;
     }
-    constexpr unsigned most_elements = 256;
     const Address start = pointer.target();
-    const uint64_t length = begin_store_to_array(state, start);
+    uint64_t length = begin_store_to_array(state, start);
     if (length == 0) return;
     // Where the index is seen to stay within an object of known size, all of that counts.
     const Node& object = program_.nodes[program_.node_at(start)];
     const bool is_bounded = object.has_known_size && pointer.unknown < object.range.end - start;
-    // Otherwise a variable of another size is no element, unless it belongs to a run of answers.
-    const auto is_like_element = [&](Range element) {
-        return std::ranges::any_of(plan_.tracked_in(element), [&](Range variable) {
-            return variable.size() == size ||
-                   (variable.size() > size && (size > 1 || object.has_known_size));
-        });
-    };
-    bool is_in_run = true;
+    if (is_bounded) length = pointer.unknown + 1;
+    // So does a run of answers at the start.
+    constexpr unsigned longest_run = 256;
     uint64_t index = 0;
-    for (unsigned count = 0; count < most_elements && (is_in_run || is_bounded || index < length);
-         count++) {
-        const Range element = {start + index, start + index + size};
-        const bool is_due = is_in_run || is_bounded || is_like_element(element);
-        is_in_run = is_due && store_over_answers(state, element, value);
+    for (unsigned count = 0; count < longest_run; count++) {
+        if (!store_over_answers(state, {start + index, start + index + size}, value)) break;
         // The next number that has bits only where the pointer's are unknown.
         index = (index - pointer.unknown) & pointer.unknown;
         if (index == 0) return;
+    }
+    // Otherwise a variable of another size is no element.
+    const auto is_like_element = [&](Range variable) {
+        return variable.size() == size ||
+               (variable.size() > size && (size > 1 || object.has_known_size));
+    };
+    const uint64_t stride = stride_of(pointer);
+    for (const Range variable : plan_.tracked_in({start + index, start + length})) {
+        if (!is_bounded && !is_like_element(variable)) continue;
+        index = std::max(index, (std::max(variable.start, start) - start) / stride * stride);
+        for (; index < length && start + index < variable.end; index += stride)
+            if ((index & ~pointer.unknown) == 0)
+                store_over_answers(state, {start + index, start + index + size}, value);
     }
 }
 
@@ -130,8 +135,9 @@ void Interpreter::store_to_any_member(State& state, const Word& pointer, unsigne
         if (node == no_node || !program_.nodes[node].is_writable) return;
         // A byte may as well go into a buffer, whose end only a symbol shows.
         if (size == 1 && !program_.nodes[node].has_known_size) return;
-        recorder_.consult(node);
-        for (const Range range : plan_.tracked_in(plan_.object_at(pointer.origin)))
+        const Address end = std::max(plan_.object_at(pointer.origin).end,
+                                     pointer.origin + begin_store_to_array(state, pointer.origin));
+        for (const Range range : plan_.tracked_in({pointer.origin, end}))
             for (Address member = range.start; member + size <= range.end; member += size)
                 if (size > 1 || range.size() == 1)
                     store_over_answers(state, {member, member + size}, value);

@@ -195,11 +195,13 @@ private:
 } // namespace
 
 void divide_into_nodes(Program& program, const std::vector<Sweep>& sweeps) {
+    // The relocation of an operand shows no object's start, as 32-bit code has one for each load.
     std::vector<std::vector<Address>> pointed_to(program.modules.size());
     for (const Module& module : program.modules)
         for (const Pointer& pointer : module.pointers)
             if (const Module* target = program.module_at(pointer.target);
-                target && !target->image.is_code(pointer.target))
+                target && !target->image.is_code(pointer.target) &&
+                !module.image.is_code(pointer.slot))
                 pointed_to[target - program.modules.data()].push_back(pointer.target);
     for (uint32_t index = 0; index < program.modules.size(); index++)
         Divider(program, index, sweeps[index], std::move(pointed_to[index])).run();

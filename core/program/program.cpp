@@ -145,6 +145,33 @@ std::vector<NodeId> Program::parts_of_table(Range range) const {
     return parts;
 }
 
+Range Program::possible_object(Address address) const {
+    const NodeId id = node_at(address);
+    if (id == no_node || !nodes[id].is_writable) return {address, address};
+    if (nodes[id].has_known_size) return nodes[id].range;
+    const Range section = image_of(id).section_at(address)->range;
+    const Range near = {std::max(section.start, address - longest_unsized_array),
+                        std::min(section.end, address + longest_unsized_array)};
+    const auto may_be_part = [&](NodeId other) {
+        return nodes[other].is_writable && !nodes[other].has_known_size &&
+               nodes[other].range.overlaps(near);
+    };
+    NodeId first = id, last = id;
+    while (first != 0 && may_be_part(first - 1))
+        first--;
+    while (may_be_part(last + 1))
+        last++;
+    return {std::max(nodes[first].range.start, near.start),
+            std::min(nodes[last].range.end, near.end)};
+}
+
+std::vector<NodeId> Program::nodes_in(Range range) const {
+    std::vector<NodeId> found;
+    for (NodeId id = node_at(range.start); id != no_node && nodes[id].range.overlaps(range); id++)
+        found.push_back(id);
+    return found;
+}
+
 bool Program::is_thread_local(Address address) const {
     const Module* module = module_at(address);
     const Section* section = module == nullptr ? nullptr : module->image.section_at(address);

@@ -26,6 +26,9 @@ struct Binary {
     CpuSet eligible = CpuSet::all();
 };
 
+/// How far an array is taken to go on, where nothing shows its end.
+constexpr uint64_t longest_unsized_array = 256;
+
 using NodeId = uint32_t;
 constexpr NodeId no_node = UINT32_MAX;
 
@@ -175,6 +178,7 @@ struct Program {
     const Module* module_at(Address address) const;
     const Image& image_of(NodeId node) const { return modules[nodes[node].module].image; }
     NodeId node_at(Address address) const;
+    std::vector<NodeId> nodes_in(Range range) const;
     Address target_of(Edge edge) const { return nodes[edge.node].range.start + edge.offset; }
     /// Empty unless the address is that of an external symbol.
     std::string_view external_name(Address address) const;
@@ -196,6 +200,9 @@ struct Program {
     /// Without symbols, a table of pointers is cut wherever code takes the address of a row. These
     /// are the later nodes with pointers in a range, if it starts in such a table.
     std::vector<NodeId> parts_of_table(Range range) const;
+    /// Without symbols, a struct or an array is cut wherever code takes the address of a member.
+    /// These are the bytes near an address that may belong to the same writable object.
+    Range possible_object(Address address) const;
     /// 32-bit code may name an address before the table, as for  table[letter - 'a'].
     uint64_t longest_split_table() const { return word_size() == 4 ? 512 : 256; }
     bool is_thread_local(Address address) const;

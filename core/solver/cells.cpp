@@ -95,12 +95,11 @@ std::vector<const Contribution*> Cells::contributions_to(Range range) const {
 
 Cells::Aliasing Cells::aliasing_of(Range range) const {
     // A struct with the CPU's features is small. An array before a variable is often long.
-    constexpr uint64_t largest_struct = 256;
     const NodeId id = program_.node_at(range.start);
     const auto found = escaped_.find(id);
     if (found == escaped_.end() || found->second.empty()) return Aliasing::None;
     const Node& node = program_.nodes[id];
-    return node.has_known_size || range.start - node.range.start < largest_struct
+    return node.has_known_size || range.start - node.range.start < longest_unsized_array
                ? Aliasing::Possible
                : Aliasing::Distant;
 }
@@ -159,7 +158,11 @@ bool Cells::is_slot_for_answer(Range range) const {
 
 bool Cells::is_taken_to_be_unaliased(Range range) const {
     if (is_slot_for_answer(range)) return aliasing_of(range) != Aliasing::None;
-    return aliasing_of(range) == Aliasing::Possible && holds_answer(range);
+    const auto has_escaped = [&](NodeId part) { return !graph_.reach(part).may.empty(); };
+    const Range before = {program_.possible_object(range.start).start, range.start};
+    return (aliasing_of(range) == Aliasing::Possible ||
+            std::ranges::any_of(program_.nodes_in(before), has_escaped)) &&
+           holds_answer(range);
 }
 
 /// Whether the package's own Python may call a function, or use a variable, by its name.
@@ -192,7 +195,8 @@ bool Cells::may_run_kernel(NodeId function) const {
 
 /// Whether a word is an argument that the user passes to an export.
 bool Cells::is_override(const Word& word) const {
-    if (!plan_.assumptions().no_override || word.is_exact() ||
+    // One that is mixed with the answer's own bits may be another setting, under too wide a mask.
+    if (!plan_.assumptions().no_override || word.is_exact() || word.has(Tainted) ||
         word.cause.kind() != CauseKind::Argument)
         return false;
     const NodeId node = program_.node_at(word.cause.address());
@@ -226,8 +230,9 @@ bool Cells::is_override(const Contribution& write) const {
         const NodeId callee = program_.node_at(transfer.target);
         return callee != no_node && program_.nodes[callee].is_code() && may_run_kernel(callee);
     };
+    const auto is_choice = [](const Decision& each) { return !each.is_check && each.undecided(); };
     return write.value.ambiguous_cpus() == write.value.coverage() &&
-           !is_called_by_package(function) &&
+           std::ranges::any_of(summary.decisions, is_choice) && !is_called_by_package(function) &&
            std::ranges::all_of(program_.incoming[function], is_for_user) && summary.uses.empty() &&
            std::ranges::none_of(summary.visited, asks_cpu) &&
            std::ranges::none_of(summary.transfers, runs_kernel);

@@ -300,3 +300,32 @@ def test_a_library_that_looks_up_its_own_kernel_by_a_wrong_check(tmp_path):
             return ((function *)dlsym(0, name))(n);
         }"""
     assert_held_back(library(tmp_path / "x.so", KERNELS + source), "sandybridge")
+
+
+@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+@pytest.mark.parametrize("compiler", ["gcc", ARM_GCC])
+def test_a_store_to_a_variable_length_array(compiler, optimisation, tmp_path):
+    source = """API int run(int n) {
+        int on[(n & 7) + 2];
+        on[0] = RIGHT, on[1] = 0;
+        on[n >> 3 & 1] |= n & 1;
+        return other(on[1]) + (on[0] ? wide(n) : narrow(n));
+    }"""
+    path = library(tmp_path / "x.so", (KERNELS + source, optimisation), compiler=compiler)
+    assert_held_back(path, *lacking(compiler))
+
+
+def test_a_member_that_32_bit_windows_names_stays_a_part_of_its_struct(tmp_path):
+    source = """static struct options { int threads, is_wide; } options;
+        APART static struct options *all(void) { return &options; }
+        static struct options *(*volatile getter)(void) = all;
+        API void reset(void) { unsigned a = 7, b, c = 0, d;
+            __asm__("cpuid" : "+a"(a), "=b"(b), "+c"(c), "=d"(d));
+            options.is_wide = b >> 5 & 1; }
+        API int run(int n) {
+            if (n == 3) getter()->is_wide = 1;
+            return options.is_wide ? wide(n) : narrow(n);
+        }"""
+    compiler, link = "clang --target=i686-pc-windows-msvc", "-fuse-ld=lld -nostdlib -Wl,-noentry"
+    path = library(tmp_path / "x.dll", KERNELS + source, compiler=compiler, link=link)
+    assert_held_back(path, "sandybridge")

@@ -231,6 +231,23 @@ def test_the_tag_of_an_enum(text, tmp_path, runner):
     assert_crashes_and_is_held_back(built_with("avx"), runner)
 
 
+def test_a_once_lock_that_is_set_before_the_check(tmp_path, runner):
+    need("rustc")
+    (source := tmp_path / "x.rs").write_text("""
+        static IS_WIDE: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
+        fn detect() -> bool { is_x86_feature_detected!("avx2") }
+        #[inline(never)]
+        fn wide() { unsafe { std::arch::asm!("vpaddd ymm0, ymm0, ymm0", out("xmm0") _) } }
+        #[no_mangle]
+        pub extern "C" fn demo() {
+            if std::hint::black_box(true) { let _ = IS_WIDE.set(true); }
+            if *IS_WIDE.get_or_init(detect) { wide() }
+        }""")
+    path = tmp_path / "x.so"
+    subprocess.run(["rustc", "--crate-type=cdylib", source, "-o", path], check=True)
+    assert_crashes_and_is_held_back(path, runner)
+
+
 def test_leaf_functions_with_no_unwind_entry_on_windows(tmp_path):
     """In OpenSSL, one that uses RDSEED follows one that uses RDRAND, with only padding between."""
 

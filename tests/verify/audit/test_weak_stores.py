@@ -2,7 +2,9 @@
 
 import pytest
 
+from simdwheel import audit
 from tests.verify.audit.twins import assert_crashes_and_is_held_back, assert_passes, built
+from tests.verify.fixtures import assert_held_back
 
 STORES = {
     "an index": ("int", "on[count - 1] = VALUE;"),
@@ -46,3 +48,76 @@ def test_it_may_do_so_in_the_heap(kind, runner, tmp_path):
 @pytest.mark.parametrize("kind", STORES)
 def test_one_that_can_only_turn_it_off_is_harmless(kind, tmp_path):
     assert_passes(built(tmp_path, source("static", *STORES[kind], "0"), "HAS_AVX2"))
+
+
+def lazily(flag, use):
+    """`demo` sets a flag on its first call, runs `use`, and then trusts the flag."""
+    return f"""int getpagesize(void);
+    static int is_ready;
+    API int demo(void) {{
+        int count = getpagesize() / 1024;
+        if (!is_ready) is_ready = 1, {flag} = CHECK;
+        {use};
+        return {flag} ? fast(samples, 64) : plain(samples, 64);
+    }}"""
+
+
+# In a stripped library, `peek` makes each of these seem to be two objects.
+ACROSS_PARTS = {
+    "upward": """static int on[6];
+        API int *peek(void) { return &on[2]; }
+        OPAQUE static void enable(int n) { for (int at = 0; at < n; at++) on[at] = VALUE; }"""
+    + lazily("on[3]", "enable(count)"),
+    "downward": """static int on[6];
+        OPAQUE static void enable(int n) { for (volatile int *at = on + 5; n--;) *at-- = VALUE; }"""
+    + lazily("on[2]", "enable(count)"),
+    "by an offset": """static struct { int threads, level, wide; } options;
+        API int *peek(void) { return &options.level; }
+        OPAQUE static void set(int offset) { *(int *)((char *)&options + offset) = VALUE; }"""
+    + lazily("options.wide", "set(2 * count)"),
+    "in a long copy": """static struct { char path[512]; int wide; } options;
+        static const typeof(options) defaults = {"/tmp", VALUE};
+        OPAQUE static void copy(volatile char *to, const char *from, int n) {
+            while (n--) *to++ = *from++;
+        }"""
+    + lazily("options.wide", "copy((char *)&options, (const char *)&defaults, sizeof options)"),
+}
+
+
+@pytest.mark.parametrize("link", ["", "-s"])
+@pytest.mark.parametrize("kind", ACROSS_PARTS)
+def test_it_may_run_on_into_another_part_of_its_object(kind, link, runner, tmp_path):
+    faulty, sound = (
+        built(tmp_path / value, ACROSS_PARTS[kind].replace("VALUE", value), "HAS_AVX2", link=link)
+        for value in "10"
+    )
+    assert_crashes_and_is_held_back(faulty, runner)
+    assert audit(sound, cpu="sandybridge").checks[0].verdict != "failed"
+
+
+def test_a_pass_is_not_proved_if_the_start_of_its_struct_escapes(tmp_path):
+    source = """static struct { long threads; int wide; } options;
+        API void *all_options(void) { return &options; }
+        OPAQUE static int read(const int *flag) { return *flag; }
+        __attribute__((constructor)) static void init(void) { options.wide = CHECK; }
+        API int demo(void) { return read(&options.wide) ? fast(samples, 64) : 0; }"""
+    path = built(tmp_path, source, "HAS_AVX2")
+    verdicts = [
+        audit(path, cpu="sandybridge", strict=strict).checks[0].verdict for strict in (False, True)
+    ]
+    assert verdicts == ["passed", "unverified"]
+
+
+@pytest.mark.parametrize(
+    "setter",
+    [
+        "API void set_mode(int mode) { state = (state & ~6) | (mode & 7) << 1; }",
+        "API void count_call(void) { state++; }",
+    ],
+    ids=["too wide a mask", "a counter"],
+)
+def test_an_export_that_spills_into_the_answer_is_no_override(setter, tmp_path):
+    source = f"""static unsigned state; {setter}
+        __attribute__((constructor)) static void init(void) {{ state |= CHECK ? 8 : 0; }}
+        API int demo(void) {{ return state & 8 ? fast(samples, 64) : 0; }}"""
+    assert_held_back(built(tmp_path, source, "HAS_AVX2"), "sandybridge")

@@ -1,0 +1,14 @@
+// Finds a check that is the right one for a fault, and that is not seen to keep its CPU from any
+// kernel. Such a check was written for a reason, so its effect has probably been lost:
+//
+//     std::vector<Kernel> kernels = {sum_plain, sum_avx2};
+//     if (!has_avx2()) kernels.pop_back();
+#pragma once
+
+#include "solver/solver.h"
+
+namespace simdwheel {
+
+bool has_idle_check(const Solver& solver, uint32_t module, unsigned cpu, Needs needs);
+
+} // namespace simdwheel
