@@ -13,7 +13,7 @@ from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.inputs import files, source
 from simdwheel.inputs.programs import Search
 from simdwheel.inputs.record import Inputs, Workspace
-from simdwheel.inputs.staleness import why_stale
+from simdwheel.inputs.staleness import OTHER_ACTION, why_stale
 from simdwheel.inputs.trace import FileTrace
 from simdwheel.progress import say
 from simdwheel.text import some
@@ -98,7 +98,7 @@ def _began_untraced(action: Action) -> bool:
 def _why_not_usable(action: Action, state: BuildState, trace: FileTrace | None) -> str | None:
     """Raises an error in place of a reason that would throw away a long unfinished build."""
     if state.inputs.action != action.key:
-        return "its source or settings changed"
+        return OTHER_ACTION
     inputs = observed(action, state, trace)
     if not state.finished:
         # It may go on unobserved, as its evidence will say so.

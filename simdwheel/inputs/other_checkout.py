@@ -130,7 +130,9 @@ def _changes_of_head(recorded: Source, checkout: Path) -> Iterator[str]:
     was_asked = recorded.used is None or git.GIT in recorded.used
     if not (recorded.head and was_asked and (now := git.head(checkout))):
         return
-    names = now.keys() if git.is_shallow(checkout) else now.keys() | recorded.head.keys()
+    names = now.keys() | recorded.head.keys()
+    if git.is_shallow(checkout):
+        names = {name for name in names if name in now or not name.startswith("refs/tags/")}
     for name in sorted(names):
         is_comparable = name != git.BRANCH or (name in now and name in recorded.head)
         if is_comparable and recorded.head.get(name) != now.get(name):
@@ -148,5 +150,5 @@ def changes(
         changed += [
             shown for name, shown in differing if not _is_a_jobs_own(name, recorded, folder)
         ]
-        changed += [f"{name} of {recorded.folder}" for name in _changes_of_head(recorded, folder)]
+        changed += [recorded.in_git(name) for name in _changes_of_head(recorded, folder)]
     return [*changed, *_file_changes(inputs, workspace, siblings, outputs)]

@@ -7,7 +7,7 @@ and are no inputs. So they are read here, and the trace leaves them out.
 import configparser
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -18,6 +18,10 @@ from simdwheel import store
 from simdwheel.inputs import files
 
 _PLACES = ("find-links", "index-url", "extra-index-url")
+ANY_PACKAGE = "*"
+ARCHIVES = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz")
+# pip installs into `site-packages`, or for `--target` into a temporary `lib/python`.
+_INSTALLED = re.compile(r"(?:-packages|/lib/python)/([^/-]+)-([^/]+)\.dist-info$")
 _TRUE = ("1", "true", "t", "yes", "y", "on")
 _ACCESS = re.compile(
     r"trusted-host|(client-)?cert|proxy|(default-)?timeout|(resume-)?retries|keyring-provider"
@@ -98,9 +102,28 @@ def without_built_wheels() -> Iterator[dict[str, str]]:
         yield {"PIP_CACHE_DIR": str(folder)}
 
 
+def packages_at_stake(used: Iterable[str], opened: Iterable[str]) -> tuple[str, ...]:
+    """The packages of which a new file could change what pip picks, given the paths of its run.
+
+    Those are the ones that it installed. If it passed a version over, it may have missed any other.
+    """
+    matches = list(filter(None, map(_INSTALLED.search, used)))
+    # The start of each file that pip may have taken. `demo-1.0` alone would also fit `demo-1.0.1`.
+    taken = tuple(
+        canonicalize_name(f"{match[1]}-{match[2]}-{after}")
+        for match in matches
+        for after in ("py", "cp", "pp", "tar", "zip")
+    )
+    places = tuple(os.path.join(os.path.abspath(place), "") for place in local_places())
+    tried = (path for path in opened if path.startswith(places) and path.endswith(ARCHIVES))
+    if not all(canonicalize_name(os.path.basename(path)).startswith(taken) for path in tried):
+        return (ANY_PACKAGE,)
+    return tuple(sorted({canonicalize_name(match[1]) for match in matches}))
+
+
 def offers_of(names: Collection[str], packages: Collection[str]) -> list[str]:
     """Those of the names in a folder of packages that pip could take for some packages."""
-    prefixes = tuple(f"{package}-" for package in packages)
+    prefixes = tuple("" if package == ANY_PACKAGE else f"{package}-" for package in packages)
     return sorted(
         name
         for name in names

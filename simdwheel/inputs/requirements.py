@@ -26,9 +26,8 @@ from simdwheel.text import read_text
 
 # What may stand around a path: `--requirement=PATH`, `-ePATH`, `name @ file://PATH`, `PATH[extra]`.
 _ARGUMENT = re.compile(r"(--[\w-]+=|-\w)?(?P<url>(.*@\s*)?file:(//)?)?(?P<path>.*?)(\[.*\])?")
-_ARCHIVES = (".whl", ".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz")
-_BUILT_IN_PLACE = ("/build", "/dist", "*.egg-info")
-_LEFT_BY_PIP = (*_BUILT_IN_PLACE, ".*", *source.BESIDE_A_PROJECT)
+_BUILT_IN_PLACE = ("/dist", "*.egg-info")
+_LEFT_BY_PIP = ("/build", *_BUILT_IN_PLACE, ".*", *source.BESIDE_A_PROJECT)
 """pip builds a folder in place. These, and what tools leave there, are no part of the package."""
 
 
@@ -46,7 +45,7 @@ def _local_paths(arguments: Iterable[str], base: Path, visited: set[Path]) -> It
             if is_local and path not in visited:
                 visited.add(path)
                 yield path
-                if path.suffix not in _ARCHIVES and path.is_file():
+                if path.suffix not in pip_settings.ARCHIVES and path.is_file():
                     words = re.sub(r"(?m)(^|\s)#.*", "", read_text(path)).split()
                     yield from _local_paths(words, path.parent, visited)
 
@@ -130,7 +129,14 @@ def observed(logs: Path, arguments: Sequence[str | Path], passes: variables.Patt
     used = {
         name for name, state in traced.files.items() if state != files.FOLDER and not is_known(name)
     }
-    listed = {name for name in traced.listings if not any(map(Path(name).is_relative_to, named))}
+    # A `build` folder that outlasts pip is the user's, and setuptools packs what it finds there.
+    kept = [place / "build" for place in named]
+    listed = {
+        name
+        for name in traced.listings
+        if any(map(Path(name).is_relative_to, kept))
+        or not any(map(Path(name).is_relative_to, named))
+    }
     shell = Inputs(
         passes=passes, variables=variables.digests(passes), pip_settings=pip_settings.key()
     )

@@ -159,7 +159,7 @@ def changes(
         differing = source_changes(recorded, root, outputs, is_same_checkout=True)
         changed += [shown for _, shown in differing]
         in_git = _changes_in_git(recorded, root / recorded.folder)
-        changed += [f"{name} of {recorded.folder}" for name in in_git]
+        changed += [recorded.in_git(name) for name in in_git]
     changed += _shell_changes(inputs)
     changed += supply_changes(inputs)
     changed += _file_changes(inputs, root, siblings, outputs)

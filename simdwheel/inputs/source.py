@@ -64,6 +64,11 @@ class Source:
     head: dict[str, str] = field(default_factory=dict)
     """The commit, as `HEAD`, its branch and each tag in its history. Other checkouts must agree."""
 
+    def in_git(self, name: str) -> str:
+        """How a message names a ref, or another part of this source's checkout."""
+        name = name.removeprefix("refs/remotes/")
+        return f"{name} in git" if self.folder == "." else f"{name} in {self.folder}"
+
     def differences(self, now: Listing, *, is_same_checkout: bool = True) -> list[str]:
         """The names in which a listing differs from this one, where the build could tell."""
         before, used, listed = self.files, set(self.used or ()), set(self.listed)

@@ -6,6 +6,7 @@ from simdwheel.inputs import other_checkout, same_checkout
 from simdwheel.inputs.record import Inputs, Workspace
 from simdwheel.text import some
 
+OTHER_ACTION = "the location or the download of its source, its tools or its options changed"
 _NAMES_SHOWN = 3
 
 
@@ -26,11 +27,11 @@ def why_stale(
     if inputs.is_partial:
         return "simdwheel has begun to record inputs that this evidence lacks"
     if settings and settings != inputs.settings:
-        return "the matrix or an option has changed its settings"
+        return "its settings changed, in matrix.yaml or through an option"
     if action is not None and inputs.unobserved:
         return f"its files were not observed, as {inputs.unobserved}"
     if action not in (None, inputs.action):
-        return "its source or settings changed"
+        return OTHER_ACTION
     if workspace is None:
         return None
     outputs = {name for each in (inputs, *siblings) for name in each.outputs}

@@ -10,8 +10,6 @@ from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from simdwheel import process
 from simdwheel.inputs import cmake_packages, files, git, pip_settings, source
 from simdwheel.inputs.history import History
@@ -25,8 +23,6 @@ from simdwheel.inputs.tracer.records import CHANGES, PIP_SIGNAL, Use
 
 _FIELDS = 4
 _WRITES = {Use.WRITE, Use.EDIT, Use.MOVE}
-# pip installs into `site-packages`, or for `--target` into a temporary `lib/python`.
-_PACKAGE_FOLDER = re.compile(r"(?:-packages|/lib/python)/([^/-]+)-[^/]+\.dist-info$")
 _TAG_FOLDER = f"{git.GIT}/refs/tags/"
 _BRANCH_FOLDERS = (f"{git.GIT}/refs/heads", f"{git.GIT}/refs/remotes")
 _real_folder = cache(os.path.realpath)
@@ -240,12 +236,10 @@ class FileTrace:
 
     @cached_property
     def _packages(self) -> tuple[str, ...]:
-        """The packages that pip installed, or found to be installed."""
-        matches = filter(None, map(_PACKAGE_FOLDER.search, self._seen))
-        return tuple(sorted({canonicalize_name(match[1]) for match in matches}))
+        return pip_settings.packages_at_stake(self._seen, self._opened)
 
     def _offers(self, folder: str, names: Collection[str]) -> Offers:
-        """A new version of a package that pip took is a change, and any other new file is not."""
+        """A new version of a package at stake is a change, and any other new file is not."""
         packages = self._packages
         before = pip_settings.offers_of(names, packages)
         is_steady = before == pip_settings.offers_of(os.listdir(folder), packages)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -162,7 +163,7 @@ def test_what_pip_took_for_an_environment_is_an_input_of_each_stage_in_it(place,
     monkeypatch.setenv("PIP_FIND_LINKS", str(place / "links"))
     inputs, _ = stage()
     offer("unrelated", "1")
-    write_tree(place, {"notes.py": "", "helper/build/other": ""})
+    write_tree(place, {"notes.py": ""})
     assert why_stale(inputs, Workspace(place)) is None
     assert stage()[0].files == inputs.files  # This one finds the environment in the cache.
     assert not [name for name in inputs.files if name.endswith(("rustc", "/etc/fstab"))]
@@ -172,6 +173,44 @@ def test_what_pip_took_for_an_environment_is_an_input_of_each_stage_in_it(place,
     reason = why_stale(inputs, Workspace(place))
     assert reason == f"the packages in {place}/links/, table.txt changed"
     assert stage()[1] == "2"
+
+
+def installing(place, *arguments):
+    with watching(None) as watch:
+        python = envs.environment(Path(sys.executable), [["--no-index", *arguments]])
+        return watch.inputs().named_from(Workspace(place)), python
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="tracing needs Linux")
+def test_the_dependency_that_a_newer_version_lacked(place, monkeypatch):
+    def offer(name, version, *requires):
+        files = {f"{name}.py": ""}
+        wheel(place / "links", files, name=name, version=version, tag=ANY, requires=requires)
+
+    offer("picked", "1")
+    offer("picked", "1.1", "lacking")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(place / "links"))
+    inputs, python = installing(place, "picked")
+    assert envs.packages(python)["picked"] == "1"
+    assert why_stale(inputs, Workspace(place)) is None
+    offer("lacking", "1")
+    assert why_stale(inputs, Workspace(place)) == f"the packages in {place}/links/ changed"
+    assert envs.packages(installing(place, "picked")[1])["picked"] == "1.1"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="tracing needs Linux")
+@pytest.mark.parametrize("edit", ["helper/build/config.h", "helper/build/new.py"])
+def test_the_users_own_build_folder_in_a_local_package(place, edit):
+    reads = "open('build/config.h').read(); import os; os.listdir('build')"
+    backend = reads + dedent(HELPER["helper/backend.py"])
+    write_tree(place, HELPER | {"helper/backend.py": backend, "helper/build/config.h": ""})
+    wheel(place, {"helper.py": ""}, name="helper", version="1", tag=ANY)
+    inputs, _ = installing(place, "./helper")
+    assert why_stale(inputs, Workspace(place)) is None
+    write_tree(place, {edit: "edited"})
+    assert "helper/build" in why_stale(inputs, Workspace(place))
 
 
 @pytest.mark.slow

@@ -440,13 +440,13 @@ def test_another_checkout_has_its_own_copy_of_a_source_beside_the_matrix(place, 
 @pytest.mark.parametrize(
     ("used", "change", "reason"),
     [
-        (".git", "git tag v2", "refs/tags/v2 of . changed"),
-        (".git", f"{COMMIT} --allow-empty", "HEAD of . changed"),
-        (".git", "git tag -d v1", "refs/tags/v1 of . changed"),
+        (".git", "git tag v2", "refs/tags/v2 in git changed"),
+        (".git", f"{COMMIT} --allow-empty", "HEAD in git changed"),
+        (".git", "git tag -d v1", "refs/tags/v1 in git changed"),
         (".git", "git tag -d v1; git rev-parse HEAD >.git/shallow", None),
-        (".git", "git switch -qc stable", "the branch of . changed"),
+        (".git", "git switch -qc stable", "the branch in git changed"),
         (".git", "git switch -q --detach", None),
-        (".git", "git rm -q --cached unread.txt", "the index of . changed"),
+        (".git", "git rm -q --cached unread.txt", "the index in git changed"),
         ("in", "git tag v2", None),
     ],
 )
@@ -459,6 +459,17 @@ def test_another_checkout_is_held_to_the_commit_that_a_build_asked_about(
     inputs = Inputs(sources=(recorded,)).named_from(Workspace(place))
     subprocess.run(["git", "clone", "-q", place, other := place.parent / "clone"], check=True)
     assert after(change, other, inputs) == reason
+
+
+def test_a_shallow_clone_is_held_to_what_was_staged(place):
+    need("git")
+    staging = f"git init -q; {COMMIT}; git rm -q --cached unread.txt"
+    subprocess.run(["sh", "-ec", staging], cwd=place, check=True)
+    recorded = source.Source(".", (), source.listing(place), (".git",), head=git.head(place))
+    inputs = Inputs(sources=(recorded,)).named_from(Workspace(place))
+    other = place.parent / "clone"
+    subprocess.run(["git", "clone", "-q", "--depth=1", place.as_uri(), other], check=True)
+    assert why_stale(inputs, Workspace(other)) == "the index in git changed"
 
 
 def test_another_checkout_must_have_the_submodules_that_were_used(place):

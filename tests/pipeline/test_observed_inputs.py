@@ -165,18 +165,30 @@ def test_a_table_at_the_top_that_code_includes(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("by_pragma", [False, True])
-def test_a_comment_that_decides_a_warning_behind_a_compiler_cache(tmp_path, by_pragma):
+@pytest.mark.parametrize(
+    ("warning", "body", "edit"),
+    [
+        (
+            "implicit-fallthrough",
+            "switch (n) { case 0: n++; /* fall through */\ndefault: n++; }",
+            ("fall through", "and then"),
+        ),
+        ("misleading-indentation", "\n    if (n)\n\tn++;\n n--;", ("\n n--", "\n\tn--")),
+    ],
+    ids=["a comment", "an indentation"],
+)
+def test_spelling_that_decides_a_warning_behind_a_cache(tmp_path, by_pragma, warning, body, edit):
     need("ccache")
-    code = "int f(int n) { switch (n) { case 0: n++; /* fall through */\ndefault: return n; } }"
-    code = '#pragma GCC diagnostic error "-Wimplicit-fallthrough"\n' * by_pragma + code
-    write_tree(tmp_path, {"include/falls.h": code})
-    files = {"top.c": "#include <falls.h>\n" + FILES["top.c"]}
+    code = f"int f(int n) {{ {body}\nreturn n; }}"
+    code = f'#pragma GCC diagnostic error "-W{warning}"\n' * by_pragma + code
+    write_tree(tmp_path, {"include/warns.h": code})
+    files = {"top.c": "#include <warns.h>\n" + FILES["top.c"]}
     matrix = write_sample(tmp_path, files, policy=ONE) / "matrix.yaml"
     matrix.write_text(matrix.read_text().replace("cache: none", "cache: ccache"))
     env = {"CPATH": f"{tmp_path}/include", "CCACHE_DIR": f"{tmp_path}/c"}
-    env["CFLAGS"] = "-Wextra" if by_pragma else "-Werror=implicit-fallthrough"
+    env["CFLAGS"] = f"-W{warning}" if by_pragma else f"-Werror={warning}"
     assert simdwheel("build", "sse2", cwd=tmp_path, env=env).returncode == 0
-    write_tree(tmp_path, {"include/falls.h": code.replace("fall through", "and then")})
+    write_tree(tmp_path, {"include/warns.h": code.replace(*edit)})
     assert simdwheel("build", "sse2", cwd=tmp_path, env=env).returncode == 5
 
 

@@ -128,11 +128,15 @@ guard_against_includes() {
     esac
 }
 
-# A comment such as `/* fall through */` may silence a warning, and so decide whether a call fails.
-describe_comments() {
+# A comment or an indentation may cause or silence a warning, and so decide whether a call fails.
+# Where it can, print a checksum of the very bytes of each file that the line markers name.
+describe_spelling() {
     case "$_dialect $*" in
     msvc*) ;;
-    *' -Werror'*) print_preprocessed "$@" -C | cksum ;;
+    *' -Werror'*)
+        print_preprocessed "$@" | sed -n 's/^# [0-9]* "\(.*\)".*/\1/p' | awk '!seen[$0]++' |
+            tr '\n' '\0' | xargs -0 cat 2>/dev/null | cksum
+        ;;
     esac
 }
 
@@ -143,7 +147,7 @@ prepare_cache() {
     # The caches do not follow an assembler's `.include`, and assembling takes no time.
     case $_sources in
     *.[sS]"$_newline"* | *.sx"$_newline"*) ;;
-    *) if (describe_call "$@" && describe_comments "$@") >"$_key" && guard_against_includes "$@"; then
+    *) if (describe_call "$@" && describe_spelling "$@") >"$_key" && guard_against_includes "$@"; then
         export CCACHE_EXTRAFILES="$_key${CCACHE_EXTRAFILES:+:$CCACHE_EXTRAFILES}"
         export SCCACHE_EXTRAFILES="$_key${SCCACHE_EXTRAFILES:+:$SCCACHE_EXTRAFILES}"
         return 0

@@ -6,8 +6,9 @@ _newline='
 '
 # `.include "a.inc"` or `.incbin "a.bin"`, as it stands in a string of C.
 _hidden_input='\.(include|incbin)([[:space:]]|\\t)*\\?"'
-# After this pragma, a comment decides whether the call fails.
-_hidden_input="$_hidden_input|^ *#pragma GCC diagnostic error \"-W(implicit-fallthrough|extra)"
+# After this pragma, a comment or an indentation decides whether the call fails.
+_about_spelling='(implicit-fallthrough|misleading-indentation|empty-body|all"|extra"|most|everything)'
+_hidden_input="$_hidden_input|^ *#pragma (GCC|clang) diagnostic error \"-W$_about_spelling"
 _output='' _sources='' _kept='' _added='' _removed='' _ordinary='' _effective=''
 # shellcheck disable=SC1091
 . "$_home/config.sh"

@@ -58,7 +58,9 @@ def compiled(folder, name, feature, optimisation):
 def test_it_is_no_false_alarm(name, optimisation, runner, tmp_path):
     sound = compiled(tmp_path / "sound", name, "avx2", optimisation)
     assert audit(sound, cpu="sandybridge").checks[0].verdict != "failed"
-    assert_crashes_and_is_held_back(compiled(tmp_path / "faulty", name, "avx", optimisation), runner)
+    assert_crashes_and_is_held_back(
+        compiled(tmp_path / "faulty", name, "avx", optimisation), runner
+    )
 
 
 def test_it_does_not_excuse_a_call_with_no_guard(tmp_path):
