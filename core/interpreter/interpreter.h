@@ -177,13 +177,14 @@ private:
     }
 
     // ---- weak_stores.cpp: stores whose place or length is not known
-    bool store_over_answers(State& state, Range bytes, Value value);
+    bool store_over_answers(State& state, NodeId array, Range bytes, Value value);
     std::vector<Slot> answers_in_frame(const State& state, int64_t start, uint64_t length) const;
     void store_over_slot(State& state, const Slot& slot, Value value);
     uint64_t begin_store_to_array(State& state, Address start);
     void forget_object_at(State& state, Value pointer);
     void overwrite_from(State& state, Value pointer, Value count, Value value);
-    void store_to_any_element(State& state, const Word& pointer, unsigned size, Value value);
+    void store_to_any_element(State& state, NodeId array, const Word& pointer, unsigned size,
+                              Value value);
     void store_to_any_member(State& state, const Word& pointer, unsigned size, Value value);
 
     // ---- stack.cpp

@@ -276,9 +276,11 @@ void Interpreter::store_at(State& state, const Word& pointer, unsigned size, Val
     if (!pointer.is_exact()) {
         if ((pointer.unknown & 1) != 0 && size <= 8)
             store_to_any_member(state, pointer, size, value);
-        store_to_any_element(state, pointer, size, value);
+        const NodeId array =
+            pointer.base == Base::Static ? program_.node_at(pointer.origin) : no_node;
+        store_to_any_element(state, array, pointer, size, value);
         for (const Word& further : other_starts_of_array(program_, pointer))
-            store_to_any_element(state, further, size, value);
+            store_to_any_element(state, array, further, size, value);
         lose(state, value, pointer.cause);
         escape(state, Value::of(pointer), pointer.cause);
         return forget_exposed_slots(state);

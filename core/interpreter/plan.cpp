@@ -223,7 +223,29 @@ void Plan::track_answer(Range range) {
     // A store may run into it from another part of its object.
     for (const NodeId part : program_.nodes_in(program_.possible_object(range.start)))
         for (const NodeId taker : takers_of(part, {}))
-            follow(taker);
+            if (may_be_part_of(part, range, taker)) follow(taker);
+}
+
+/// Where an address is taken between the two, that is judged by the code that uses each. The
+/// functions of a source file lie together, so what only distant functions name is another object.
+bool Plan::may_be_part_of(NodeId object, Range variable, NodeId user) const {
+    if (object == no_node || program_.nodes[object].has_known_size ||
+        program_.nodes[object].range.overlaps(variable))
+        return true;
+    constexpr uint64_t farthest = 8 << 10;
+    std::vector<NodeId> takers = takers_of(object, {});
+    if (contains(takers, user)) takers = {user};
+    bool is_named = false, is_named_nearby = false;
+    program_.for_each_access(variable, [&](const StaticAccess& access) {
+        const Range code = program_.nodes[access.node].range;
+        const auto is_near = [&](NodeId taker) {
+            return program_.nodes[taker].range.overlaps(
+                {code.start - farthest, code.end + farthest});
+        };
+        is_named = true;
+        is_named_nearby = is_named_nearby || std::ranges::any_of(takers, is_near);
+    });
+    return is_named_nearby || !is_named || takers.empty();
 }
 
 size_t Plan::user_count(Range variable) const {

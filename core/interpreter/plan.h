@@ -79,6 +79,8 @@ public:
     /// Whether those bytes include a variable that is tracked because an answer is stored in it.
     bool leads_to_answers(Address address) const;
     bool is_answer_at(Address variable) const { return answers_.contains(variable); }
+    /// Whether a variable may belong to a neighbouring object, to which some code stores.
+    bool may_be_part_of(NodeId object, Range variable, NodeId user) const;
     /// How many pieces of code name a variable, or the object around it.
     size_t user_count(Range variable) const;
     /// Whether it has been asked where the variable at this address is still unset.

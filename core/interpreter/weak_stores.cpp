@@ -12,7 +12,7 @@ constexpr uint64_t reach_in_frame = 64;
 } // namespace
 
 /// Returns whether there was an answer among the bytes.
-bool Interpreter::store_over_answers(State& state, Range bytes, Value value) {
+bool Interpreter::store_over_answers(State& state, NodeId array, Range bytes, Value value) {
     constexpr uint64_t steps_per_store = 32;
     const CpuSet here = state.here();
     const Slot stored = {.size = static_cast<uint32_t>(bytes.size()), .value = value};
@@ -21,6 +21,7 @@ bool Interpreter::store_over_answers(State& state, Range bytes, Value value) {
     };
     bool has_answer = false;
     for (const Range range : plan_.tracked_in(bytes)) {
+        if (!plan_.may_be_part_of(array, range, program_.node_at(instruction_))) continue;
         const Address end = std::min(range.end, bytes.end);
         for (Address start = std::max(range.start, bytes.start); start < end; start += 8) {
             count_steps(steps_per_store);
@@ -83,8 +84,8 @@ uint64_t Interpreter::begin_store_to_array(State& state, Address start) {
 /// A store at an unknown index may go to any element of its array:
 ///
 ///     pool[index].is_scalar = 0;
-void Interpreter::store_to_any_element(State& state, const Word& pointer, unsigned size,
-                                       Value value) {
+void Interpreter::store_to_any_element(State& state, NodeId array, const Word& pointer,
+                                       unsigned size, Value value) {
     if (pointer.base == Base::Stack) {
         const int64_t start = pointer.stack_offset();
         for (const Slot& slot : answers_in_frame(state, start, reach_in_frame))
@@ -104,7 +105,7 @@ void Interpreter::store_to_any_element(State& state, const Word& pointer, unsign
     constexpr unsigned longest_run = 256;
     uint64_t index = 0;
     for (unsigned count = 0; count < longest_run; count++) {
-        if (!store_over_answers(state, {start + index, start + index + size}, value)) break;
+        if (!store_over_answers(state, array, {start + index, start + index + size}, value)) break;
         // The next number that has bits only where the pointer's are unknown.
         index = (index - pointer.unknown) & pointer.unknown;
         if (index == 0) return;
@@ -120,7 +121,7 @@ void Interpreter::store_to_any_element(State& state, const Word& pointer, unsign
         index = std::max(index, (std::max(variable.start, start) - start) / stride * stride);
         for (; index < length && start + index < variable.end; index += stride)
             if ((index & ~pointer.unknown) == 0)
-                store_over_answers(state, {start + index, start + index + size}, value);
+                store_over_answers(state, array, {start + index, start + index + size}, value);
     }
 }
 
@@ -140,7 +141,7 @@ void Interpreter::store_to_any_member(State& state, const Word& pointer, unsigne
         for (const Range range : plan_.tracked_in({pointer.origin, end}))
             for (Address member = range.start; member + size <= range.end; member += size)
                 if (size > 1 || range.size() == 1)
-                    store_over_answers(state, {member, member + size}, value);
+                    store_over_answers(state, node, {member, member + size}, value);
         return;
     }
     const int64_t start = pointer.stack_offset();
@@ -166,7 +167,8 @@ void Interpreter::overwrite_from(State& state, Value pointer, Value count, Value
             for (const Range range : plan_.tracked_in({word.target(), word.target() + length}))
                 for (Address start = std::max(range.start, word.target());
                      start < std::min(range.end, word.target() + length); start += 8)
-                    store_over_answers(state, {start, std::min(start + 8, range.end)}, value);
+                    store_over_answers(state, program_.node_at(word.target()),
+                                       {start, std::min(start + 8, range.end)}, value);
         }
     });
 }

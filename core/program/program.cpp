@@ -140,8 +140,11 @@ std::vector<NodeId> Program::parts_of_table(Range range) const {
     NodeId id = node_at(range.start);
     if (id == no_node || nodes[id].range.end >= range.end || !may_be_part(id)) return parts;
     const Range section = image_of(id).section_at(range.start)->range;
-    for (id++; nodes[id].range.start < range.end && section.contains(nodes[id].range.start); id++)
+    for (id++; nodes[id].range.start < range.end && section.contains(nodes[id].range.start); id++) {
+        // No table runs through another object, but 32-bit code may name one from before that.
+        if (nodes[id].has_known_size && word_size() == 8) break;
         if (may_be_part(id)) parts.push_back(id);
+    }
     return parts;
 }
 
