@@ -19,7 +19,7 @@ public:
             if (guards_kernel(summary, there)) return false;
             has_right_check = has_right_check || makes_right_check(summary, there);
         }
-        return has_right_check && !has_kernel_for_others();
+        return has_right_check && !has_guarded_kernel();
     }
 
 private:
@@ -58,27 +58,39 @@ private:
         });
     }
 
+    /// Whether any check, right or wrong, is seen to decide who gets to a kernel.
     bool guards_kernel(const Summary& summary, CpuSet there) const {
         const auto is_guarded_call = [&](const Transfer& transfer) {
-            const NodeId target = program_.node_at(transfer.target);
-            return is_for_the_able(transfer.reach.may, there) && target != no_node &&
-                   is_kernel(target);
+            return !transfer.reach.may.includes(there) &&
+                   leads_to_kernel(program_.node_at(transfer.target));
         };
         const auto is_guarded_use = [&](const Use& use) {
-            return is_for_the_able(use.reach.may, there) &&
-                   solver_.cpus.lacking(use.needs).has(cpu_) && !is_in_check(use.site);
+            return !use.reach.may.includes(there) && solver_.cpus.lacking(use.needs).has(cpu_) &&
+                   !is_in_check(use.site);
         };
         return std::ranges::any_of(summary.transfers, is_guarded_call) ||
                std::ranges::any_of(summary.uses, is_guarded_use);
     }
 
-    bool has_kernel_for_others() const {
+    bool has_guarded_kernel() const {
         const Module& module = program_.modules[module_];
-        for (NodeId node = module.first_node; node < module.end_node; node++)
-            if (!program_.extensions[node].empty() &&
-                is_for_the_able(solver_.graph.running(node), solver_.cpus.all()) && is_kernel(node))
-                return true;
+        const CpuSet present = solver_.graph.reach(module.loading).may;
+        for (NodeId node = module.first_node; node < module.end_node; node++) {
+            if (program_.extensions[node].empty() || !is_kernel(node)) continue;
+            const CpuSet running = solver_.graph.running(node);
+            if (running && !running.includes(present)) return true;
+        }
         return false;
+    }
+
+    /// It may be a wrapper, or a table of methods.
+    bool leads_to_kernel(NodeId node, unsigned depth = 0) const {
+        constexpr unsigned deepest = 2;
+        if (node == no_node) return false;
+        return is_kernel(node) ||
+               (depth < deepest && std::ranges::any_of(program_.outgoing[node], [&](Edge edge) {
+                    return edge.kind <= EdgeKind::Point && leads_to_kernel(edge.node, depth + 1);
+                }));
     }
 
     /// The code that asks the CPU has an `xgetbv` behind a check of its own.
