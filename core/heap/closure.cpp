@@ -389,6 +389,13 @@ void Closure::visit_access(const Member& member, const FlowAccess& access) {
     const auto& [holder, path, scope, sought, is_indexed] = member;
     const Scope outward = scope == Scope::Passed ? Scope::Returned : scope;
     if (path.size() == 1) {
+        // An object that holds the address of a function is passed to it, as a closure is.
+        if (const NodeId stored = access.value.root == PointerFlow::absolute
+                                      ? program_.node_at(access.value.offset)
+                                      : no_node;
+            access.is_store && holder.root > PointerFlow::frame && stored != no_node &&
+            program_.nodes[stored].is_code())
+            add_port(path);
         // The interpreter knows the frame and the static variables better than a field can.
         if (!overlaps(access, path[0], size_) ||
             (!access.is_store && (holder.root <= PointerFlow::frame || is_indexed)))

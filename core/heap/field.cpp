@@ -120,9 +120,26 @@ private:
         }
     }
 
+    /// Such an element is no field of another size in an object that was allocated:
+    ///
+    ///     add [counts + 4*rax], ebx
+    bool is_count_in_static_array(Holder holder, const FlowAccess& access) const {
+        const PointerFlow& flow = flows_.flow_of(holder.function);
+        const auto is_its_array = [&](const std::pair<RootId, Term>& indexing) {
+            return indexing.first == holder.root && indexing.second.root == PointerFlow::absolute;
+        };
+        const auto loads_it = [&](uint32_t index) {
+            const FlowAccess& other = flow.accesses[index];
+            return !other.is_store && other.start() == access.start() && other.size == access.size;
+        };
+        return closure_.is_allocated && access.size != size_ &&
+               std::ranges::any_of(flow.indexings, is_its_array) &&
+               std::ranges::any_of(flow.roots[holder.root].accesses, loads_it);
+    }
+
     void try_access(Holder holder, int64_t offset, const FlowAccess& access, bool is_distinctive) {
         if (holder.root <= PointerFlow::frame || !overlaps(access, offset, size_) ||
-            closure_.contains(holder, {offset}))
+            closure_.contains(holder, {offset}) || is_count_in_static_array(holder, access))
             return;
         Likeness likeness;
         if (trace_back(holder, {offset}, likeness, 0) && !likeness.is_member)

@@ -271,7 +271,8 @@ private:
         };
         const bool indexes_variable = is_variable(a) || is_variable(b);
         for (const Term array : {a, b})
-            if (opcode == Add && array.root > PointerFlow::frame && !indexes_variable)
+            if (opcode == Add && (indexes_variable ? array.root == PointerFlow::absolute
+                                                   : array.root > PointerFlow::frame))
                 flow_.indexings.emplace_back(result.root, array);
         return result;
     }
