@@ -64,6 +64,7 @@ void ArrivalFinder::follow(Holder holder, const Path& path, Journey journey) {
         if (layout.conflicts_with(layout_, program_.word_size()) || fills_array(flow, holder.root))
             return;
         journey.is_cursor |= root.is_stepped && !is_start_of_object(path[0]);
+        if (!journey.is_cursor) objects_.emplace_back(holder, path[0]);
         if (!journey.is_cursor && root.may_set_by_offset(path[0], size_))
             set_by_offset_.emplace_back(holder, path[0]);
     }

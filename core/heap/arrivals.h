@@ -29,6 +29,8 @@ public:
     /// Follows each object that enters the program in this function. Throws TooComplex.
     void search_from(Address function);
     const std::vector<Arrival>& found() const { return found_; }
+    /// The pointers that may lead straight to the field, and its offset from each.
+    const std::vector<std::pair<Holder, int64_t>>& objects() const { return objects_; }
     /// The pointers through which the field may be set by its offset, and that offset.
     const std::vector<std::pair<Holder, int64_t>>& set_by_offset() const { return set_by_offset_; }
 
@@ -54,7 +56,7 @@ private:
     /// By holder, and by whether it is a cursor.
     std::map<std::pair<Holder, bool>, std::set<Path>> seen_;
     std::vector<Arrival> found_;
-    std::vector<std::pair<Holder, int64_t>> set_by_offset_;
+    std::vector<std::pair<Holder, int64_t>> objects_, set_by_offset_;
 };
 
 } // namespace simdwheel

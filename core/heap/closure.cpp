@@ -177,6 +177,14 @@ bool Closure::has_other_offset(Holder holder, int64_t offset) const {
     return has_other;
 }
 
+std::set<std::pair<Holder, int64_t>> Closure::pointers() const {
+    std::set<std::pair<Holder, int64_t>> found;
+    for (const Member& member : members_)
+        if (member.path.size() == 1 && member.holder.root > PointerFlow::frame)
+            found.emplace(member.holder, member.path[0]);
+    return found;
+}
+
 uint64_t Closure::distance_from(Address function) const {
     const auto after = members_.lower_bound({{function, 0}, {}, Scope::Passed, 0});
     uint64_t distance = after == members_.end() ? UINT64_MAX : after->holder.function - function;
@@ -437,14 +445,6 @@ void Closure::visit_argument(const Member& member, const FlowCall& call, unsigne
     // A pointer to a local variable is mostly for a result. A thread is given its job so.
     const Path path = moved(member.path, -call.arguments[index].offset);
     const std::string_view name = program_.external_name(call.callee);
-    constexpr std::array<std::string_view, 7> fillers = {
-        "memcpy", "memmove", "__memcpy_chk", "memset", "__memset_chk", "read", "fread"};
-    const bool overwrites = simdwheel::contains(fillers, name) &&
-                            index == (name == "read" ? 1 : 0) + flows_.first_parameter();
-    if (overwrites && path.size() == 1 && member.holder.root > PointerFlow::frame) {
-        const Root& root = flows_.flow_of(member.holder.function).roots[member.holder.root];
-        (root.is_stepped ? overwritten_as_buffer : overwritten_from).insert(path[0]);
-    }
     // The thread gets whatever object this call may be given, so all of those count.
     if (is_start_of_thread(name))
         add({member.holder, member.path, Scope::Any,

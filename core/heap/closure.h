@@ -104,6 +104,8 @@ public:
     bool contains(Holder holder, const Path& path) const;
     /// Whether a pointer is known to lead straight to the field, but by another offset.
     bool has_other_offset(Holder holder, int64_t offset) const;
+    /// The pointers that lead straight to the field, each with the field's offset from it.
+    std::set<std::pair<Holder, int64_t>> pointers() const;
     /// How many bytes of code lie between a function and the nearest that the object gets to.
     uint64_t distance_from(Address function) const;
     void count_step();
@@ -112,10 +114,6 @@ public:
     Ports ports;
     /// The field's offsets from the pointers that lead straight to it.
     std::set<int64_t> offsets;
-    /// Its offsets from the pointers to which a number of bytes is copied that is not known.
-    std::set<int64_t> overwritten_from;
-    /// The same, where that pointer is also used as one into a buffer.
-    std::set<int64_t> overwritten_as_buffer;
     Layout layout;
     /// One of the objects is seen to come from an allocator, or from the platform.
     bool is_allocated = false;

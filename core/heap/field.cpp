@@ -1,6 +1,7 @@
 #include "heap/field.h"
 
 #include "heap/arrivals.h"
+#include "heap/overwrites.h"
 #include "support/text.h"
 #include "support/trace.h"
 
@@ -44,7 +45,7 @@ public:
         layout_ = closure_.layout;
         for (const auto& [path, channels] : ports_)
             if (!is_large_ && path.back() >= 0) closure_.offsets.insert(path.back());
-        if (!ports_.empty()) try_arrivals();
+        if (!ports_.empty()) try_arrivals(offset);
         for (std::set<int64_t> tried; !ports_.empty() && tried != closure_.offsets;) {
             std::set<int64_t> offsets;
             std::ranges::set_difference(closure_.offsets, tried,
@@ -53,12 +54,11 @@ public:
             for (const int64_t each : offsets)
                 try_accesses_at(each);
         }
-        // A copy to a member stays within that member. One to the object's start may replace it
-        // all.
-        // The search for a large struct goes so far that it takes in some buffers too.
-        if (closure_.overwritten_from.contains(offset) ||
-            (!is_large_ && closure_.overwritten_as_buffer.contains(offset)))
-            throw TooComplex{"its whole object may be overwritten"};
+        for (const auto& [pointer, distance] : closure_.pointers()) {
+            // The search for a large struct goes so far that it takes in some buffers too.
+            if (!is_large_ || !flows_.flow_of(pointer.function).roots[pointer.root].is_stepped)
+                allow_for(find_overwrites(flows_, {pointer, distance, offset, true}));
+        }
         return std::move(closure_.uses);
     }
 
@@ -82,7 +82,13 @@ private:
         return nearest;
     }
 
-    void try_arrivals() {
+    void allow_for(Overwrites overwrites) {
+        if (overwrites.may_replace) throw TooComplex{"its whole object may be overwritten"};
+        closure_.uses.may_start_as_zero |= overwrites.may_clear;
+    }
+
+    /// `offset_in_object` is that of the field from the start of its object.
+    void try_arrivals(int64_t offset_in_object) {
         ArrivalFinder arrivals(flows_, ports_, layout_, size_);
         for (const Address function : flows_.functions_of(module_)) {
             if (!is_near(function)) continue;
@@ -93,6 +99,15 @@ private:
             Likeness likeness;
             if (trace_back(holder, {offset}, likeness, 0) && !is_other_struct(holder, likeness))
                 throw TooComplex{"it may be set by its offset"};
+        }
+        for (const auto& [holder, offset] : arrivals.objects()) {
+            const Overwrites overwrites =
+                find_overwrites(flows_, {holder, offset, offset_in_object});
+            Likeness likeness;
+            if ((overwrites.may_clear || overwrites.may_replace) &&
+                trace_back(holder, {offset}, likeness, 0) && !likeness.is_member &&
+                !is_other_struct(holder, likeness))
+                allow_for(overwrites);
         }
         for (const auto& [holder, offset, access] : arrivals.found()) {
             Likeness likeness;

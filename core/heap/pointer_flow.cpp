@@ -1,5 +1,6 @@
 #include "heap/pointer_flow.h"
 
+#include "interpreter/bulk_writes.h"
 #include "support/bits.h"
 
 namespace simdwheel {
@@ -52,6 +53,7 @@ public:
                     std::get<0>(key) == RootKind::Merge ? RootKind::Merge : RootKind::Number;
             flow_.accesses.clear();
             flow_.calls.clear();
+            flow_.overwrites.clear();
             flow_.returned.clear();
             flow_.indexings.clear();
             objects_by_offset_.clear();
@@ -86,6 +88,7 @@ private:
         Term before, after;
     };
     static constexpr Term nothing = {PointerFlow::number, INT64_MIN};
+    static constexpr Term zero = {PointerFlow::number, 0};
     static constexpr RootId scaled = PointerFlow::number, elsewhere = PointerFlow::absolute;
 
     Terms entry_terms() const {
@@ -347,13 +350,17 @@ private:
         } else if (operation.opcode == Store || operation.opcode == WriteBlock) {
             store(terms, a, displacement, operation.size,
                   operation.opcode == Store && operation.size >= abi_.word_size ? b : nothing);
+            if (a.root != PointerFlow::number) flow_.accesses.back().is_of_zeros = b == zero;
         } else if (operation.opcode == CopyBytes || operation.opcode == FillBytes) {
             const Term count = terms[operation.c];
             const bool is_known =
                 is_constant(count) && count.offset >= 0 && count.offset <= INT32_MAX;
-            copy(terms, before_alignment(a),
+            // A separate store has covered the word before the aligned address.
+            const Term to = before_alignment(a);
+            copy(terms, is_known || to == a ? to : moved(to, -int64_t{abi_.word_size}),
                  operation.opcode == CopyBytes ? std::optional(b) : std::nullopt,
-                 is_known ? Term{0, count.offset * operation.size} : nothing);
+                 is_known ? Term{0, count.offset * operation.size} : nothing,
+                 operation.opcode == FillBytes && b == zero);
         } else if (operation.opcode == Permute) {
             const Permutation& sources = function_->permutations[operation.immediate];
             std::array<Term, 2> lanes = {nothing, nothing};
@@ -413,13 +420,45 @@ private:
         if (size >= abi_.word_size) terms.frame.add(base.offset + displacement, value);
     }
 
-    /// memcpy, or with no source memset. Where the size is not known, the bytes are no struct.
-    void copy(Terms& terms, Term to, std::optional<Term> from, Term size) {
+    /// memcpy, or with no source memset.
+    void copy(Terms& terms, Term to, std::optional<Term> from, Term size, bool clears) {
+        if (!is_constant(size)) flow_.overwrites.push_back({to, clears});
         if (!is_constant(size) || size.offset <= 0 || size.offset > INT32_MAX) return;
         const auto bytes = static_cast<uint64_t>(size.offset);
         flow_.accesses.push_back({instruction_, true, to, 0, bytes, nothing, from});
         if (from) flow_.accesses.push_back({instruction_, false, *from, 0, bytes, nothing, to});
         if (to.root == PointerFlow::frame && is_near(to)) forget(terms, to.offset, bytes);
+    }
+
+    /// Returns the call's result, if that is the destination.
+    std::optional<Term> run_bulk_write(const BulkWrite& write, std::span<const Term> arguments,
+                                       Terms& terms) {
+        using Content = BulkWrite::Content;
+        Term length = arguments[write.length];
+        if (write.count != BulkWrite::none) {
+            const Term count = arguments[write.count];
+            const bool is_known =
+                is_constant(length) && is_constant(count) && is_near(length) && is_near(count);
+            length = is_known ? Term{PointerFlow::number, length.offset * count.offset} : nothing;
+        }
+        const bool clears = write.content == Content::Zeros ||
+                            (write.content == Content::Fill && arguments[write.source] == zero);
+        copy(terms, arguments[write.destination],
+             write.content == Content::Copy ? std::optional(arguments[write.source]) : std::nullopt,
+             length, clears);
+        return write.returns_destination ? std::optional(arguments[0]) : std::nullopt;
+    }
+
+    /// A library keeps the compiler from dropping a wipe by calling memset through a variable.
+    Address bulk_write_in_variable(Term pointer) const {
+        const Root& root = flow_.roots[pointer.root];
+        if (root.kind != RootKind::Loaded || root.index >= flow_.accesses.size() ||
+            flow_.accesses[root.index].base.root != PointerFlow::absolute)
+            return 0;
+        const Address slot = flow_.accesses[root.index].start();
+        for (const Pointer& held : program_.pointers_in({slot, slot + 1}))
+            if (find_bulk_write(program_.external_name(held.target)) != nullptr) return held.target;
+        return 0;
     }
 
     bool is_set_in(const Block& block, unsigned argument) const {
@@ -448,7 +487,7 @@ private:
         const Term pointer = terms[Register::Decision];
         Address callee = block.callee != 0                       ? block.callee
                          : pointer.root == PointerFlow::absolute ? pointer.offset
-                                                                 : 0;
+                                                                 : bulk_write_in_variable(pointer);
         if (block.callee == 0) flow_.roots[pointer.root].is_dereferenced = true;
         if (const Address slot = program_.stub_slot(callee))
             callee = program_.pointers_in({slot, slot + 1})[0].target;
@@ -474,10 +513,10 @@ private:
         if (program_.external_name(callee) == "pthread_create")
             call_work_of_thread(call, first_on_stack);
         const std::string_view name = program_.external_name(callee);
-        const bool copies = name == "memcpy" || name == "memmove" || name == "__memcpy_chk";
+        const BulkWrite* write = find_bulk_write(name);
         flow_.manages_memory |= name == "malloc" || name == "calloc" || name == "free";
         // A foreign function is not given what merely still lies where this function got it.
-        for (unsigned index = 1; (callee == 0 || (!name.empty() && !copies)) && !is_tail &&
+        for (unsigned index = 1; (callee == 0 || (!name.empty() && write == nullptr)) && !is_tail &&
                                  index < call.arguments.size();
              index++)
             if (call.arguments[index] == Term{PointerFlow::parameter(index)} &&
@@ -485,12 +524,8 @@ private:
                 call.arguments[index] = nothing;
         const std::span<const Term> arguments = std::span(call.arguments).subspan(first_on_stack);
         Term result = {call.result};
-        if (copies || name == "memset" || name == "__memset_chk") {
-            copy(terms, arguments[0], copies ? std::optional(arguments[1]) : std::nullopt,
-                 arguments[2]);
-            result = arguments[0];
-            const bool clears = !copies && arguments[1] == Term{PointerFlow::number, 0};
-            if (!clears && !is_constant(arguments[2])) flow_.calls.push_back(std::move(call));
+        if (write != nullptr) {
+            result = run_bulk_write(*write, arguments, terms).value_or(nothing);
         } else {
             // The callee may leave a result there, or give a vector a new buffer.
             const int64_t reach = 3LL * abi_.word_size;

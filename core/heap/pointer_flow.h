@@ -74,8 +74,15 @@ struct FlowAccess {
     bool is_copied = false;
     /// Its block is the whole of a loop, as one over an array is.
     bool is_in_tight_loop = false;
+    bool is_of_zeros = false;
 
     int64_t start() const { return base.offset + displacement; }
+};
+
+/// A fill or a copy whose length is not known.
+struct Overwrite {
+    Term to;
+    bool clears = false;
 };
 
 struct FlowCall {
@@ -92,6 +99,7 @@ struct PointerFlow {
     std::vector<Root> roots;
     std::vector<FlowAccess> accesses;
     std::vector<FlowCall> calls;
+    std::vector<Overwrite> overwrites;
     /// A root of the kind Merge, and one of its terms.
     std::vector<std::pair<RootId, Term>> merges;
     /// A root of the kind Computed, and a term to which an index was added to get it.

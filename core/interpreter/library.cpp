@@ -21,24 +21,6 @@ std::optional<Value> qsort(Call& call) {
     return std::nullopt;
 }
 
-std::optional<Value> memcpy(Call& call) {
-    const Value to = call.argument(0);
-    call.interpreter.copy_bytes(*call.state, to, call.argument(1), call.argument(2));
-    return to;
-}
-
-std::optional<Value> memset(Call& call) {
-    const Value to = call.argument(0);
-    call.interpreter.fill_bytes(*call.state, to, call.argument(1), 1, call.argument(2));
-    return to;
-}
-
-std::optional<Value> bzero(Call& call) {
-    call.interpreter.fill_bytes(*call.state, call.argument(0), Value::number(0), 1,
-                                call.argument(1));
-    return Value();
-}
-
 Value compare_arguments(Call& call, std::optional<uint64_t> length, bool stops_at_zero) {
     return compare_bytes(call.interpreter, *call.state, call.argument(0), call.argument(1), length,
                          stops_at_zero);
@@ -281,14 +263,6 @@ std::optional<Value> set_jump(Call& call) {
 
 constexpr Model library_functions[] = {
     {"qsort", qsort},
-    {"memcpy", memcpy},
-    {"memmove", memcpy},
-    {"__memcpy_chk", memcpy},
-    {"__memmove_chk", memcpy},
-    {"memset", memset},
-    {"__memset_chk", memset},
-    {"bzero", bzero},
-    {"__bzero", bzero},
     {"memcmp", memcmp},
     {"bcmp", memcmp},
     {"strcmp", strcmp},
@@ -341,6 +315,32 @@ constexpr Model library_functions[] = {
 };
 
 } // namespace
+
+std::optional<Value> model_bulk_write(Call& call, const BulkWrite& write) {
+    using Content = BulkWrite::Content;
+    const Value to = call.argument(write.destination);
+    Value length = call.argument(write.length);
+    if (write.count != BulkWrite::none)
+        length = call.interpreter.compute(Opcode::Multiply, call.word_size(), length,
+                                          call.argument(write.count), call.here());
+    if (write.content == Content::Input) {
+        // What is read into an untracked buffer is unknown anyway, once its address has escaped.
+        if (!to.has(Base::Stack) || call.interpreter.leads_to_answer(*call.state, to))
+            call.interpreter.fill_bytes(*call.state, to, Value(), 1, length);
+        return std::nullopt;
+    }
+    const Value source =
+        write.content == Content::Zeros ? Value::number(0) : call.argument(write.source);
+    if (write.content == Content::Copy)
+        call.interpreter.copy_bytes(*call.state, to, source, length);
+    else
+        call.interpreter.fill_bytes(*call.state, to, source, 1, length);
+    if (write.returns_destination) return to;
+    // mempcpy returns the end of what it wrote.
+    return write.name.find("pcpy") == std::string_view::npos
+               ? Value()
+               : call.interpreter.compute(Opcode::Add, call.word_size(), to, length, call.here());
+}
 
 /// As in  strcmp(vendor, "GenuineIntel").  Each CPU drops out at its first difference.
 Value compare_bytes(Interpreter& interpreter, State& state, Value first, Value second,

@@ -297,7 +297,9 @@ void Interpreter::store_to_fields(const State& state, int64_t offset, unsigned s
         if (!plan_.overlaps_tracked(range)) continue;
         Cases cases;
         value.for_each(state.here(), [&](const Word& word, CpuSet cpus) {
-            if (word.has(Initial) && word.cause == Cause(CauseKind::Heap)) return;
+            if (word.has(Initial) && word.cause == Cause(CauseKind::Heap) && word.bits == 0 &&
+                !word.has(Tainted))
+                return;
             const Word stored = word.base == Base::Stack ? Word::any(8)
                                 : word.has(Initial)      ? word.without(Initial).with(Doubtful)
                                                          : word;
@@ -434,7 +436,15 @@ void Interpreter::copy_bytes(State& state, Value to, Value from, Value count) {
             store_to_fields(state, field.offset, field.size,
                             load(state, Value(), field.offset, field.size));
         overwrite_from(state, to, count, Value::of(obscure(8)));
+        // A copy from the middle of an object may leave out the pointers in it.
+        const CpuSet sure = state.reach.sure;
+        state.reach.sure -= from.where(state.here(), [&](const Word& word) {
+            const NodeId node =
+                word.base == Base::Static ? program_.node_at(word.target()) : no_node;
+            return node != no_node && program_.nodes[node].range.start != word.target();
+        });
         lose(state, from, count.cause());
+        state.reach.sure = sure;
         escape(state, to, count.cause());
         return forget_exposed_slots(state);
     }

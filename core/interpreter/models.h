@@ -2,6 +2,7 @@
 // functions, variables and system calls of the platform.
 #pragma once
 
+#include "interpreter/bulk_writes.h"
 #include "interpreter/interpreter.h"
 
 namespace simdwheel {
@@ -52,6 +53,8 @@ bool is_name_of_cpu_file(const Program& program, NodeId node);
 /// Whether the function of this name gives the value of an environment variable.
 bool reads_environment(std::string_view name);
 
+/// Runs as a `Model` does.
+std::optional<Value> model_bulk_write(Call& call, const BulkWrite& write);
 /// What memcmp gives, or with `stops_at_zero` what strncmp does.
 Value compare_bytes(Interpreter& interpreter, State& state, Value first, Value second,
                     std::optional<uint64_t> length, bool stops_at_zero);

@@ -116,18 +116,21 @@ StatePtr Interpreter::call_external(StatePtr state, Address target) {
     const NodeId node = program_.node_at(target);
     recorder_.consult(node);
     const Model* model = find_model(program_.external_name(target));
-    if (model != nullptr) {
+    const BulkWrite* write = find_bulk_write(program_.external_name(target));
+    if (model != nullptr || write != nullptr) {
         Call call = {*this, std::move(state)};
-        const std::optional<Value> result = model->run(call);
+        std::optional<Value> result = model == nullptr ? std::nullopt : model->run(call);
+        if (!result && write != nullptr) result = model_bulk_write(call, *write);
         state = std::move(call.state);
         if (state == nullptr || state->here().empty()) return nullptr;
         if (result) {
             if (result->has(Tainted)) note_answer();
             const int64_t stack = stack_pointer(*state);
-            if (!model->preserves_registers) clobber(*state, 0, {});
+            const Model convention = model == nullptr ? Model{} : *model;
+            if (!convention.preserves_registers) clobber(*state, 0, {});
             if (abi().has_callee_cleanup && !is_in_tail_call_)
                 (*state)[abi().stack_pointer] =
-                    Value::stack(stack + 4LL * model->stdcall_arguments);
+                    Value::stack(stack + 4LL * convention.stdcall_arguments);
             (*state)[abi().results[0]] = *result;
             return state;
         }

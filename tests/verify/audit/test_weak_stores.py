@@ -121,3 +121,87 @@ def test_an_export_that_spills_into_the_answer_is_no_override(setter, tmp_path):
         __attribute__((constructor)) static void init(void) {{ state |= CHECK ? 8 : 0; }}
         API int demo(void) {{ return state & 8 ? fast(samples, 64) : 0; }}"""
     assert_held_back(built(tmp_path, source, "HAS_AVX2"), "sandybridge")
+
+
+CONTEXT = """
+    typedef __SIZE_TYPE__ size_t;
+    void *malloc(size_t), *memset(void *, int, size_t), *memcpy(void *, const void *, size_t);
+    void explicit_bzero(void *, size_t);
+    int sscanf(const char *, const char *, ...);
+    struct context { long total; int count, is_plain, state[16]; };
+    static const struct context defaults = {.count = 8, .state = {1, 2, 3}};
+    static void *(*volatile set_bytes)(void *, int, size_t) = memset;
+    OPAQUE static void wipe(volatile char *at, size_t size) { while (size--) *at++ = 0; }
+    OPAQUE static void copy(volatile char *to, const char *from, size_t size) {
+        while (size--) *to++ = *from++;
+    }
+    API struct context *make(void) {
+        struct context *one = malloc(sizeof *one);
+        one->count = 4;
+        one->is_plain = !(CHECK);
+        return one;
+    }
+    API void reset(struct context *one) { one->total = one->count; RESET; }
+    API int use(struct context *one) { return (one->is_plain ? plain : fast)(samples, 64) + 1; }
+    API int demo(void) {
+        void (*volatile call)(struct context *) = reset;
+        struct context *one = make();
+        call(one);
+        return use(one);
+    }"""
+RESETS = {
+    "explicit_bzero": "explicit_bzero(one, sizeof *one)",
+    "a fill of unknown length": "memset(one, 0, 16 + 4 * one->count)",
+    "a copy of unknown length": "memcpy(one, &defaults, 16 + 4 * one->count)",
+    "memset in a variable": "set_bytes(one, 0, sizeof *one)",
+    "a loop that wipes": "wipe((char *)one, sizeof *one)",
+    "a loop that copies": "copy((char *)one, (const char *)&defaults, sizeof *one)",
+    "a fill of the member before": "memset(&one->count, 0, 1 + one->count)",
+    "sscanf": 'sscanf("0", "%d", &one->is_plain)',
+}
+
+
+@pytest.mark.parametrize("flags", ["-O0", "-O2", "-Os"])
+@pytest.mark.parametrize("kind", RESETS)
+def test_a_reset_may_clear_the_flag_of_a_context(kind, flags, runner, tmp_path):
+    text = CONTEXT.replace("RESET", RESETS[kind])
+    text = f'#pragma GCC optimize "{flags}"\n{text}'
+    assert_crashes_and_is_held_back(built(tmp_path, text, "HAS_AVX2"), runner)
+
+
+def test_a_wipe_is_harmless_to_a_flag_that_is_off_at_zero(tmp_path):
+    text = CONTEXT.replace("!(CHECK)", "CHECK")
+    text = text.replace("RESET", RESETS["a loop that wipes"]).replace(
+        "plain : fast", "fast : plain"
+    )
+    assert_passes(built(tmp_path, text, "HAS_AVX2"))
+
+
+@pytest.mark.parametrize("storage", ["static", ""])
+def test_explicit_bzero_clears_a_variable(storage, runner, tmp_path):
+    text = f"""void explicit_bzero(void *, unsigned long);
+    API int demo(void) {{
+        {storage} struct {{ long total; int is_plain; }} one;
+        one.is_plain = !(CHECK);
+        explicit_bzero(&one, sizeof one);
+        return one.is_plain ? plain(samples, 64) : fast(samples, 64);
+    }}"""
+    assert_crashes_and_is_held_back(built(tmp_path, text, "HAS_AVX2"), runner)
+
+
+@pytest.mark.parametrize(
+    ("setting", "test"), [("CHECK", "one->flag"), ("!(CHECK)", "!one->flag")], ids=["on", "off"]
+)
+def test_a_bit_field_that_is_the_first_store_to_its_byte(setting, test, runner, tmp_path):
+    text = f"""void *calloc(unsigned long, unsigned long);
+    struct context {{ long total; unsigned is_done : 1, flag : 1; }};
+    API struct context *make(void) {{
+        struct context *volatile made = calloc(1, sizeof *made), *one = made;
+        one->flag = {setting};
+        return one;
+    }}
+    API int use(struct context *one) {{ return {test} ? fast(samples, 64) : plain(samples, 64); }}
+    API int demo(void) {{ return use(make()); }}"""
+    sound = built(tmp_path / "sound", text, "HAS_AVX2")
+    assert audit(sound, cpu="sandybridge").checks[0].verdict != "failed"
+    assert_crashes_and_is_held_back(built(tmp_path / "faulty", text, "HAS_AVX"), runner)
