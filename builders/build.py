@@ -138,6 +138,7 @@ def _attempt(action: Action, state: BuildState, *, allow_misses: bool) -> BuildS
         state = replace(state, seconds=state.seconds + time.monotonic() - began)
         folder_state.save(action, state)
     if status:
+        folder_state.save(action, replace(state, has_failed=True))
         shutil.rmtree(folder.wheels)
         raise log.failure(job.title, folder.log)
     if (count := len(list(folder.wheels.glob("*.whl")))) != 1:

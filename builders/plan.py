@@ -111,6 +111,11 @@ class BuildFolder:
         return self.root / "forecast"
 
     @property
+    def prepared(self) -> Path:
+        """It exists once the project's `prepare` commands have run."""
+        return self.root / "prepared"
+
+    @property
     def traces(self) -> Path:
         """The tracer's logs, one for each attempt."""
         return self.root / "traces"

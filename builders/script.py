@@ -142,7 +142,7 @@ def _preparation(job: Job) -> list[str]:
     """Lines that run the project's `prepare` commands, once per copy of the source."""
     if not job.project.prepare:
         return []
-    done = shlex.quote(str(job.folder.root / "prepared"))
+    done = shlex.quote(str(job.folder.prepared))
     commands = [f"    sh -ec {shlex.quote(command)}" for command in job.project.prepare]
     return [f"if [ ! -e {done} ]; then", *commands, f"    touch {done}", "fi"]
 

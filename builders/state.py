@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from simdwheel import store
+from simdwheel.builders import resuming
 from simdwheel.builders.action import Action
 from simdwheel.cache import BUILD_STATE, LONG_BUILD_SECONDS, seconds_spent
 from simdwheel.errors import UnverifiableError, UsageError
@@ -16,7 +17,6 @@ from simdwheel.inputs.record import Inputs, Workspace
 from simdwheel.inputs.staleness import OTHER_ACTION, why_stale
 from simdwheel.inputs.trace import FileTrace
 from simdwheel.progress import say
-from simdwheel.text import some
 
 _log = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ class BuildState:
     finished: bool = False
     wheel: str = ""
     """The digest of the wheel that it made."""
+    has_failed: bool = False
+    """Whether its last attempt ended with an error, and was not stopped."""
     schema: int = 2
 
 
@@ -79,22 +81,6 @@ def _damage(action: Action, state: BuildState) -> str | None:
     return None if is_whole else "its build folder is damaged"
 
 
-def _half_written(action: Action, trace: FileTrace | None) -> dict[Path, bool]:
-    """What the last attempt left unfinished in the build folder, as `unfinished_files` gives it."""
-    # Bazel, which does without the shims, keeps track of its own outputs.
-    if trace is None or not action.plan.through_shims:
-        return {}
-    found = trace.unfinished_files()
-    root = action.job.folder.root.resolve()
-    return {path: is_new for path, is_new in found.items() if path.resolve().is_relative_to(root)}
-
-
-def _began_untraced(action: Action) -> bool:
-    """Whether an attempt has run, of which nothing tells what it left half written."""
-    folder = action.job.folder
-    return action.plan.through_shims and folder.script.exists() and not folder.traces.exists()
-
-
 def _why_not_usable(action: Action, state: BuildState, trace: FileTrace | None) -> str | None:
     """Raises an error in place of a reason that would throw away a long unfinished build."""
     if state.inputs.action != action.key:
@@ -106,10 +92,9 @@ def _why_not_usable(action: Action, state: BuildState, trace: FileTrace | None) 
     reason = why_stale(inputs, Workspace(), action=action.key)
     is_long = seconds_spent(action.job.folder.root, state.seconds) > LONG_BUILD_SECONDS
     if not state.finished:
-        lost = [path.name for path, is_new in _half_written(action, trace).items() if not is_new]
-        reason = reason or (f"its copy of {some(lost)} was left half rewritten" if lost else None)
-        if _began_untraced(action) and not is_long:
-            reason = reason or "it was not traced, and may have left a file half written"
+        reason = reason or resuming.why_impossible(action, trace)
+        if not is_long:
+            reason = reason or resuming.why_unsafe(action, trace, has_failed=state.has_failed)
     if reason and is_long and not state.finished:
         raise UsageError(
             f"The unfinished build of {action.job.title} cannot resume, as {reason} since it "
@@ -144,9 +129,8 @@ def _saved(action: Action) -> BuildState | None:
         return None
     if state.finished:
         return state
-    for path in _half_written(action, trace):
-        path.unlink()
-    if _began_untraced(action) and not state.inputs.unobserved:
+    resuming.tidy(action, trace)
+    if resuming.began_untraced(action) and not state.inputs.unobserved:
         why = "it resumed in a container, where a half-written file would go unnoticed"
         state = replace(state, inputs=replace(state.inputs, unobserved=why))
     return _with_unread_changes(action, state)
@@ -169,4 +153,6 @@ def open_folder(action: Action, *, clean: bool) -> BuildState:
         return state
     seconds = seconds_spent(action.job.folder.root, state.seconds)
     search_paths = (*state.search_paths, os.environ.get("PATH", ""))
-    return save(action, replace(state, search_paths=search_paths, seconds=seconds))
+    return save(
+        action, replace(state, search_paths=search_paths, seconds=seconds, has_failed=False)
+    )

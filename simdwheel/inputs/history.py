@@ -33,6 +33,11 @@ class History:
     _digests_before_runs: list[str] = field(default_factory=list)
     """Its content before each run that changed it, or that opened it to do so."""
 
+    @property
+    def was_read(self) -> bool:
+        """Whether a run opened it for its content."""
+        return Use.READ in self.uses
+
     def add(self, run: int, use: bytes, stamp: str, digest: str) -> None:
         """Take in the next use. For a folder that was listed, `stamp` has its names."""
         if use == Use.FOREIGN_WRITE:

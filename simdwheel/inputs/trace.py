@@ -109,6 +109,12 @@ class FileTrace:
             if os.path.isfile(path)
         }
 
+    def written_in(self, folder: Path) -> dict[Path, History]:
+        """The files below a folder that a run has written."""
+        paths = map(Path, sorted(self._written))
+        found = (path for path in paths if path.is_relative_to(folder) and path.is_file())
+        return {path: self._seen[str(path)] for path in found}
+
     def _past_own_links(self, path: str) -> str:
         """The name that a path has without the stage's own links, which may be gone by now."""
         for folder in above(path) if self._own_links else ():

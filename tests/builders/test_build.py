@@ -177,6 +177,38 @@ def test_an_interrupted_build_resumes_with_a_whole_ledger(tmp_path, number):
 
 
 @pytest.mark.slow
+def test_a_rule_that_fails_after_writing_its_target_fails_again(tmp_path):
+    rule = "top.o: table.h\ntable.h:\n\techo 'int first;' >$@\n\tfalse\n"
+    write_sample(tmp_path, {"Makefile": FILES["Makefile"] + rule})
+    assert [simdwheel("build", "sse2", cwd=tmp_path).returncode for _ in range(2)] == [5, 5]
+
+
+@pytest.mark.parametrize(
+    ("more", "rule", "reason"),
+    [
+        ("prepare: ['echo >>top.c', 'PAUSE']", "", "before `prepare` had ended"),
+        ("", "top.o: edit\nedit:\n\tsed -i '1i\\ ' top.c\n\tPAUSE\n", "edited its copy of top.c"),
+        ("", "top.o: a.h\na.h:\n\techo >$@\n\tPAUSE\n\techo >>$@\n", "a.h may be only partly"),
+    ],
+)
+@pytest.mark.slow
+def test_a_short_build_starts_again_where_resuming_is_unsafe(tmp_path, more, rule, reason):
+    halfway = tmp_path / "halfway"
+    pause = f"test -e {halfway} || {{ touch {halfway}; sleep 600; }}"
+    files = {"Makefile": FILES["Makefile"] + rule.replace("PAUSE", pause)}
+    write_sample(tmp_path, files, more=more.replace("PAUSE", pause))
+    with subprocess.Popen(
+        [sys.executable, "-m", "simdwheel", "build", "sse2"], cwd=tmp_path
+    ) as first:
+        while not halfway.exists():
+            assert first.poll() is None
+            time.sleep(0.1)
+        first.kill()
+    result = simdwheel("build", "sse2", cwd=tmp_path)
+    assert (result.returncode, reason in result.stderr) == (0, True), result.stderr
+
+
+@pytest.mark.slow
 def test_every_missing_tool_is_named_at_once(tmp_path):
     write_sample(tmp_path, more="needs: [make, no-such-tool (some-package), no/such.h, stdio.h]")
     result = simdwheel("build", "sse2", cwd=tmp_path)
