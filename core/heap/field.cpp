@@ -140,16 +140,18 @@ private:
     ///     add [counts + 4*rax], ebx
     bool is_count_in_static_array(Holder holder, const FlowAccess& access) const {
         const PointerFlow& flow = flows_.flow_of(holder.function);
-        const auto is_its_array = [&](const std::pair<RootId, Term>& indexing) {
-            return indexing.first == holder.root && indexing.second.root == PointerFlow::absolute;
+        if (!closure_.is_allocated || access.size == size_ || !access.is_store) return false;
+        const auto array_of = [&](RootId element) {
+            const auto found =
+                std::ranges::find(flow.indexings, element, &std::pair<RootId, Term>::first);
+            return found == flow.indexings.end() ? Term() : found->second;
         };
-        const auto loads_it = [&](uint32_t index) {
-            const FlowAccess& other = flow.accesses[index];
-            return !other.is_store && other.start() == access.start() && other.size == access.size;
-        };
-        return closure_.is_allocated && access.size != size_ &&
-               std::ranges::any_of(flow.indexings, is_its_array) &&
-               std::ranges::any_of(flow.roots[holder.root].accesses, loads_it);
+        const Term array = array_of(holder.root);
+        return array.root == PointerFlow::absolute &&
+               std::ranges::any_of(flow.accesses, [&](const FlowAccess& load) {
+                   return !load.is_store && load.start() == access.start() &&
+                          load.size == access.size && array_of(load.base.root) == array;
+               });
     }
 
     void try_access(Holder holder, int64_t offset, const FlowAccess& access, bool is_distinctive) {

@@ -21,6 +21,11 @@ public:
     /// The word must have no term yet.
     void add(int64_t offset, Term term) { entries_.emplace(first_from(offset), offset, term); }
     void erase(int64_t start, int64_t end) { entries_.erase(first_from(start), first_from(end)); }
+    void erase_numbers_from(int64_t start) {
+        std::erase_if(entries_, [&](const Entry& entry) {
+            return entry.first >= start && entry.second.root == PointerFlow::number;
+        });
+    }
 
 private:
     std::vector<Entry>::iterator first_from(int64_t offset) {
@@ -527,11 +532,14 @@ private:
         if (write != nullptr) {
             result = run_bulk_write(*write, arguments, terms).value_or(nothing);
         } else {
-            // The callee may leave a result there, or give a vector a new buffer.
+            // The callee may leave a result there, give a vector a new buffer, or fill in a pointer
+            // that was null.
             const int64_t reach = 3LL * abi_.word_size;
             for (const Term argument : call.arguments)
-                if (argument.root == PointerFlow::frame && is_near(argument))
+                if (argument.root == PointerFlow::frame && is_near(argument)) {
                     terms.frame.erase(argument.offset, argument.offset + reach);
+                    terms.frame.erase_numbers_from(argument.offset);
+                }
             flow_.calls.push_back(std::move(call));
         }
         const NodeId node = program_.node_at(callee);

@@ -244,3 +244,23 @@ def test_an_answer_that_is_spoiled_guards_nothing(kind, stream, tmp_path, runner
     assert_crashes_and_is_held_back(program, runner)
     # Without `demo`, only the user takes the object from one function to the next.
     assert_held_back(built(tmp_path, stream + SPOILED[kind], "HAS_AVX2"), "sandybridge")
+
+
+def test_a_store_through_a_pointer_that_a_callee_put_in_a_cleared_struct(runner, tmp_path):
+    source = """void *malloc(unsigned long);
+    struct engine { long total; int is_wide; };
+    struct context { long unused[5]; struct engine *engine; };
+    OPAQUE static void init(struct context *context) {
+        context->engine = malloc(sizeof(struct engine));
+        context->engine->is_wide = CHECK;
+    }
+    OPAQUE static int use(struct context *context) {
+        return context->engine->is_wide ? fast(samples, 64) : plain(samples, 64);
+    }
+    API int demo(void) {
+        struct context context = {0};
+        init(&context);
+        context.engine->is_wide = 1;
+        return use(&context);
+    }"""
+    assert_crashes_and_is_held_back(built(tmp_path, source, "HAS_AVX2"), runner)
