@@ -170,7 +170,7 @@ def _fill(
             say(f"Installing {names}")
             command: process.Command = [*pip, *args]
             command = traced_pip(command, logs) if is_traced else command
-            failure = f"Could not install {names}"
+            failure = f"pip could not install {names}"
             with (
                 pip_settings.without_built_wheels() as cache,
                 requirements.leaving_no_build_folders(map(str, args)),

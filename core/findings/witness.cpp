@@ -252,7 +252,8 @@ bool WitnessFinder::has_doubtful_guard(ActivationId id, Site site, NodeId callee
             const bool is_let_through =
                 (guard.leads_there[0] && decision.not_taken.has(question.cpu)) ||
                 (guard.leads_there[1] && decision.taken.has(question.cpu));
-            if (!is_let_through && guard.function->blocks[guard.block].flow == Flow::Branch)
+            if ((!is_let_through || !guard.onward.has(question.cpu)) &&
+                guard.function->blocks[guard.block].flow == Flow::Branch)
                 continue;
             label.has_passed_check = true;
             if (!(asks && is_fault) && !has_plain_way(summary, guard, question))

@@ -91,16 +91,17 @@ private:
                   is_covered || is_given_length, depth + 1);
     }
 
-    /// A copy to a member is taken to stay within that member. Zeros seldom cost a proof, as most
-    /// flags are off at zero.
+    /// A copy to a member is taken to stay within it, if that has room for a buffer. Zeros seldom
+    /// cost a proof, as most flags are off at zero.
     void note(int64_t distance, bool clears, bool is_covered) {
-        constexpr int64_t longest_member = 256;
+        constexpr int64_t longest_member = 256, shortest_buffer = 16;
         const bool is_from_start = distance == offset_;
         if (clears)
             found.may_clear |= (is_struct_ || is_covered) &&
                                (is_from_start || (distance >= 0 && distance < longest_member));
         else
-            found.may_replace |= is_struct_ && is_from_start;
+            found.may_replace |=
+                is_struct_ && (is_from_start || (distance >= 0 && distance < shortest_buffer));
     }
 
     FlowGraph& flows_;

@@ -439,13 +439,16 @@ private:
     std::optional<Term> run_bulk_write(const BulkWrite& write, std::span<const Term> arguments,
                                        Terms& terms) {
         using Content = BulkWrite::Content;
-        Term length = arguments[write.length];
+        Term length = write.length == BulkWrite::none ? nothing : arguments[write.length];
         if (write.count != BulkWrite::none) {
             const Term count = arguments[write.count];
             const bool is_known =
                 is_constant(length) && is_constant(count) && is_near(length) && is_near(count);
             length = is_known ? Term{PointerFlow::number, length.offset * count.offset} : nothing;
         }
+        if (write.content == Content::Text && write.length != BulkWrite::none &&
+            !is_constant(length))
+            return std::nullopt;
         const bool clears = write.content == Content::Zeros ||
                             (write.content == Content::Fill && arguments[write.source] == zero);
         copy(terms, arguments[write.destination],
@@ -529,9 +532,10 @@ private:
                 call.arguments[index] = nothing;
         const std::span<const Term> arguments = std::span(call.arguments).subspan(first_on_stack);
         Term result = {call.result};
-        if (write != nullptr) {
-            result = run_bulk_write(*write, arguments, terms).value_or(nothing);
-        } else {
+        if (write != nullptr) result = run_bulk_write(*write, arguments, terms).value_or(nothing);
+        // Those that write text return pointers and take further arguments, as other calls do.
+        if (write == nullptr || write->content == BulkWrite::Content::Text) {
+            result = {call.result};
             // The callee may leave a result there, give a vector a new buffer, or fill in a pointer
             // that was null.
             const int64_t reach = 3LL * abi_.word_size;

@@ -37,6 +37,21 @@ const BulkWrite* find_bulk_write(std::string_view name) {
         {"fread", Content::Input, 0, none, 1, false, 2},
         {"fread_unlocked", Content::Input, 0, none, 1, false, 2},
         {"__fread_chk", Content::Input, 0, none, 2, false, 3},
+
+        {"strncpy", Content::Text, 0, none, 2},
+        {"__strncpy_chk", Content::Text, 0, none, 2},
+        {"strlcpy", Content::Text, 0, none, 2},
+        {"snprintf", Content::Text, 0, none, 1},
+        {"vsnprintf", Content::Text, 0, none, 1},
+        {"__snprintf_chk", Content::Text, 0, none, 1},
+        {"__vsnprintf_chk", Content::Text, 0, none, 1},
+        {"PyOS_snprintf", Content::Text, 0, none, 1},
+        {"strcpy", Content::Text, 0, none, none},
+        {"stpcpy", Content::Text, 0, none, none},
+        {"strcat", Content::Text, 0, none, none},
+        {"sprintf", Content::Text, 0, none, none},
+        {"vsprintf", Content::Text, 0, none, none},
+        {"fgets", Content::Text, 0, none, 1},
     };
     const auto found = std::ranges::find(writes, name, &BulkWrite::name);
     return found == std::end(writes) ? nullptr : found;

@@ -15,6 +15,8 @@ struct BulkWrite {
         Zeros,
         /// Bytes from outside the program.
         Input,
+        /// A string. A length that is not constant is the room that is left, and so says no more.
+        Text,
     };
     static constexpr uint8_t none = UINT8_MAX;
 

@@ -196,6 +196,12 @@ std::optional<Value> tlv_bootstrap(Call& call) {
     return call.interpreter.load(*call.state, call.argument(0), call.word_size(), call.word_size());
 }
 
+/// The value may have been picked long before the call.
+std::optional<Value> set_slot_of_thread(Call& call) {
+    call.interpreter.lose(*call.state, call.argument(1));
+    return std::nullopt;
+}
+
 // ---- Python
 
 /// The object stands for its number, which Python code may go on to test.
@@ -294,6 +300,11 @@ constexpr Model library_functions[] = {
     {"mcount", same_result_register, 0, true},
     {"__fentry__", same_result_register, 0, true},
 
+    {"pthread_setspecific", set_slot_of_thread},
+    {"tss_set", set_slot_of_thread},
+    {"TlsSetValue", set_slot_of_thread},
+    {"FlsSetValue", set_slot_of_thread},
+    {"PyThread_tss_set", set_slot_of_thread},
     {"__tls_get_addr", tls_get_addr},
     {"___tls_get_addr", tls_get_addr_in_register},
     {"_dl_tlsdesc_return", tls_descriptor, 0, true},
@@ -319,13 +330,15 @@ constexpr Model library_functions[] = {
 std::optional<Value> model_bulk_write(Call& call, const BulkWrite& write) {
     using Content = BulkWrite::Content;
     const Value to = call.argument(write.destination);
-    Value length = call.argument(write.length);
+    const bool is_unbounded = write.length == BulkWrite::none;
+    Value length = is_unbounded ? Value() : call.argument(write.length);
     if (write.count != BulkWrite::none)
         length = call.interpreter.compute(Opcode::Multiply, call.word_size(), length,
                                           call.argument(write.count), call.here());
-    if (write.content == Content::Input) {
-        // What is read into an untracked buffer is unknown anyway, once its address has escaped.
-        if (!to.has(Base::Stack) || call.interpreter.leads_to_answer(*call.state, to))
+    if (write.content == Content::Input || write.content == Content::Text) {
+        // A buffer on the stack becomes unknown anyway, once its address has escaped.
+        if ((write.content == Content::Input || is_unbounded || length.exact_number()) &&
+            (!to.has(Base::Stack) || call.interpreter.leads_to_answer(*call.state, to)))
             call.interpreter.fill_bytes(*call.state, to, Value(), 1, length);
         return std::nullopt;
     }

@@ -231,7 +231,10 @@ bool Cells::is_override(const Contribution& write) const {
         return callee != no_node && program_.nodes[callee].is_code() && may_run_kernel(callee);
     };
     const auto is_choice = [](const Decision& each) { return !each.is_check && each.undecided(); };
+    // A store that may only stray into the variable is nobody's choice.
+    const auto is_stray = [](const Word& word) { return word.is_vague() && word.has(Doubtful); };
     return write.value.ambiguous_cpus() == write.value.coverage() &&
+           write.value.where(cpus_.all(), is_stray).empty() &&
            std::ranges::any_of(summary.decisions, is_choice) && !is_called_by_package(function) &&
            std::ranges::all_of(program_.incoming[function], is_for_user) && summary.uses.empty() &&
            std::ranges::none_of(summary.visited, asks_cpu) &&

@@ -15,6 +15,33 @@ std::vector<bool> blocks_leading_to(const Function& function, BlockId target) {
     return leads;
 }
 
+/// Works out `onward` for the guards of one frame.
+void note_ways_onward(std::span<Guard> guards) {
+    std::map<BlockId, std::array<CpuSet, 2>> ways;
+    for (const Guard& guard : guards) {
+        if (!guard.decision->is_branch || guard.function->blocks[guard.block].flow != Flow::Branch)
+            continue;
+        ways[guard.block][0] |= guard.decision->not_taken;
+        ways[guard.block][1] |= guard.decision->taken;
+    }
+    if (ways.empty()) return;
+    const BlockId guarded = guards[0].guarded;
+    std::vector<CpuSet> onward(guarded + 1);
+    onward[guarded] = CpuSet::all();
+    for (BlockId id = guarded; id-- > ways.begin()->first;) {
+        const Block& block = guards[0].function->blocks[id];
+        const auto way = ways.find(id);
+        block.for_each_successor([&](BlockId successor) {
+            if (successor <= id || successor > guarded) return;
+            const bool is_open = way == ways.end() || block.next == block.taken;
+            onward[id] |= is_open ? onward[successor]
+                                  : onward[successor] & way->second[successor == block.taken];
+        });
+    }
+    for (Guard& guard : guards)
+        if (ways.contains(guard.block)) guard.onward = onward[guard.block];
+}
+
 void add_guards_in_frame(std::vector<Guard>& guards, const Summary& summary, Site site,
                          Functions& functions) {
     const std::shared_ptr<const Function> function = functions.at(summary.frames[site.frame].entry);
@@ -40,6 +67,7 @@ void add_guards_in_frame(std::vector<Guard>& guards, const Summary& summary, Sit
                           guarded,
                           {leads_there(block.next), leads_there(block.taken)}});
     }
+    note_ways_onward(std::span(guards).subspan(first));
     std::stable_sort(guards.begin() + first, guards.end(),
                      [](const Guard& one, const Guard& other) { return one.block > other.block; });
 }

@@ -15,6 +15,8 @@ struct Guard {
     BlockId block = no_block, guarded = no_block;
     /// For a branch: whether falling through leads to the instruction, and whether taking it does.
     std::array<bool, 2> leads_there = {};
+    /// The CPUs that no check turns away between here and the instruction.
+    CpuSet onward = CpuSet::all();
 };
 
 /// The nearest comes first. They include the guards of the calls that were inlined on the way.

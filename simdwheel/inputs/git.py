@@ -95,12 +95,14 @@ def state(checkout: Path) -> str:
     Other branches move with every fetch, so they count only where a build names or lists them.
     """
     settings = (_output(checkout, "config", "--local", "--list") or "").splitlines()
+    branch = (_output(checkout, "symbolic-ref", "--quiet", "--short", "HEAD") or "").strip()
+    is_of_another_branch = re.compile(rf"branch\.(?!{re.escape(branch)}\.)").match
     return store.fingerprint(
         _output(checkout, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD"),
         _output(checkout, "describe", "--tags", "--always", "--long"),
         tags(checkout),
-        _output(checkout, "ls-files", "--stage", "-z"),
-        [line for line in settings if not line.startswith("branch.")],  # `push -u` adds those.
+        _output(checkout, "ls-files", "--stage", "-v", "-z"),
+        [line for line in settings if not is_of_another_branch(line)],
     )
 
 

@@ -23,6 +23,7 @@ from simdwheel.inputs.tracer.records import CHANGES, PIP_SIGNAL, Use
 
 _FIELDS = 4
 _WRITES = {Use.WRITE, Use.EDIT, Use.MOVE}
+_DOTS = re.compile(r"(?<!/\.\.)/\.\.(?=/|$)")
 _TAG_FOLDER = f"{git.GIT}/refs/tags/"
 _BRANCH_FOLDERS = (f"{git.GIT}/refs/heads", f"{git.GIT}/refs/remotes")
 _real_folder = cache(os.path.realpath)
@@ -87,6 +88,8 @@ class FileTrace:
         """For each new name that the stage gave to what was there before it, the old one."""
         self._being_moved = ""
         self._unfinished: set[str] = set()
+        self._left_by_dots: set[str] = set()
+        """Each `a` of a path `a/../b`, which leads nowhere unless `a` is a folder."""
         _real_folder.cache_clear()
         for run, log in enumerate(sorted(logs.glob("*"))):
             fields = log.read_bytes().split(b"\0")
@@ -94,6 +97,9 @@ class FileTrace:
             for start in range(0, len(fields) - _FIELDS, _FIELDS):
                 use, *rest = fields[start : start + _FIELDS]
                 self._add(run, use, *map(os.fsdecode, rest))
+        for folder in self._left_by_dots - self._seen.keys():
+            stamp = files.stamp_of(folder)
+            self._seen.setdefault(folder, History(stamp)).add(0, Use.PROBE, stamp, "")
         self._written = {path for path, seen in self._seen.items() if seen.uses & _WRITES}
 
     @property
@@ -131,6 +137,11 @@ class FileTrace:
             if path in self._seen and Use.WRITE in self._seen[path].uses:
                 self._own_links[path] = os.path.join(os.path.dirname(path), target)
             return
+        if "/.." in path:
+            left = [_normalised(path[: match.start()]) for match in _DOTS.finditer(path)]
+            self._left_by_dots.update(left)
+            if not (state or all(each in self._seen or os.path.isdir(each) for each in left)):
+                return  # That says nothing of what lies where the path would lead.
         path = self._past_own_links(_normalised(path))
         if use in (Use.BEGIN, Use.FINISH):
             (self._unfinished.add if use == Use.BEGIN else self._unfinished.discard)(path)

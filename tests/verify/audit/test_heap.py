@@ -6,8 +6,9 @@ Sandy Bridge.
 
 import pytest
 
+from simdwheel import audit
 from tests.verify.audit.twins import assert_crashes_and_is_held_back, assert_passes, built
-from tests.verify.fixtures import assert_held_back
+from tests.verify.fixtures import assert_held_back, library
 
 ALLOCATORS = """
 void *malloc(unsigned long), *calloc(unsigned long, unsigned long);
@@ -264,3 +265,44 @@ def test_a_store_through_a_pointer_that_a_callee_put_in_a_cleared_struct(runner,
         return use(&context);
     }"""
     assert_crashes_and_is_held_back(built(tmp_path, source, "HAS_AVX2"), runner)
+
+
+def test_a_check_that_jumps_past_the_flag_that_it_sets(tmp_path):
+    """GCC threads the jumps. The CPU passes the first tests, and the last turns it away."""
+    source = """#include <cpuid.h>
+    void *malloc(unsigned long);
+    static struct { long calls; int is_wide; } *context;
+    APART static int wide(int n) { __asm__ volatile("vpaddd %ymm0, %ymm0, %ymm0"); return n; }
+    APART static int narrow(int n) { return 3 * n; }
+    static int has_avx2(void) {
+        unsigned a, b, c, d;
+        __cpuid(1, a, b, c, d);
+        if ((c >> 27 & 3) != 3) return 0;
+        return __get_cpuid_count(7, 0, &a, &b, &c, &d) && b & 32 ? 4 : 2;
+    }
+    API int run(int n) {
+        if (!context) {
+            if (!(context = malloc(sizeof *context))) return -1;
+            context->calls = 0;
+            context->is_wide = !!(has_avx2() & 4);
+        }
+        context->calls++;
+        return context->is_wide ? wide(n) : narrow(n);
+    }"""
+    assert_passes(library(tmp_path / "x.so", source))
+
+
+def test_a_level_in_a_slot_of_the_thread_is_no_false_alarm(tmp_path):
+    source = """#include <pthread.h>
+    static pthread_key_t key;
+    __attribute__((constructor)) static void init(void) {
+        pthread_key_create(&key, 0);
+        long level = 1;
+        if (HAS_AVX) level += CHECK;
+        pthread_setspecific(key, (void *)level);
+    }
+    API int run(int n) {
+        return pthread_getspecific(key) == (void *)2 ? fast(samples, n) : plain(samples, n);
+    }"""
+    path = built(tmp_path, source, "HAS_AVX2")
+    assert audit(path, cpu="sandybridge").checks[0].verdict != "failed"

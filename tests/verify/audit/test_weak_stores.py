@@ -205,3 +205,28 @@ def test_a_bit_field_that_is_the_first_store_to_its_byte(setting, test, runner, 
     sound = built(tmp_path / "sound", text, "HAS_AVX2")
     assert audit(sound, cpu="sandybridge").checks[0].verdict != "failed"
     assert_crashes_and_is_held_back(built(tmp_path / "faulty", text, "HAS_AVX"), runner)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        'sprintf(one.name, "block-%d", getpagesize())',
+        'snprintf(one.name, 12, "block-%d", getpagesize())',
+        'strcpy(one.name, "block-"); strcat(one.name, text)',
+        "strncpy(one.name, long_text, 12)",
+    ],
+)
+def test_a_text_may_run_over_into_the_flag_after_it(write, runner, tmp_path):
+    source = f"""#include <stdio.h>
+    #include <string.h>
+    #include <unistd.h>
+    #pragma GCC diagnostic ignored "-Wstringop-overflow"
+    static const char *volatile text = "4096", *volatile long_text = "block-4096";
+    static struct {{ char name[8]; int is_wide; }} one;
+    OPAQUE static void describe(void) {{ {write}; }}
+    API int demo(void) {{
+        one.is_wide = CHECK;
+        describe();
+        return one.is_wide ? fast(samples, 64) : plain(samples, 64);
+    }}"""
+    assert_crashes_and_is_held_back(built(tmp_path, source, "HAS_AVX2"), runner)
