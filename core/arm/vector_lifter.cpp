@@ -34,6 +34,13 @@ void Lifter::lift_vector() {
         out_.forget(lanes(rd()) + 1);
     } else if (matches(0x5F203C00, 0x1E202000) || matches(0x5F200C00, 0x1E200400)) { // fcmp, fccmp
         out_.emit(Unknown, 1, Register::Flags, lanes(rn()), lanes(rm()));
+    } else if (matches(0xFFA01FE0, 0x1E201000)) { // fmov of a constant
+        // Its eight bits are the sign, the top of the exponent, and the top of the fraction.
+        const uint64_t sign = field(20, 1), is_small = field(19, 1), rest = field(13, 6);
+        const uint64_t bits = bit(22) ? sign << 63 | (0x100 - is_small) << 54 | rest << 48
+                                      : sign << 31 | (0x20 - is_small) << 25 | rest << 19;
+        out_.copy(lanes(rd()), Source::number(static_cast<int64_t>(bits)));
+        out_.copy(lanes(rd()) + 1, Source::number(0));
     } else if (matches(0xFFA00C00, 0x1E200C00)) { // fcsel
         const Register holds = test_condition(out_.temporary(), field(12, 4));
         out_.select(bit(22) ? 8 : 4, lanes(rd()), holds, lanes(rn()), lanes(rm()));

@@ -23,11 +23,11 @@ public:
     }
 
 private:
-    /// Whether, of the CPUs that are there, a set has all with the features and not the one asked
-    /// about.
-    bool is_for_the_able(CpuSet cpus, CpuSet there) const {
+    /// Whether a way keeps out the CPU, and is taken only, or else always, with the features.
+    bool is_for_the_able(CpuSet way, CpuSet there) const {
         const CpuSet able = there - lacking_;
-        return there.has(cpu_) && !cpus.has(cpu_) && able && cpus.includes(able);
+        return there.has(cpu_) && !way.has(cpu_) && (way & able) &&
+               (able.includes(way & there) || way.includes(able));
     }
 
     bool makes_right_check(const Summary& summary, CpuSet there) const {
@@ -61,8 +61,15 @@ private:
     /// Whether any check, right or wrong, is seen to decide who gets to a kernel.
     bool guards_kernel(const Summary& summary, CpuSet there) const {
         const auto is_guarded_call = [&](const Transfer& transfer) {
-            return !transfer.reach.may.includes(there) &&
-                   leads_to_kernel(program_.node_at(transfer.target));
+            const NodeId target = program_.node_at(transfer.target);
+            // If the right check picks a method, its table is still handed out on every CPU.
+            const bool is_from_table =
+                transfer.kind == TransferKind::Call && target != no_node &&
+                is_for_the_able(transfer.reach.may, there) &&
+                std::ranges::all_of(program_.incoming[target], [](Edge edge) {
+                    return edge.kind == EdgeKind::Point || edge.kind == EdgeKind::Offer;
+                });
+            return !transfer.reach.may.includes(there) && !is_from_table && leads_to_kernel(target);
         };
         const auto is_guarded_use = [&](const Use& use) {
             return !use.reach.may.includes(there) && solver_.cpus.lacking(use.needs).has(cpu_) &&

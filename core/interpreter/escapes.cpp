@@ -130,6 +130,28 @@ void Interpreter::escape_table_before(State& state, Value pointer, int64_t dista
     });
 }
 
+/// The address of a lone flag is put into an object so that other code can set the flag:
+///
+///     options["simd"] = &use_simd;
+void Interpreter::register_for_writing(const State& state, Value pointer) {
+    constexpr uint64_t longest_flag = 4;
+    if (!pointer.has(Base::Static)) return;
+    pointer.for_each(state.here(), [&](const Word& word, CpuSet cpus) {
+        if (word.base != Base::Static || !word.is_exact() || word.has(Anchor | Spent) ||
+            !plan_.is_answer_at(word.target()))
+            return;
+        const Address start = word.target();
+        const Node& node = program_.nodes[program_.node_at(start)];
+        const Range flag = node.has_known_size
+                               ? node.range
+                               : Range{start, plan_.tracked_in({start, start + 1})[0].end};
+        const auto size = static_cast<unsigned>(flag.size());
+        if (flag.size() <= longest_flag)
+            recorder_.add_write(
+                {flag, Value::of(obscure(size).with(Doubtful)).only_on(cpus), site()});
+    });
+}
+
 void Interpreter::lose(State& state, Value value, Cause cause) {
     if (value.has(Tainted)) recorder_.add_loss({site(), value.only_on(state.here())});
     //     snprintf(name, size, "sum_%s", has_avx2() ? "avx2" : "plain");

@@ -157,6 +157,7 @@ private:
 
     // ---- escapes.cpp: what goes where it cannot be followed
     void escape_neighbour(const State& state, Address object, CpuSet cpus, Cause cause);
+    void register_for_writing(const State& state, Value pointer);
     void escape_table_before(State& state, Value pointer, int64_t distance);
     void escape_tables_after(State& state, const Word& pointer, CpuSet cpus);
 

@@ -336,6 +336,7 @@ void Interpreter::store_to_heap(State& state, const Word& pointer, int64_t offse
     // doubt.
     if (is_tracked && value.has(Tainted))
         recorder_.add_loss({.site = site(), .value = value.only_on(cpus), .stays_inside = true});
+    register_for_writing(state, value);
     if (value.has_pointer())
         escape(state, cpus == state.here() ? value : value.only_on(cpus),
                pointer.cause.kind() == CauseKind::Argument ? pointer.cause : Cause());

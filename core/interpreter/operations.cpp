@@ -120,8 +120,13 @@ void Interpreter::execute(State& state, const Operation& operation) {
     case Nothing: return;
     case CopyAnchor: state[operation.to] = a(); return;
     case Select: return select(state, operation);
-    case Unknown:
-        return set_register(state, operation.to, depend_on(state, operation.size, {a(), b()}));
+    case Unknown: {
+        Word result = depend_on(state, operation.size, {a(), b()}).word();
+        // A guard may compare floats that the CPU has picked, by way of temporaries.
+        if (operation.to >= Register::Flags && !result.has(Tainted))
+            result.cause = std::max(a().cause(), b().cause());
+        return set_register(state, operation.to, Value::of(result));
+    }
     case Load: {
         const Value pointer = a();
         set_register(state, operation.to, load(state, pointer, offset, operation.size));

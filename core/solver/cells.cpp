@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "program/python_methods.h"
+#include "solver/overrides.h"
 
 namespace simdwheel {
 namespace {
@@ -158,7 +159,10 @@ bool Cells::is_slot_for_answer(Range range) const {
 
 bool Cells::is_taken_to_be_unaliased(Range range) const {
     if (is_slot_for_answer(range)) return aliasing_of(range) != Aliasing::None;
-    const auto has_escaped = [&](NodeId part) { return !graph_.reach(part).may.empty(); };
+    const auto has_escaped = [&](NodeId part) {
+        return graph_.reach(part).may &&
+               range.start - program_.nodes[part].range.start < longest_unsized_array;
+    };
     const Range before = {program_.possible_object(range.start).start, range.start};
     return (aliasing_of(range) == Aliasing::Possible ||
             std::ranges::any_of(program_.nodes_in(before), has_escaped)) &&
@@ -195,8 +199,7 @@ bool Cells::may_run_kernel(NodeId function) const {
 
 /// Whether a word is an argument that the user passes to an export.
 bool Cells::is_override(const Word& word) const {
-    // One that is mixed with the answer's own bits may be another setting, under too wide a mask.
-    if (!plan_.assumptions().no_override || word.is_exact() || word.has(Tainted) ||
+    if (!plan_.assumptions().no_override || word.is_exact() ||
         word.cause.kind() != CauseKind::Argument)
         return false;
     const NodeId node = program_.node_at(word.cause.address());
@@ -208,7 +211,8 @@ bool Cells::is_override(const Word& word) const {
     const auto is_offer = [](Edge edge) { return edge.kind == EdgeKind::Offer; };
     return (plan_[node].sensitive_arguments >> word.cause.detail() & 1) != 0 &&
            std::ranges::any_of(program_.incoming[node], is_offer) &&
-           std::ranges::all_of(program_.incoming[node], is_unused) && !may_run_kernel(node);
+           std::ranges::all_of(program_.incoming[node], is_unused) &&
+           is_named_as_override(program_, node) && !may_run_kernel(node);
 }
 
 /// Whether the user picks what is written, through a function that is there to be called by them:
@@ -230,14 +234,11 @@ bool Cells::is_override(const Contribution& write) const {
         const NodeId callee = program_.node_at(transfer.target);
         return callee != no_node && program_.nodes[callee].is_code() && may_run_kernel(callee);
     };
-    const auto is_choice = [](const Decision& each) { return !each.is_check && each.undecided(); };
-    // A store that may only stray into the variable is nobody's choice.
-    const auto is_stray = [](const Word& word) { return word.is_vague() && word.has(Doubtful); };
     return write.value.ambiguous_cpus() == write.value.coverage() &&
-           write.value.where(cpus_.all(), is_stray).empty() &&
-           std::ranges::any_of(summary.decisions, is_choice) && !is_called_by_package(function) &&
+           !is_called_by_package(function) &&
            std::ranges::all_of(program_.incoming[function], is_for_user) && summary.uses.empty() &&
            std::ranges::none_of(summary.visited, asks_cpu) &&
+           is_named_as_override(program_, function) &&
            std::ranges::none_of(summary.transfers, runs_kernel);
 }
 

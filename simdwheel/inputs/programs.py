@@ -28,12 +28,17 @@ def find_program(name: str, search_path: str | None = None) -> str:
     """The real path of a program on PATH. Empty if there is none.
 
     Any files of that name that come first and are not executable are listed before it, as the
-    shell's `.` would take one of them.
+    shell's `.` would take one of them. A script may run the next program of its name, so that one
+    is listed after it. For a name such as `../share/kernels`, each such folder is listed.
     """
     found = []
     search_path = os.environ.get("PATH", os.defpath) if search_path is None else search_path
     for folder in search_path.split(os.pathsep):
-        if not os.path.isfile(path := os.path.join(folder, name)):
+        path = os.path.join(folder, name)
+        # Nearly every prefix has a `../lib`, which says nothing of what lies in it.
+        if name.startswith("../") and name.count("/") > 1 and os.path.isdir(path):
+            found.append(os.path.realpath(path))
+        if not os.path.isfile(path):
             continue
         real = os.path.realpath(path)
         # ccache and distcc pose as compilers through links, and run the next one on PATH.
@@ -43,9 +48,9 @@ def find_program(name: str, search_path: str | None = None) -> str:
         # A script that is reached through a link may look for its files beside that link.
         if os.path.islink(path) and _is_a_script(real):
             found.append(os.path.join(os.path.realpath(folder), name))
-        if os.access(real, os.X_OK):
+        if os.access(real, os.X_OK) and not _is_a_script(real):
             break
-    return os.pathsep.join(found)
+    return os.pathsep.join(dict.fromkeys(found))
 
 
 @dataclass(frozen=True)

@@ -626,6 +626,29 @@ def test_path_counts_by_what_a_build_seeks_beside_its_folders(place, monkeypatch
     )
 
 
+def test_path_counts_by_a_folder_that_a_build_seeks_beside_it(place, monkeypatch):
+    (place / "shims/bin").mkdir(parents=True)
+    seek = 'IFS=:; for folder in $PATH; do ls "$folder/../share/kernels"; done; true'
+    assert run(place, f"PATH={place}/shims/bin:$PATH; {seek}").returncode == 0
+    search = Search((os.environ["PATH"],), front_prefix=f"{place}/shims")
+    inputs = FileTrace(place.parent / "logs").added_to(Inputs(), search)
+    prefix = write_tree(place.parent / "prefix", {"bin/tool": ""})
+    monkeypatch.setenv("PATH", f"{prefix}/bin", prepend=os.pathsep)
+    reason = after(f"mkdir -p {prefix}/share/kernels", place, inputs.named_from(Workspace(place)))
+    assert reason == "the ../share/kernels on PATH changed"
+
+
+def test_path_counts_by_the_program_that_a_wrapper_runs_next(place, monkeypatch):
+    scripts = {"wrap": "PATH=${PATH#*:} exec gen", "one": "echo 1", "two": "echo 2"}
+    for folder, script in scripts.items():
+        (write_tree(place / folder, {"gen": f"#!/bin/sh\n{script}"}) / "gen").chmod(0o755)
+    usual = os.environ["PATH"]
+    monkeypatch.setenv("PATH", f"{place}/wrap:{place}/one:{usual}")
+    inputs = inputs_of(place, "gen")
+    monkeypatch.setenv("PATH", f"{place}/wrap:{place}/two:{usual}")
+    assert why_stale(inputs, Workspace(place)) == "the gen on PATH changed"
+
+
 def test_the_python_that_a_version_stands_for(place, tools, monkeypatch):
     def install(folder):
         answers = f"case $2 in *executable*) echo {folder}/real;; *) echo 3.99;; esac"

@@ -57,7 +57,7 @@ def compiled(folder, name, feature, optimisation):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_it_is_no_false_alarm(name, optimisation, runner, tmp_path):
     sound = compiled(tmp_path / "sound", name, "avx2", optimisation)
-    assert audit(sound, cpu="sandybridge").checks[0].verdict != "failed"
+    assert audit(sound, max_level="baseline").checks[0].verdict != "failed"
     assert_crashes_and_is_held_back(
         compiled(tmp_path / "faulty", name, "avx", optimisation), runner
     )
@@ -77,3 +77,16 @@ def test_the_best_of_the_requested_kernels_that_the_cpu_has(tmp_path):
             return kernels[__builtin_ctz(((!!CHECK | 2) & wanted) | 4)](samples, 64);
         }"""
     assert_passes(built(tmp_path, source, "HAS_AVX2"))
+
+
+@pytest.mark.parametrize("optimisation", ["-O0", "-O2"])
+def test_a_version_that_is_kept_as_a_double(optimisation, tmp_path):
+    source = f"""
+        #pragma GCC optimize "{optimisation}"
+        static volatile double version;
+        __attribute__((constructor)) static void init(void) {{
+            if (CHECK) version = 2.0; else version = 1.0;
+        }}
+        API int run(int n) {{ return version >= 2.0 ? fast(samples, n) : plain(samples, n); }}"""
+    path = built(tmp_path, source, "HAS_AVX2")
+    assert audit(path, cpu="sandybridge").checks[0].verdict != "failed"

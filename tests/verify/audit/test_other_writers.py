@@ -72,7 +72,7 @@ def test_native_code_that_gets_round_the_check(name, tmp_path):
 
 
 SETTABLE = f"""API int level; {ON_LOADING} {{ level = HAS_AVX2; }}
-API void set_level(int to) {{ level = to; }}
+API void force_level(int to) {{ level = to; }}
 API APART int run_wide(const int *a, int n) {{ return fast(a, n) + 1; }}
 {RUN} {{ return level ? run_wide(a, n) : plain(a, n); }}"""
 OPENS = "import ctypes, os\nlib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), 'libx.so'))\n"
@@ -86,7 +86,7 @@ def with_python(folder, text):
 @pytest.mark.parametrize(
     "statement",
     [
-        "lib.set_level(1)",
+        "lib.force_level(1)",
         "ctypes.c_int.in_dll(lib, 'level').value = 1",
         "def run(kind='wide'): return getattr(lib, f'run_{kind}')",
     ],
@@ -132,3 +132,35 @@ def test_a_condition_that_is_tested_again_after_the_check_gives_no_false_alarm(t
     body += "return large ? fast(a, n) : plain(a, n);"
     path = library(tmp_path / "x.so", (f"{RUN} {{ {body} }}", "-O0"), *KERNELS)
     assert audit(path, cpu="nehalem").checks[0].verdict != "failed"
+
+
+@pytest.mark.parametrize(
+    ("name", "is_assumed"),
+    [("force_level", True), ("setCPUFlags", True), ("set_width", False), ("isal_reset", False)],
+)
+def test_only_its_name_tells_an_override_from_a_mistake(name, is_assumed, tmp_path):
+    source = f"""static int flag; {ON_LOADING} {{ flag = HAS_AVX2; }}
+        API void {name}(int number) {{ flag = number; }}
+        {RUN} {{ return flag ? fast(a, n) : plain(a, n); }}"""
+    path = library(tmp_path / "x.so", source, *KERNELS)
+    if is_assumed:
+        assert target_of(path).rules == ("no-override",)
+    else:
+        assert_held_back(path)
+
+
+def test_a_registry_of_options_that_holds_the_address_of_the_flag(tmp_path):
+    source = f"""void *malloc(unsigned long);
+        static struct option {{ struct option *next; int *value; }} *options;
+        static int flag, is_verbose;
+        APART static void add(int *value) {{
+            struct option *one = malloc(sizeof *one);
+            *one = (struct option){{options, value}};
+            options = one;
+        }}
+        {ON_LOADING} {{ add(&is_verbose); add(&flag); flag = HAS_AVX2; }}
+        API void reset(void) {{
+            for (struct option *at = options; at; at = at->next) *at->value = 1;
+        }}
+        {RUN} {{ return flag ? fast(a, n) : plain(a, n); }}"""
+    assert_held_back(library(tmp_path / "x.so", source, *KERNELS))

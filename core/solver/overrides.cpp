@@ -1,0 +1,52 @@
+#include "solver/overrides.h"
+
+#include "program/python_methods.h"
+
+namespace simdwheel {
+namespace {
+
+/// The words of a name in snake case or camel case, in lower case. Digits part them too.
+std::vector<std::string> words_of(std::string_view name) {
+    const auto is_lower = [&](size_t at) {
+        return at < name.size() && name[at] >= 'a' && name[at] <= 'z';
+    };
+    const auto is_upper = [&](size_t at) {
+        return at < name.size() && name[at] >= 'A' && name[at] <= 'Z';
+    };
+    std::vector<std::string> words(1);
+    for (size_t at = 0; at < name.size(); at++) {
+        if (is_upper(at) ? is_lower(at - 1) || is_lower(at + 1) : !is_lower(at))
+            words.emplace_back();
+        if (is_upper(at) || is_lower(at))
+            words.back().push_back(static_cast<char>(name[at] | 0x20));
+    }
+    return words;
+}
+
+bool speaks_of_cpu(std::string_view name) {
+    constexpr std::string_view telling[] = {
+        "accel", "acceleration", "arch",     "avx",      "capabilities", "capability",
+        "cpu",   "cpuid",        "dispatch", "features", "force",        "hardware",
+        "hwcap", "isa",          "neon",     "simd",     "sse",          "sve"};
+    return std::ranges::any_of(words_of(name), [&](const std::string& word) {
+        return std::ranges::count(telling, word) != 0;
+    });
+}
+
+} // namespace
+
+bool is_named_as_override(const Program& program, NodeId function) {
+    const Address entry = program.nodes[function].range.start;
+    const auto is_listed_so = [&](Edge edge) {
+        return std::ranges::any_of(python_methods_in(program, edge.node), [&](auto& method) {
+            return method.function == entry && speaks_of_cpu(method.name);
+        });
+    };
+    const auto is_exported_so = [&](const Export& found) {
+        return found.address == entry && speaks_of_cpu(found.name);
+    };
+    return std::ranges::any_of(program.image_of(function).exports, is_exported_so) ||
+           std::ranges::any_of(program.incoming[function], is_listed_so);
+}
+
+} // namespace simdwheel
