@@ -57,7 +57,8 @@ public:
         for (const auto& [pointer, distance] : closure_.pointers()) {
             // The search for a large struct goes so far that it takes in some buffers too.
             if (!is_large_ || !flows_.flow_of(pointer.function).roots[pointer.root].is_stepped)
-                allow_for(find_overwrites(flows_, {pointer, distance, offset, true}));
+                allow_for(find_overwrites(flows_, {pointer, distance, offset, true, is_large_}),
+                          pointer);
         }
         return std::move(closure_.uses);
     }
@@ -82,8 +83,11 @@ private:
         return nearest;
     }
 
-    void allow_for(Overwrites overwrites) {
-        if (overwrites.may_replace) throw TooComplex{"its whole object may be overwritten"};
+    void allow_for(Overwrites overwrites, Holder holder) {
+        if (overwrites.may_replace) {
+            trace("  a copy may run over it in ", program_.label_of(holder.function));
+            throw TooComplex{"its whole object may be overwritten"};
+        }
         closure_.uses.may_start_as_zero |= overwrites.may_clear;
     }
 
@@ -102,12 +106,12 @@ private:
         }
         for (const auto& [holder, offset] : arrivals.objects()) {
             const Overwrites overwrites =
-                find_overwrites(flows_, {holder, offset, offset_in_object});
+                find_overwrites(flows_, {holder, offset, offset_in_object, false, is_large_});
             Likeness likeness;
             if ((overwrites.may_clear || overwrites.may_replace) &&
                 trace_back(holder, {offset}, likeness, 0) && !likeness.is_member &&
                 !is_other_struct(holder, likeness))
-                allow_for(overwrites);
+                allow_for(overwrites, holder);
         }
         for (const auto& [holder, offset, access] : arrivals.found()) {
             Likeness likeness;

@@ -27,7 +27,7 @@ std::vector<Term> cursors_of(const PointerFlow& flow, RootId root) {
 class OverwriteFinder {
 public:
     OverwriteFinder(FlowGraph& flows, const FieldPointer& pointer)
-        : flows_(flows), offset_(pointer.offset),
+        : flows_(flows), offset_(pointer.offset), is_of_large_(pointer.is_of_large),
           is_struct_(pointer.is_certain || has_members(pointer.holder)) {
         visit(pointer.holder, pointer.distance, false, 0);
     }
@@ -101,12 +101,13 @@ private:
                                (is_from_start || (distance >= 0 && distance < longest_member));
         else
             found.may_replace |=
-                is_struct_ && (is_from_start || (distance >= 0 && distance < shortest_buffer));
+                is_struct_ && (is_from_start ||
+                               (!is_of_large_ && distance >= 0 && distance < shortest_buffer));
     }
 
     FlowGraph& flows_;
     int64_t offset_;
-    bool is_struct_;
+    bool is_of_large_, is_struct_;
 };
 
 } // namespace

@@ -19,6 +19,8 @@ struct FieldPointer {
     int64_t distance = 0, offset = 0;
     /// It is known to lead to such an object. Otherwise it may as well lead to a buffer.
     bool is_certain = false;
+    /// The search for a large struct takes in pointers into buffers, at any distance.
+    bool is_of_large = false;
 };
 
 Overwrites find_overwrites(FlowGraph& flows, const FieldPointer& pointer);
