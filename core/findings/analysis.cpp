@@ -298,7 +298,7 @@ private:
         const Needs needs = witness.fault.needs;
         if (is_settling_pervasive_ || dropped_[kind.module].has(cpu) ||
             spread_.is_pervasive(kind.module, needs) ||
-            !suspicion.grounds(kind.module, cpu, needs).asks || is_evaluated(witness, cpu))
+            !suspicion.grounds(witness.fault, cpu).asks || is_evaluated(witness, cpu))
             return true;
         if (!may_refine_) return false;
         solver_.plan.evaluate(witness.fault.node);

@@ -5,9 +5,12 @@ namespace {
 
 class IdleCheckFinder {
 public:
-    IdleCheckFinder(const Solver& solver, uint32_t module, unsigned cpu, Needs needs)
-        : solver_(solver), program_(solver.program), module_(module), cpu_(cpu),
-          lacking_(solver.cpus.lacking(needs)) {}
+    IdleCheckFinder(const Solver& solver, const Fault& fault, unsigned cpu)
+        : solver_(solver), program_(solver.program), module_(program_.nodes[fault.node].module),
+          cpu_(cpu), lacking_(solver.cpus.lacking(fault.needs)) {
+        for (const ExtensionUse& use : program_.extensions[fault.node])
+            lacking_ |= solver.cpus.lacking(use.needs);
+    }
 
     bool run() const {
         const Graph& graph = solver_.graph;
@@ -23,11 +26,11 @@ public:
     }
 
 private:
-    /// Whether a way keeps out the CPU, and is taken only, or else always, with the features.
+    /// Whether, of the CPUs that are there, a way takes all that can run the kernel, and not the
+    /// one that is asked about.
     bool is_for_the_able(CpuSet way, CpuSet there) const {
         const CpuSet able = there - lacking_;
-        return there.has(cpu_) && !way.has(cpu_) && (way & able) &&
-               (able.includes(way & there) || way.includes(able));
+        return there.has(cpu_) && !way.has(cpu_) && able && way.includes(able);
     }
 
     bool makes_right_check(const Summary& summary, CpuSet there) const {
@@ -35,7 +38,7 @@ private:
         constexpr size_t most_ways = 8;
         std::map<uint32_t, std::set<CpuSet>> ways_by_frame;
         for (const Decision& decision : summary.decisions)
-            if (decision.is_check && decision.undecided().empty())
+            if (decision.is_check && !decision.undecided().has(cpu_))
                 ways_by_frame[decision.site.frame].insert(
                     decision.taken.has(cpu_) ? decision.not_taken : decision.taken);
         const auto add_cases = [&](Site site, Value value) {
@@ -118,8 +121,8 @@ private:
 
 } // namespace
 
-bool has_idle_check(const Solver& solver, uint32_t module, unsigned cpu, Needs needs) {
-    return IdleCheckFinder(solver, module, cpu, needs).run();
+bool has_idle_check(const Solver& solver, const Fault& fault, unsigned cpu) {
+    return IdleCheckFinder(solver, fault, cpu).run();
 }
 
 } // namespace simdwheel

@@ -9,6 +9,6 @@
 
 namespace simdwheel {
 
-bool has_idle_check(const Solver& solver, uint32_t module, unsigned cpu, Needs needs);
+bool has_idle_check(const Solver& solver, const Fault& fault, unsigned cpu);
 
 } // namespace simdwheel

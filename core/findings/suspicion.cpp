@@ -108,8 +108,9 @@ bool Suspicion::any_related(uint32_t module, Test test) const {
     return false;
 }
 
-Suspicion::Grounds Suspicion::grounds(uint32_t module, unsigned cpu, Needs needs) const {
-    const CpuSet able = solver_.cpus.all() - solver_.cpus.lacking(needs);
+Suspicion::Grounds Suspicion::grounds(const Fault& fault, unsigned cpu) const {
+    const uint32_t module = solver_.program.nodes[fault.node].module;
+    const CpuSet able = solver_.cpus.all() - solver_.cpus.lacking(fault.needs);
     // If some CPU that has the features gets all the same cases, no lost answer tells the two
     // apart.
     const auto sets_apart = [&](const std::set<CpuSet>& cases) {
@@ -121,7 +122,7 @@ Suspicion::Grounds Suspicion::grounds(uint32_t module, unsigned cpu, Needs needs
     found.asks = any_related(module, [](const Record&) { return true; });
     found.arguments =
         any_related(module, [](const Record& record) { return record.may_tell_user; });
-    found.idle_check = modules_[module].asks && has_idle_check(solver_, module, cpu, needs);
+    found.idle_check = modules_[module].asks && has_idle_check(solver_, fault, cpu);
     found.pointers = found.idle_check || any_related(module, [&](const Record& record) {
                          return record.has_obscure_loss || record.undecided.has(cpu) ||
                                 sets_apart(record.numbers);

@@ -23,7 +23,7 @@ public:
         /// The binary asks the CPU at all.
         bool asks = false;
     };
-    Grounds grounds(uint32_t module, unsigned cpu, Needs needs) const;
+    Grounds grounds(const Fault& fault, unsigned cpu) const;
 
     /// Whether some check sets CPUs apart that all have a feature.
     bool is_checked(uint32_t module, std::string_view feature) const;

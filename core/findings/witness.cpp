@@ -486,9 +486,7 @@ std::optional<Witness> WitnessFinder::find(std::span<const Fault> faults, unsign
     constexpr unsigned most_sites_tried = 8;
     const Graph& graph = solver_.graph;
     const Program& program = solver_.program;
-    const Question question = {
-        cpu, faults[0].needs,
-        suspicion_.grounds(program.nodes[faults[0].node].module, cpu, faults[0].needs)};
+    const Question question = {cpu, faults[0].needs, suspicion_.grounds(faults[0], cpu)};
     const auto cost_of = [&](Vertex vertex) -> uint32_t {
         constexpr uint64_t bytes_per_cost = 512;
         if (!graph.is_node(vertex)) return graph.is_body(vertex) ? evaluated_cost : 0;

@@ -101,8 +101,8 @@ private:
                                (is_from_start || (distance >= 0 && distance < longest_member));
         else
             found.may_replace |=
-                is_struct_ && (is_from_start ||
-                               (!is_of_large_ && distance >= 0 && distance < shortest_buffer));
+                is_struct_ &&
+                (is_from_start || (!is_of_large_ && distance >= 0 && distance < shortest_buffer));
     }
 
     FlowGraph& flows_;

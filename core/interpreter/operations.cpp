@@ -123,8 +123,10 @@ void Interpreter::execute(State& state, const Operation& operation) {
     case Unknown: {
         Word result = depend_on(state, operation.size, {a(), b()}).word();
         // A guard may compare floats that the CPU has picked, by way of temporaries.
-        if (operation.to >= Register::Flags && !result.has(Tainted))
-            result.cause = std::max(a().cause(), b().cause());
+        for (const Cause cause : {a().cause(), b().cause()})
+            if (operation.to >= Register::Flags && cause.kind() == CauseKind::Static &&
+                !result.has(Tainted))
+                result.cause = cause;
         return set_register(state, operation.to, Value::of(result));
     }
     case Load: {

@@ -46,8 +46,9 @@ Step Graph::step_for(NodeId source, Edge edge, NodeId target) const {
     step.kind = is_call                        ? StepKind::Call
                 : edge.kind == EdgeKind::Offer ? StepKind::Offer
                                                : StepKind::Pointer;
-    if ((edge.kind == EdgeKind::Handle && from.is_code()) || edge.kind == EdgeKind::Adjoin ||
-        has_fallen_back(source))
+    // Of what the platform may call unasked, only a resolver is sure to run.
+    if ((edge.kind == EdgeKind::Handle && !plan_[target].is_resolver) ||
+        edge.kind == EdgeKind::Adjoin || has_fallen_back(source))
         step.reach.sure = {};
     const Node& to = program_.nodes[target];
     if (to.module != from.module && to.kind != NodeKind::External &&
