@@ -263,8 +263,9 @@ Word displaced(Word pointer, Known distance) {
     const Known offset = add({pointer.bits, pointer.unknown}, distance);
     pointer.bits = offset.bits;
     pointer.unknown = offset.unknown;
-    if (pointer.base == Base::Static && static_cast<int64_t>(offset.bits) < 0)
-        pointer.marks |= Falling;
+    if (pointer.base == Base::Static && distance.is_exact() &&
+        static_cast<int64_t>(distance.bits) < 0)
+        pointer.marks |= static_cast<int64_t>(offset.bits) < 0 ? Falling | Fallen : Falling;
     return pointer;
 }
 
@@ -359,7 +360,7 @@ Word apply(Opcode opcode, Width width, const Word& a, const Word& b, int64_t imm
         result = Word{.bits = known->bits & mask, .unknown = known->unknown & mask};
     }
     result->marks =
-        (result->marks & (Anchor | Falling | Shrunk)) | ((a.marks | b.marks) & inherited);
+        (result->marks & (Anchor | Falling | Fallen | Shrunk)) | ((a.marks | b.marks) & inherited);
     if (a.has(Initial) && b.has(Initial) && a.cause != b.cause) result->marks |= Blended;
     if (result->is_exact()) result->marks &= ~Obscure;
     if (result->is_number() && result->unknown == mask && !result->has(Obscure)) result->marks = 0;
@@ -389,8 +390,8 @@ Word merge(const Word& a, const Word& b) {
     }
     merged.bits &= ~merged.unknown;
     merged.cause = std::max(a.cause, b.cause);
-    merged.marks =
-        ((a.marks | b.marks) & (Tainted | Obscure | Sample | Falling)) | (a.marks & b.marks);
+    merged.marks = ((a.marks | b.marks) & (Tainted | Obscure | Sample | Falling | Fallen)) |
+                   (a.marks & b.marks);
     // Which of the two it is may be for the CPU to say.
     if (!merged.is_exact() && (a.has(Tainted | Doubtful) || b.has(Tainted | Doubtful)))
         merged.marks |= Obscure;

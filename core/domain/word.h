@@ -82,10 +82,12 @@ enum Mark : Marks {
     Sample = 64,
     /// It is initial, and may come from another variable than the one that its cause names.
     Blended = 128,
-    /// It is a static pointer that has been stepped to before its origin.
+    /// It is a static pointer that has been stepped downward, and so may lie before its origin.
     Falling = 256,
+    /// It has been seen to lie there, and so may be in the object before.
+    Fallen = 512,
     /// It is an address on the stack that has been shifted right, and is to be shifted back.
-    Shrunk = 512,
+    Shrunk = 1024,
 };
 
 struct Word {

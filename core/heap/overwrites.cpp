@@ -53,7 +53,7 @@ private:
         flows_.count_steps(2 + root.calls.size() +
                            (root.is_stepped ? flow.indexings.size() / 8 : 0));
         for (const Overwrite& write : flow.overwrites)
-            if (write.to.root == holder.root)
+            if (write.to.root == holder.root && write.to.offset != INT64_MIN)
                 note(moved({field}, -write.to.offset)[0], write.clears, is_covered);
         if (root.is_stepped || !root.merges.empty())
             for (const Term cursor : cursors_of(flow, holder.root))

@@ -30,8 +30,9 @@ std::vector<Word> other_starts_of_array(const Program& program, const Word& poin
     const uint64_t stride = stride_of(pointer);
     if (rest_of_table(program, pointer) != no_node) starts.emplace_back(pointer).origin += stride;
     if (!pointer.has(Falling)) return starts;
-    const uint64_t before =
-        (pointer.origin - program.possible_object(pointer.origin - 1).start) / stride * stride;
+    const Address start = pointer.has(Fallen) ? program.possible_object(pointer.origin - 1).start
+                                              : program.nodes[node].range.start;
+    const uint64_t before = (pointer.origin - start) / stride * stride;
     if (before != 0) starts.emplace_back(pointer).origin -= before;
     return starts;
 }

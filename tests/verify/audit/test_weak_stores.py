@@ -71,6 +71,11 @@ ACROSS_PARTS = {
     "downward": """static int on[6];
         OPAQUE static void enable(int n) { for (volatile int *at = on + 5; n--;) *at-- = VALUE; }"""
     + lazily("on[2]", "enable(count)"),
+    "downward from an index": """static int on[8];
+        OPAQUE static void enable(int from, int n) {
+            for (volatile int *at = on + 4 + (from & 1); n--;) *--at = VALUE;
+        }"""
+    + lazily("on[1]", "enable(count, count)"),
     "by an offset": """static struct { int threads, level, wide; } options;
         API int *peek(void) { return &options.level; }
         OPAQUE static void set(int offset) { *(int *)((char *)&options + offset) = VALUE; }"""
