@@ -412,6 +412,10 @@ class FileTrace:
                 git.is_covered_by_queries(name) or path in self._written or os.path.isdir(path)
             ):
                 found[name] = git.own_file(copy, name)
+        # Until the first fetch or push, only the names in `refs` show that there is no remote.
+        refs = self._seen.get(f"{prefix}refs")
+        if refs and refs.names is not None and "remotes" not in refs.names:
+            found["refs/remotes"] = files.ABSENT
         return found
 
     def narrowed(self, recorded: Source, copy: Path) -> Source:

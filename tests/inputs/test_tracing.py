@@ -680,6 +680,7 @@ def test_the_python_that_a_version_stands_for(place, tools, monkeypatch):
         ("git rev-parse --abbrev-ref @{u} || :", "git branch -qu stable", True),
         ("git describe --always --dirty", "git update-index --assume-unchanged new", True),
         ("git describe --always", "git config branch.stable.remote origin", False),
+        ("git rev-list HEAD --not --remotes", "git update-ref refs/remotes/o/main HEAD", True),
         ("git describe --all", "git branch -m stable renamed", True),
         ("git describe --always", "git branch -f stable HEAD; git gc -q; git status", False),
     ],
