@@ -557,6 +557,10 @@ private:
                                         : ~abi_.preserved;
         for (unsigned number = 0; number < machine_register_count; number++)
             if (changed[number] && !abi_.preserved[number]) terms.registers[number] = nothing;
+        // GCC may leave its own result in place across a callee that does not touch the register.
+        if (!changed[index_of(abi_.results[0])] &&
+            terms[abi_.results[0]].root != PointerFlow::number)
+            return;
         terms[abi_.results[0]] = result;
         terms.origins[index_of(abi_.results[0])] = elsewhere;
     }

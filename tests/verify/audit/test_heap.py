@@ -306,3 +306,29 @@ def test_a_level_in_a_slot_of_the_thread_is_no_false_alarm(tmp_path):
     }"""
     path = built(tmp_path, source, "HAS_AVX2")
     assert audit(path, cpu="sandybridge").checks[0].verdict != "failed"
+
+
+def test_a_second_constructor_that_keeps_its_result_across_a_call(runner, tmp_path):
+    source = """void *malloc(unsigned long);
+    struct context { long uses, total; int count, is_wide; };
+    APART static void fill(struct context *to, const struct context *from) {
+        to->uses = 0;
+        to->is_wide = 1;
+    }
+    API struct context *make(void) {
+        struct context *one = malloc(sizeof *one);
+        one->is_wide = CHECK;
+        return one;
+    }
+    __attribute__((visibility("default"))) struct context *copy(const struct context *original) {
+        struct context *one = malloc(sizeof *one);
+        fill(one, original);
+        return one;
+    }
+    API int use(struct context *one) { return one->is_wide ? fast(samples, 64) : 0; }
+    API int demo(void) {
+        struct context *(*volatile second)(const struct context *) = copy;
+        int (*volatile user)(struct context *) = use;
+        return user(second(make()));
+    }"""
+    assert_crashes_and_is_held_back(built(tmp_path, source, "HAS_AVX2"), runner)
