@@ -35,6 +35,8 @@ def why_impossible(action: Action, trace: FileTrace | None) -> str | None:
 def why_unsafe(action: Action, trace: FileTrace | None, *, has_failed: bool) -> str | None:
     """Why going on might give another wheel. That is reason enough to start a short build again."""
     folder = action.job.folder
+    if not action.plan.through_shims:
+        return None  # Bazel knows which of its steps have succeeded.
     if has_failed:
         return "its last attempt failed"
     if began_untraced(action):

@@ -123,13 +123,13 @@ Suspicion::Grounds Suspicion::grounds(const Fault& fault, unsigned cpu) const {
     found.arguments =
         any_related(module, [](const Record& record) { return record.may_tell_user; });
     found.idle_check = modules_[module].asks && has_idle_check(solver_, fault, cpu);
-    found.pointers = found.idle_check || any_related(module, [&](const Record& record) {
-                         return record.has_obscure_loss || record.undecided.has(cpu) ||
-                                sets_apart(record.numbers);
-                     });
+    found.pointers = any_related(module, [&](const Record& record) {
+        return record.has_obscure_loss || record.undecided.has(cpu) || sets_apart(record.numbers);
+    });
     found.flags = found.pointers || any_related(module, [&](const Record& record) {
                       return sets_apart(record.pointers);
                   });
+    found.pointers |= found.idle_check;
     return found;
 }
 

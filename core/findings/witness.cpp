@@ -243,6 +243,9 @@ bool WitnessFinder::has_doubtful_guard(ActivationId id, Site site, NodeId callee
     if (is_repeated_around_check(guards, question.cpu)) return true;
     const bool follows_check =
         std::ranges::any_of(guards, [](const Guard& guard) { return guard.decision->is_check; });
+    const bool is_behind_check = std::ranges::any_of(guards, [](const Guard& guard) {
+        return guard.decision->is_check && guard.is_controlling;
+    });
     for (const Guard& guard : guards) {
         const Decision& decision = *guard.decision;
         if (!guard.is_controlling) continue;
@@ -262,7 +265,7 @@ bool WitnessFinder::has_doubtful_guard(ActivationId id, Site site, NodeId callee
             return false;
         }
         if (asks && is_fault && !decision.is_check) continue;
-        if (question.grounds.idle_check && !label.has_passed_check &&
+        if (question.grounds.idle_check && !label.has_passed_check && !is_behind_check &&
             decision.undecided().has(question.cpu) && decision.cause.kind() != CauseKind::Argument)
             return true;
         // Assembly may take a flag in a whole register, and test it as it would a pointer.
