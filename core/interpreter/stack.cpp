@@ -55,7 +55,6 @@ void Interpreter::store_to_stack(State& state, int64_t offset, unsigned size, Va
 Value Interpreter::as_exposed(State& state, const Slot& slot, Cause cause) {
     const Word unknown = Word::any(std::min(slot.size, 8U), cause);
     escape(state, slot.value, cause);
-    if (slot.is_written) register_for_writing(state, slot.value);
     // An answer in a neighbouring variable, or in a spilled register, is taken to stay as it is.
     if (slot.value.has(Tainted) || is_answer(slot.value, state.here(), plan_)) return slot.value;
     // So many addresses are the kernels of a table, each of which has just escaped.
