@@ -435,8 +435,7 @@ private:
         if (to.root == PointerFlow::frame && is_near(to)) forget(terms, to.offset, bytes);
     }
 
-    /// Returns the call's result, if that is the destination.
-    std::optional<Term> run_bulk_write(const BulkWrite& write, std::span<const Term> arguments,
+    void run_bulk_write(const BulkWrite& write, std::span<const Term> arguments,
                                        Terms& terms) {
         using Content = BulkWrite::Content;
         Term length = write.length == BulkWrite::none ? nothing : arguments[write.length];
@@ -446,15 +445,12 @@ private:
                 is_constant(length) && is_constant(count) && is_near(length) && is_near(count);
             length = is_known ? Term{PointerFlow::number, length.offset * count.offset} : nothing;
         }
-        if (write.content == Content::Text && write.length != BulkWrite::none &&
-            !is_constant(length))
-            return std::nullopt;
+        if (write.stays_in_buffer(is_constant(length))) return;
         const bool clears = write.content == Content::Zeros ||
                             (write.content == Content::Fill && arguments[write.source] == zero);
         copy(terms, arguments[write.destination],
              write.content == Content::Copy ? std::optional(arguments[write.source]) : std::nullopt,
              length, clears);
-        return write.returns_destination ? std::optional(arguments[0]) : std::nullopt;
     }
 
     /// A library keeps the compiler from dropping a wipe by calling memset through a variable.
@@ -531,11 +527,12 @@ private:
                 !is_set_in(block, index))
                 call.arguments[index] = nothing;
         const std::span<const Term> arguments = std::span(call.arguments).subspan(first_on_stack);
+        if (write != nullptr) run_bulk_write(*write, arguments, terms);
         Term result = {call.result};
-        if (write != nullptr) result = run_bulk_write(*write, arguments, terms).value_or(nothing);
         // Those that write text return pointers and take further arguments, as other calls do.
-        if (write == nullptr || write->content == BulkWrite::Content::Text) {
-            result = {call.result};
+        if (write != nullptr && write->content != BulkWrite::Content::Text) {
+            result = write->result == BulkWrite::Result::Destination ? arguments[0] : nothing;
+        } else {
             // The callee may leave a result there, give a vector a new buffer, or fill in a pointer
             // that was null.
             const int64_t reach = 3LL * abi_.word_size;

@@ -141,7 +141,7 @@ bool Interpreter::fork_at_load(StatePtr& state, uint32_t index, std::vector<Stat
         return false;
     Slot slot = holder != nullptr ? *holder : Slot{start, operation.size};
     if (!is_on_stack) {
-        if (slot.is_written && slot.is_stale) publish(*state, 0);
+        if (slot.is_written && slot.is_stale) publish_variable(*state, slot, 0);
         slot.value = load_variable(
             *state, {static_cast<Address>(slot.offset), static_cast<Address>(slot.end())});
         slot.is_written &= !slot.is_stale;

@@ -6,21 +6,22 @@ namespace simdwheel {
 
 const BulkWrite* find_bulk_write(std::string_view name) {
     using Content = BulkWrite::Content;
+    using Result = BulkWrite::Result;
     constexpr uint8_t none = BulkWrite::none;
     static constexpr BulkWrite writes[] = {
-        {"memcpy", Content::Copy, 0, 1, 2, true},
-        {"memmove", Content::Copy, 0, 1, 2, true},
-        {"__memcpy_chk", Content::Copy, 0, 1, 2, true},
-        {"__memmove_chk", Content::Copy, 0, 1, 2, true},
-        {"mempcpy", Content::Copy, 0, 1, 2},
-        {"__mempcpy_chk", Content::Copy, 0, 1, 2},
+        {"memcpy", Content::Copy, 0, 1, 2, Result::Destination},
+        {"memmove", Content::Copy, 0, 1, 2, Result::Destination},
+        {"__memcpy_chk", Content::Copy, 0, 1, 2, Result::Destination},
+        {"__memmove_chk", Content::Copy, 0, 1, 2, Result::Destination},
+        {"mempcpy", Content::Copy, 0, 1, 2, Result::End},
+        {"__mempcpy_chk", Content::Copy, 0, 1, 2, Result::End},
         {"memcpy_s", Content::Copy, 0, 2, 3},
         {"memmove_s", Content::Copy, 0, 2, 3},
         {"bcopy", Content::Copy, 1, 0, 2},
 
-        {"memset", Content::Fill, 0, 1, 2, true},
-        {"__memset_chk", Content::Fill, 0, 1, 2, true},
-        {"memset_explicit", Content::Fill, 0, 1, 2, true},
+        {"memset", Content::Fill, 0, 1, 2, Result::Destination},
+        {"__memset_chk", Content::Fill, 0, 1, 2, Result::Destination},
+        {"memset_explicit", Content::Fill, 0, 1, 2, Result::Destination},
         {"memset_s", Content::Fill, 0, 2, 3},
         {"bzero", Content::Zeros, 0, none, 1},
         {"__bzero", Content::Zeros, 0, none, 1},
@@ -34,9 +35,9 @@ const BulkWrite* find_bulk_write(std::string_view name) {
         {"pread64", Content::Input, 1, none, 2},
         {"recv", Content::Input, 1, none, 2},
         {"getrandom", Content::Input, 0, none, 1},
-        {"fread", Content::Input, 0, none, 1, false, 2},
-        {"fread_unlocked", Content::Input, 0, none, 1, false, 2},
-        {"__fread_chk", Content::Input, 0, none, 2, false, 3},
+        {"fread", Content::Input, 0, none, 1, Result::Other, 2},
+        {"fread_unlocked", Content::Input, 0, none, 1, Result::Other, 2},
+        {"__fread_chk", Content::Input, 0, none, 2, Result::Other, 3},
 
         {"strncpy", Content::Text, 0, none, 2},
         {"__strncpy_chk", Content::Text, 0, none, 2},

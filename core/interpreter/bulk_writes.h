@@ -15,17 +15,25 @@ struct BulkWrite {
         Zeros,
         /// Bytes from outside the program.
         Input,
-        /// A string. A length that is not constant is the room that is left, and so says no more.
+        /// A string.
         Text,
     };
+    enum class Result : uint8_t { Other, Destination, End };
     static constexpr uint8_t none = UINT8_MAX;
 
     std::string_view name;
     Content content;
     uint8_t destination, source, length;
-    bool returns_destination = false;
+    Result result = Result::Other;
     /// What the length is multiplied by.
     uint8_t count = none;
+
+    /// A text with a limit that is not constant is given the room that is left in its buffer:
+    ///
+    ///     snprintf(line + used, sizeof line - used, "%s", word);
+    bool stays_in_buffer(bool is_length_constant) const {
+        return content == Content::Text && length != none && !is_length_constant;
+    }
 };
 
 /// Null for any other function.

@@ -209,6 +209,7 @@ private:
     bool is_set_only_here(const Word& initial);
     void store_static(State& state, Address address, unsigned size, Value value);
     void publish(State& state, Marks marks);
+    void publish_variable(const State& state, const Slot& variable, Marks marks);
     void add_transfer(const State& state, Transfer transfer);
     void note_answer();
 

@@ -15,8 +15,7 @@ std::optional<Value> qsort(Call& call) {
         call.argument(1).exact_number().value_or(0) * call.argument(2).exact_number().value_or(0);
     if (!table.is_single() || !table.has(Base::Static)) return std::nullopt;
     const Address start = table.word().target();
-    for (NodeId part = program.node_at(start);
-         part < program.first_external && program.nodes[part].range.start < start + size; part++)
+    for (const NodeId part : program.nodes_in({start, start + size}))
         call.interpreter.escape(*call.state, Value::address(program.nodes[part].range.start));
     return std::nullopt;
 }
@@ -330,14 +329,13 @@ constexpr Model library_functions[] = {
 std::optional<Value> model_bulk_write(Call& call, const BulkWrite& write) {
     using Content = BulkWrite::Content;
     const Value to = call.argument(write.destination);
-    const bool is_unbounded = write.length == BulkWrite::none;
-    Value length = is_unbounded ? Value() : call.argument(write.length);
+    Value length = write.length == BulkWrite::none ? Value() : call.argument(write.length);
     if (write.count != BulkWrite::none)
         length = call.interpreter.compute(Opcode::Multiply, call.word_size(), length,
                                           call.argument(write.count), call.here());
     if (write.content == Content::Input || write.content == Content::Text) {
         // A buffer on the stack becomes unknown anyway, once its address has escaped.
-        if ((write.content == Content::Input || is_unbounded || length.exact_number()) &&
+        if (!write.stays_in_buffer(length.exact_number().has_value()) &&
             (!to.has(Base::Stack) || call.interpreter.leads_to_answer(*call.state, to)))
             call.interpreter.fill_bytes(*call.state, to, Value(), 1, length);
         return std::nullopt;
@@ -348,11 +346,9 @@ std::optional<Value> model_bulk_write(Call& call, const BulkWrite& write) {
         call.interpreter.copy_bytes(*call.state, to, source, length);
     else
         call.interpreter.fill_bytes(*call.state, to, source, 1, length);
-    if (write.returns_destination) return to;
-    // mempcpy returns the end of what it wrote.
-    return write.name.find("pcpy") == std::string_view::npos
-               ? Value()
-               : call.interpreter.compute(Opcode::Add, call.word_size(), to, length, call.here());
+    if (write.result == BulkWrite::Result::End)
+        return call.interpreter.compute(Opcode::Add, call.word_size(), to, length, call.here());
+    return write.result == BulkWrite::Result::Destination ? to : Value();
 }
 
 /// As in  strcmp(vendor, "GenuineIntel").  Each CPU drops out at its first difference.

@@ -84,11 +84,9 @@ Value Interpreter::load_at(State& state, const Word& pointer, unsigned size, Cpu
     const bool may_be_answer =
         !elements.empty() && elements[0].offset <= start && elements[0].value.has(Tainted);
     // An answer may have bounded the index.
-    const CpuSet sure = state.reach.sure;
-    if (answer_count_ != 0) state.reach.sure = {};
+    const ScopedDoubt doubt(state, answer_count_ != 0 ? CpuSet::all() : CpuSet());
     for (const Slot& slot : std::vector<Slot>(elements.begin(), elements.end()))
         if (size >= abi().word_size) escape(state, slot.value, pointer.cause);
-    state.reach.sure = sure;
     return Value::of(may_be_answer || pointer.has(Obscure) ? obscure(size, pointer.cause)
                                                            : Word::any(size, pointer.cause));
 }
@@ -438,14 +436,15 @@ void Interpreter::copy_bytes(State& state, Value to, Value from, Value count) {
                             load(state, Value(), field.offset, field.size));
         overwrite_from(state, to, count, Value::of(obscure(8)));
         // A copy from the middle of an object may leave out the pointers in it.
-        const CpuSet sure = state.reach.sure;
-        state.reach.sure -= from.where(state.here(), [&](const Word& word) {
+        const CpuSet from_middle = from.where(state.here(), [&](const Word& word) {
             const NodeId node =
                 word.base == Base::Static ? program_.node_at(word.target()) : no_node;
             return node != no_node && program_.nodes[node].range.start != word.target();
         });
-        lose(state, from, count.cause());
-        state.reach.sure = sure;
+        {
+            const ScopedDoubt doubt(state, from_middle);
+            lose(state, from, count.cause());
+        }
         escape(state, to, count.cause());
         return forget_exposed_slots(state);
     }

@@ -236,10 +236,11 @@ void Interpreter::execute_arithmetic(State& state, const Operation& operation) {
             });
         });
         escape(state, lost.build(state.here()));
-        // That is mostly a test of where a pointer lies, as for control-flow integrity.
-        const CpuSet sure = std::exchange(state.reach.sure, {});
-        escape(state, subtracted.build(state.here()));
-        state.reach.sure = sure;
+        {
+            // That is mostly a test of where a pointer lies, as for control-flow integrity.
+            const ScopedDoubt doubt(state);
+            escape(state, subtracted.build(state.here()));
+        }
         if (opcode == CompareFlags) result = compare_with_function(state, operation, result);
         // 32-bit code makes the address of the GOT from its own, and so does the large code model.
         if (opcode == Add && result.is_single() && result.has(Base::Static)) {
@@ -305,12 +306,11 @@ Value Interpreter::compare_with_function(State& state, const Operation& operatio
 Value Interpreter::depend_on(State& state, unsigned size, std::initializer_list<Value> inputs) {
     Word result = Word::any(size);
     // An instruction that is not modelled may as well overwrite a register as read it.
-    const CpuSet sure = std::exchange(state.reach.sure, {});
     for (const Value each : inputs) {
+        const ScopedDoubt doubt(state);
         if (each.has_pointer()) escape(state, each);
         if (each.has(Tainted)) result = obscure(size);
     }
-    state.reach.sure = sure;
     for (const Value each : inputs)
         if (result.has(Tainted) && each.cause().kind() == CauseKind::Argument)
             result.cause = each.cause();

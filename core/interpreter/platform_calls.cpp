@@ -77,17 +77,18 @@ void Interpreter::pass_to_platform(State& state) {
             continue;
         }
         // So, probably, is an address that the function has put aside for later.
-        const Reach reach = state.reach;
+        bool is_put_aside = false;
+        for (unsigned number = 0; number < general_register_count; number++)
+            is_put_aside |=
+                abi().preserved[number] && state.registers[number] == argument.slot.value;
         // Nor is one sure to be an argument if the register before it was not set either.
         const bool follows_gap = argument.position < abi().arguments.size() && !is_in_tail_call_ &&
                                  !is_set_for_call(abi().arguments[argument.position - 1]) &&
                                  argument.position > 1;
-        if (follows_gap && !may_be_function(program_, value)) state.reach.sure = {};
-        for (unsigned number = 0; number < general_register_count; number++)
-            if (abi().preserved[number] && state.registers[number] == argument.slot.value)
-                state.reach.sure = {};
+        const bool is_left_over =
+            is_put_aside || (follows_gap && !may_be_function(program_, value));
+        const ScopedDoubt doubt(state, is_left_over ? CpuSet::all() : CpuSet());
         escape(state, value);
-        state.reach = reach;
     }
     forget_exposed_slots(state);
 }
@@ -126,11 +127,11 @@ StatePtr Interpreter::call_external(StatePtr state, Address target) {
         if (result) {
             if (result->has(Tainted)) note_answer();
             const int64_t stack = stack_pointer(*state);
-            const Model convention = model == nullptr ? Model{} : *model;
-            if (!convention.preserves_registers) clobber(*state, 0, {});
+            const int64_t popped = model == nullptr ? 0 : 4LL * model->stdcall_arguments;
+            if (model == nullptr || !model->preserves_registers) clobber(*state, 0, {});
             if (abi().has_callee_cleanup && !is_in_tail_call_)
                 (*state)[abi().stack_pointer] =
-                    Value::stack(stack + 4LL * convention.stdcall_arguments);
+                    Value::stack(stack + popped);
             (*state)[abi().results[0]] = *result;
             return state;
         }

@@ -53,6 +53,23 @@ struct State {
     Value operator[](Register place) const { return registers[index_of(place)]; }
 };
 
+/// While this lives, some CPUs are not sure to do what is done in a state. It is for an escape that
+/// may not really happen.
+class ScopedDoubt {
+public:
+    explicit ScopedDoubt(State& state, CpuSet cpus = CpuSet::all())
+        : state_(state), sure_(state.reach.sure) {
+        state.reach.sure -= cpus;
+    }
+    ~ScopedDoubt() { state_.reach.sure = sure_; }
+    ScopedDoubt(const ScopedDoubt&) = delete;
+    ScopedDoubt& operator=(const ScopedDoubt&) = delete;
+
+private:
+    State& state_;
+    CpuSet sure_;
+};
+
 /// Null stands for a point that nothing reaches.
 using StatePtr = std::unique_ptr<State>;
 

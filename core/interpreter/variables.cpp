@@ -257,18 +257,20 @@ void Interpreter::publish(State& state, Marks marks) {
         return;
     published_ = {state.variables, state.reach, marks};
     count_steps(state.variables.all().size());
-    for (const Slot& slot : state.variables.all()) {
-        if (!slot.is_written) continue;
-        Cases cases;
-        slot.value.for_each(state.here(), [&](const Word& word, CpuSet cpus) {
-            if (word.has(Initial)) return;
-            cases.add(word.with(marks), cpus & state.reach.sure);
-            cases.add(word.with(Doubtful), cpus - state.reach.sure);
-        });
-        recorder_.add_write({{static_cast<Address>(slot.offset), static_cast<Address>(slot.end())},
-                             cases.build(CpuSet::all()),
-                             site()});
-    }
+    for (const Slot& slot : state.variables.all())
+        if (slot.is_written) publish_variable(state, slot, marks);
+}
+
+void Interpreter::publish_variable(const State& state, const Slot& variable, Marks marks) {
+    Cases cases;
+    variable.value.for_each(state.here(), [&](const Word& word, CpuSet cpus) {
+        if (word.has(Initial)) return;
+        cases.add(word.with(marks), cpus & state.reach.sure);
+        cases.add(word.with(Doubtful), cpus - state.reach.sure);
+    });
+    recorder_.add_write({{static_cast<Address>(variable.offset), static_cast<Address>(variable.end())},
+                         cases.build(CpuSet::all()),
+                         site()});
 }
 
 } // namespace simdwheel

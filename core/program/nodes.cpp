@@ -43,8 +43,10 @@ public:
         for (const Range extent : sized_)
             starts_.push_back(extent.end);
         for (const Section& section : module_.image.sections)
-            if (const Address handle = dso_handle_in(section))
+            if (const Address handle = dso_handle_in(section)) {
+                dso_handles_.push_back(handle);
                 starts_.push_back(handle + program.word_size());
+            }
         sort_unique(starts_);
     }
 
@@ -134,6 +136,7 @@ private:
                                   .is_writable = !module_.image.is_constant(range.start),
                                   .has_known_size = has_known_size,
                                   .is_unnamed = has_known_size && !is_named(range),
+                                  .is_dso_handle = contains(dso_handles_, range.start),
                                   .module = index_});
     }
 
@@ -189,6 +192,7 @@ private:
     std::vector<Address> named_;
     /// The extents of the objects whose symbols have sizes. They are not divided further.
     std::vector<Range> sized_;
+    std::vector<Address> dso_handles_;
     size_t next_start_ = 0, next_sized_ = 0;
 };
 

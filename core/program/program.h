@@ -60,6 +60,8 @@ struct Node {
     bool is_unnamed : 1 = false;
     /// It leads to other nodes only by distances from itself.
     bool is_relative_table : 1 = false;
+    /// It is `__dso_handle`, through which nothing is read or written.
+    bool is_dso_handle : 1 = false;
     uint32_t module = 0;
 
     bool is_code() const { return kind == NodeKind::Code; }

@@ -160,9 +160,7 @@ bool Cells::is_slot_for_answer(Range range) const {
 bool Cells::is_taken_to_be_unaliased(Range range) const {
     if (is_slot_for_answer(range)) return aliasing_of(range) != Aliasing::None;
     const auto has_escaped = [&](NodeId part) {
-        // `__dso_handle` points to itself, and is no struct.
-        const std::span<const Pointer> held = program_.pointers_in(program_.nodes[part].range);
-        return graph_.reach(part).may && (held.empty() || held[0].target != held[0].slot) &&
+        return graph_.reach(part).may && !program_.nodes[part].is_dso_handle &&
                range.start - program_.nodes[part].range.start < longest_unsized_array;
     };
     const Range before = {program_.possible_object(range.start).start, range.start};
