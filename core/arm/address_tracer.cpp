@@ -15,8 +15,22 @@ public:
     AddressTracer(const Image& image, Range function, Scan& result)
         : image_(image), function_(function), result_(result) {}
 
-    void trace(Address next, uint32_t number, Address value, bool is_page) {
-        pending_.push_back({next, value, number, is_page});
+    void trace(Address maker) {
+        const auto word = static_cast<uint32_t>(image_.number_at(maker, 4));
+        if ((word & 31) == 31) return;
+        const Address value = address_made_by(word, maker);
+        // For a Cortex-A53 erratum, the linker turns some adrp into an adr of the page.
+        const bool is_page = value % 0x1000 == 0;
+        if (!is_adrp(word))
+            result_.references.push_back(
+                {value, is_page ? ReferenceKind::Offset : ReferenceKind::Take});
+        trace_++;
+        fork_count_ = 0;
+        resumed_.clear();
+        spills_.clear();
+        was_used_ = false;
+        if (function_.size() <= longest_fragment) seen_.clear();
+        pending_.push_back({maker + 4, value, word & 31, is_page});
         while (!pending_.empty()) {
             const Holding holding = pending_.back();
             pending_.pop_back();
@@ -39,8 +53,21 @@ private:
         bool is_indexed = false;
     };
 
+    /// An address that has been followed from some place.
+    struct Visit {
+        Address value;
+        /// The number of the trace that did so.
+        uint32_t trace;
+        bool is_stepped;
+    };
+
     /// Keeps a loop that steps a pointer from being followed for ever.
-    static constexpr unsigned most_derived_addresses = 4096;
+    static constexpr unsigned most_forks = 65536;
+    /// Ruff's lexer keeps dozens of strings in registers, through 200 KB of code.
+    static constexpr unsigned most_forks_of_constant = 2048;
+    static constexpr uint32_t last_argument = 8;
+    /// Of the code that a compiler outlines.
+    static constexpr uint64_t longest_fragment = 64;
 
     void take(const Holding& holding) {
         if (holding.is_page) return;
@@ -51,16 +78,27 @@ private:
 
     void fork(Holding holding, Address place) {
         holding.place = place;
-        if (seen_.size() > most_derived_addresses * 16) return take(holding);
+        if (!holding.is_page && fork_count_ > most_forks_of_constant &&
+            (fork_count_ > most_forks || is_read_only(holding.value)))
+            return take(holding);
         // Paths may meet with different addresses in one register.
         constexpr ptrdiff_t most_values = 16;
-        const uint64_t key = place << 7 | kind_of(holding);
-        const auto [first, end] = seen_.equal_range(key);
-        if (std::any_of(first, end, [&](auto& seen) { return seen.second == holding.value; }))
-            return;
-        if (std::distance(first, end) == most_values) return take(holding);
-        seen_.emplace(key, holding.value);
+        std::vector<Visit>& visits = seen_[place << 7 | kind_of(holding)];
+        // A long loop may keep an address in a register, and make it again after each of its calls.
+        const auto is_the_same = [&](const Visit& visit) {
+            return visit.value == holding.value &&
+                   (visit.trace == trace_ || visit.is_stepped == holding.is_stepped);
+        };
+        if (std::ranges::any_of(visits, is_the_same)) return;
+        if (std::ranges::count(visits, trace_, &Visit::trace) == most_values) return take(holding);
+        visits.push_back({holding.value, trace_, holding.is_stepped});
+        fork_count_++;
         pending_.push_back(holding);
+    }
+
+    bool is_read_only(Address address) const {
+        const Section* section = image_.section_at(address);
+        return section == nullptr || !section->is_writable;
     }
 
     static uint64_t kind_of(const Holding& holding) {
@@ -69,7 +107,7 @@ private:
 
     void follow(Holding holding) {
         const Bytes code = image_.bytes_at(holding.place);
-        const bool is_argument = holding.number <= 8;
+        const bool is_argument = holding.number <= last_argument;
         for (uint64_t offset = 0; code.holds(offset, 4); offset += 4) {
             const auto word = code.read<uint32_t>(offset);
             const Address address = holding.place + offset;
@@ -91,11 +129,11 @@ private:
                 if (is_argument) take(holding);
                 // An address in code is the base of the switch, and of no use in its cases.
                 if (!holding.is_page && image_.is_code(holding.value)) return take(holding);
-                return resume_after_each_jump(holding);
+                return follow_switch(holding);
             case Flow::Return:
                 if (is_argument) take(holding);
                 // An outlined fragment may return a page, and leave its caller to add the rest.
-                if (holding.is_page && function_.size() <= 64 && !was_used_)
+                if (holding.is_page && function_.size() <= longest_fragment && !was_used_)
                     take_whole_page(holding.value);
                 return;
             case Flow::Stop: return;
@@ -104,13 +142,15 @@ private:
     }
 
     /// A fragment that the compiler has outlined uses and keeps registers as its caller's own code
-    /// would. A leaf that gcc knows may keep a page too.
+    /// would. Any register but the first also survives a call of a leaf that gcc knows, or of a TLS
+    /// descriptor. A whole address in an argument's register has been taken at the call.
     void follow_call(const Holding& holding, Control call, Address next) {
         constexpr uint32_t first_preserved = 19;
         const Range fragment = call.flow == Flow::Call ? fragment_at(call.target) : Range();
         const Bytes code = image_.bytes_at(fragment.start).at_most(fragment.size());
-        bool is_kept = holding.number >= first_preserved ||
-                       (call.flow == Flow::Call && holding.is_page) || !fragment.empty();
+        const bool keeps_page =
+            holding.is_page && (holding.number != 0 || call.flow == Flow::Call);
+        bool is_kept = holding.number > last_argument || keeps_page || !fragment.empty();
         for (uint64_t offset = 0; is_kept && code.holds(offset, 4); offset += 4) {
             const auto word = code.read<uint32_t>(offset);
             if (mentions(word, holding.number))
@@ -122,8 +162,7 @@ private:
 
     /// The code at an address, if it is short and has no branch.
     Range fragment_at(Address start) const {
-        constexpr uint64_t longest = 64;
-        const Bytes code = image_.bytes_at(start).at_most(longest);
+        const Bytes code = image_.bytes_at(start).at_most(longest_fragment);
         for (uint64_t offset = 0; code.holds(offset, 4); offset += 4) {
             const Flow flow = control_of(code.read<uint32_t>(offset), start + offset).flow;
             if (flow == Flow::Return || flow == Flow::Jump) return {start, start + offset};
@@ -142,17 +181,50 @@ private:
                bit_field(word, 10, 5) == number || bit_field(word, 16, 5) == number;
     }
 
-    /// A switch may lead to any instruction that follows a jump.
-    void resume_after_each_jump(const Holding& holding) {
+    /// A switch may lead to any instruction that follows a jump. In most of those the register holds
+    /// something else, and to follow it there would put each string of a parser in every register.
+    void follow_switch(const Holding& holding) {
         if (!resumed_.emplace(kind_of(holding), holding.value).second) return;
+        // Where paths meet, a page or a base that is still needed comes in by each of them. Any
+        // other use of a constant is covered by taking its address.
+        if (holding.is_page || is_read_only(holding.value)) {
+            take(holding);
+            for (const Address start : unreached_blocks())
+                fork(holding, start);
+            return;
+        }
         for_each_word([&](uint32_t word, Address address) {
             if (!can_continue(control_of(word, address).flow) && function_.contains(address + 4))
                 fork(holding, address + 4);
         });
     }
 
-    template <class Visit>
-    void for_each_word(Visit visit) const {
+    /// The starts of the code to which only a switch or an exception leads.
+    const std::vector<Address>& unreached_blocks() {
+        if (unreached_) return *unreached_;
+        unreached_.emplace();
+        const Bytes code = image_.bytes_at(function_.start).at_most(function_.size());
+        std::vector<bool> is_reached(code.size() / 4);
+        for (size_t root = 0; root < is_reached.size(); root++) {
+            if (is_reached[root]) continue;
+            if (root != 0) unreached_->push_back(function_.start + 4 * root);
+            for (std::vector<uint64_t> waiting = {root}; !waiting.empty();) {
+                const uint64_t index = waiting.back();
+                waiting.pop_back();
+                if (index >= is_reached.size() || is_reached[index]) continue;
+                is_reached[index] = true;
+                const Control control =
+                    control_of(code.read<uint32_t>(4 * index), function_.start + 4 * index);
+                if (can_continue(control.flow)) waiting.push_back(index + 1);
+                if (control.flow == Flow::Branch || control.flow == Flow::Jump)
+                    waiting.push_back((control.target - function_.start) / 4);
+            }
+        }
+        return *unreached_;
+    }
+
+    template <class Visitor>
+    void for_each_word(Visitor visit) const {
         const Bytes code = image_.bytes_at(function_.start).at_most(function_.size());
         for (uint64_t offset = 0; code.holds(offset, 4); offset += 4)
             visit(code.read<uint32_t>(offset), function_.start + offset);
@@ -247,20 +319,26 @@ private:
     const Image& image_;
     Range function_;
     Scan& result_;
+    Emitter spare_;
     std::vector<Holding> pending_;
     /// The addresses that have been followed from each place, by the register that held them.
-    std::unordered_multimap<uint64_t, Address> seen_;
+    std::unordered_map<uint64_t, std::vector<Visit>> seen_;
+    std::optional<std::vector<Address>> unreached_;
+    // The rest is about the present trace.
+    uint32_t trace_ = 0;
+    unsigned fork_count_ = 0;
     std::set<std::pair<uint64_t, Address>> resumed_;
     std::vector<int64_t> spills_;
     bool was_used_ = false;
-    Emitter spare_;
 };
 
 } // namespace
 
-void trace_address(const Image& image, Range function, Address next, uint32_t number, Address value,
-                   bool is_page, Scan& result) {
-    AddressTracer(image, function, result).trace(next, number, value, is_page);
+void trace_addresses(const Image& image, Range function, std::span<const Address> makers,
+                     Scan& result) {
+    AddressTracer tracer(image, function, result);
+    for (const Address maker : makers)
+        tracer.trace(maker);
 }
 
 } // namespace simdwheel::arm

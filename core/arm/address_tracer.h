@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "program/scanner.h"
 
 namespace simdwheel::arm {
@@ -14,9 +16,9 @@ namespace simdwheel::arm {
 ///     add  x2, x0, x3, lsl #3           ; the index may come before the table's own offset
 ///     ldr  x2, [x2, #96]
 ///
-/// So this follows a register along every path from the instruction that sets it, until it is
+/// So from each adr or adrp among `makers`, this follows the register along every path until it is
 /// overwritten, and notes each address that is made from it.
-void trace_address(const Image& image, Range function, Address next, uint32_t number, Address value,
-                   bool is_page, Scan& result);
+void trace_addresses(const Image& image, Range function, std::span<const Address> makers,
+                     Scan& result);
 
 } // namespace simdwheel::arm

@@ -101,6 +101,11 @@ Control control_of(uint32_t word, Address address) {
     }
 }
 
+Address address_made_by(uint32_t word, Address address) {
+    const int64_t distance = sign_extend(bit_field(word, 5, 19) << 2 | bit_field(word, 29, 2), 21);
+    return is_adrp(word) ? (address & ~0xFFFULL) + distance * 0x1000 : address + distance;
+}
+
 std::string text_of(uint32_t word) {
     const Form* form = Decoder::get().form_of(word);
     const std::string mnemonic = form != nullptr ? form->mnemonic : "";

@@ -54,6 +54,15 @@ struct Control {
 
 Control control_of(uint32_t word, Address address);
 
+constexpr uint32_t bti_c = 0xD503245F;
+
+constexpr bool is_adrp(uint32_t word) {
+    return (word & 0x9F000000) == 0x90000000;
+}
+
+/// What an adr or an adrp at an address puts in its register.
+Address address_made_by(uint32_t word, Address address);
+
 /// Whether it computes with, loads or stores NEON or floating-point registers.
 constexpr bool uses_vectors(uint32_t word) {
     return (word & 0x0C000000) == 0x0C000000;

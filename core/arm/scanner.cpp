@@ -14,10 +14,6 @@ bool is_speculation_barrier(uint64_t word) {
     return word == 0xD5033F9F || word == 0xD5033FDF || word == 0xD50330FF;
 }
 
-constexpr bool is_adrp(uint32_t word) {
-    return (word & 0x9F000000) == 0x90000000;
-}
-
 class ArmScanner final : public Scanner {
 public:
     explicit ArmScanner(const Image& image) : image_(image), decoder_(Decoder::get()) {}
@@ -44,9 +40,10 @@ public:
         }
         result.end = range.start + offset;
         const FunctionRange* function = image_.function_at(range.start);
-        for (const Address address : address_makers)
-            trace(address, function != nullptr ? function->range : surroundings(range.start),
-                  result);
+        if (!address_makers.empty())
+            trace_addresses(image_,
+                            function != nullptr ? function->range : surroundings(range.start),
+                            address_makers, result);
     }
 
     Address skip_padding(Range range) const override {
@@ -112,22 +109,6 @@ private:
         }
     }
 
-    /// adr or adrp.
-    void trace(Address address, Range function, Scan& result) const {
-        const auto word = static_cast<uint32_t>(image_.number_at(address, 4));
-        const int64_t distance =
-            sign_extend(bit_field(word, 5, 19) << 2 | bit_field(word, 29, 2), 21);
-        const Address value =
-            is_adrp(word) ? (address & ~0xFFFULL) + distance * 0x1000 : address + distance;
-        if ((word & 31) == 31) return;
-        // For a Cortex-A53 erratum, the linker turns some adrp into an adr of the page.
-        const bool is_page = value % 0x1000 == 0;
-        if (!is_adrp(word))
-            result.references.push_back(
-                {value, is_page ? ReferenceKind::Offset : ReferenceKind::Take});
-        trace_address(image_, function, address + 4, word & 31, value, is_page, result);
-    }
-
     const Image& image_;
     const Decoder& decoder_;
 };
@@ -145,8 +126,7 @@ Address arm_stub_slot(const Image& image, Address address) {
     const auto word_at = [&](Address place) {
         return static_cast<uint32_t>(image.number_at(place, 4));
     };
-    constexpr uint32_t bti_c = 0xD503245F;
-    if (word_at(address) == bti_c) address += 4;
+    if (word_at(address) == arm::bti_c) address += 4;
     // adrp x16, slot;  ldr x17, [x16, :lo12:slot];  add x16, x16, :lo12:slot;  br x17
     // Only ELF has the add, and the others load x16.
     const uint32_t page = word_at(address);
@@ -156,8 +136,7 @@ Address arm_stub_slot(const Image& image, Address address) {
     if (!arm::is_adrp(page) || (page & 31) != 16 || (load & 0xFFC003FE) != 0xF9400210 ||
         jump != (0xD61F0000 | (load & 31) << 5))
         return 0;
-    const int64_t pages = sign_extend(bit_field(page, 5, 19) << 2 | bit_field(page, 29, 2), 21);
-    return (address & ~0xFFFULL) + pages * 0x1000 + 8ULL * bit_field(load, 10, 12);
+    return arm::address_made_by(page, address) + 8ULL * bit_field(load, 10, 12);
 }
 
 } // namespace simdwheel

@@ -217,10 +217,16 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
     const CpuSet undecided = decision.undecided();
     decision.is_check |=
         decision.taken && decision.not_taken && decision.taken != decision.not_taken;
-    if (decision.is_check) note_answer();
     if (decision.is_check ||
         (undecided && (decision.cause.can_be_refined() || decision.tests_flag)))
         recorder_.add_decision(decision);
+    std::array<CpuSet, 2> doubted;
+    for (unsigned way = 0; way < 2; way++)
+        if (!is_first_use(ways[way], ways[1 - way], reach.may))
+            doubted[way] = undecided - ways[way].firm;
+    if (current.picks_atomic && current.next != no_block)
+        return go_to_atomic(std::move(forks), {ways[0].any, (reach.sure & ways[0].any) - doubted[0]});
+    if (decision.is_check) note_answer();
     const auto leaves_loop = [&](BlockId successor) {
         return successor < frame_->loop_head || successor >= frame_->loop_end;
     };
@@ -228,10 +234,6 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
         (undecided.empty() || decision.is_check ? frame_->has_decided_exit
                                                 : frame_->has_undecided_exit) = true;
 
-    std::array<CpuSet, 2> doubted;
-    for (unsigned way = 0; way < 2; way++)
-        if (!is_first_use(ways[way], ways[1 - way], reach.may))
-            doubted[way] = undecided - ways[way].firm;
     note_doubt((doubted[0] | doubted[1]) & reach.sure, successors);
 
     const std::optional<Ordering> ordering =
@@ -267,6 +269,17 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
             states[way]->check_distance = check_distance;
         go_to(successors[way], std::move(states[way]));
     }
+}
+
+/// The CPUs are kept together, or each lock and each count of references would seem to hold an
+/// answer.
+void Interpreter::go_to_atomic(std::vector<StatePtr> forks, Reach running_lse) {
+    StatePtr state;
+    for (StatePtr& fork : forks)
+        join_into(state, std::move(fork));
+    if (state == nullptr) return;
+    state->running_lse = running_lse;
+    go_to(block().next, std::move(state));
 }
 
 /// The way that skips a lazy initialisation may read what that has set before the two ways meet:

@@ -64,6 +64,8 @@ struct Block {
     /// It would, if this register held such a constant. MSVC keeps a zero at hand for that.
     Register flag_operand = Register::None;
     Equality equality = {};
+    /// Its branch picks between the two ways of an outlined atomic operation.
+    bool picks_atomic = false;
     /// For a switch: how many entries its table has, if a bounds check shows that. Else 0.
     uint32_t table_length = 0;
 

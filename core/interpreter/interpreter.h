@@ -138,6 +138,7 @@ private:
     void run_operations(StatePtr state, uint32_t next, std::vector<StatePtr>& forks);
     bool fork_at_load(StatePtr& state, uint32_t index, std::vector<StatePtr>& forks);
     void branch(std::vector<StatePtr> forks);
+    void go_to_atomic(std::vector<StatePtr> forks, Reach running_lse);
     void recall_initialisation(State& state, BlockId skipped, Cause flag);
     void note_doubt(CpuSet cpus, std::span<const BlockId> successors);
     void jump_indirectly(StatePtr state);

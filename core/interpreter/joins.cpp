@@ -68,6 +68,10 @@ bool Interpreter::join_into(State& into, State& other, Precision precision) {
         into.reach.sure = other.reach.sure = (into.is_exceptional ? other : into).reach.sure;
     into.reach |= other.reach;
     into.is_exceptional &= other.is_exceptional;
+    if (into.running_lse && other.running_lse)
+        *into.running_lse |= *other.running_lse;
+    else
+        into.running_lse.reset();
     // Each flag vouches only for the variables that are set with it.
     if (into.skipped_by != other.skipped_by) into.skipped_by.reset();
     into.check_distance =

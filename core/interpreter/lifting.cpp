@@ -1,6 +1,7 @@
 // Finds a function's blocks by recursive descent from its entry, and lifts them.
 #include <utility>
 
+#include "arm/outlined_atomics.h"
 #include "formats/eh_frame.h"
 #include "interpreter/function.h"
 #include "support/bits.h"
@@ -161,6 +162,8 @@ private:
         if (lifted.flow == Flow::Jump) exits.next = lifted.target;
         if (lifted.flow == Flow::Branch) {
             exits.taken = lifted.target;
+            const auto helper = arm::outlined_atomic_in(image_, block.code);
+            block.picks_atomic = helper && helper->branch == block.last;
             if (!program_.nodes[block.node].range.contains(lifted.target))
                 branch_targets_.push_back(lifted.target);
         }

@@ -180,7 +180,8 @@ void Interpreter::execute(State& state, const Operation& operation) {
             Value::of(Word::any(8).assuming(state.streaming.includes(state.here()), 1));
         return;
     case Require: {
-        const Reach reach = {state.here(), state.is_exceptional ? CpuSet() : state.reach.sure};
+        Reach reach = std::exchange(state.running_lse, std::nullopt).value_or(state.reach);
+        if (state.is_exceptional) reach.sure = {};
         const auto needs = static_cast<Needs>(operation.immediate);
         if (reach.may & state.streaming)
             recorder_.add_use({site(), when_streaming(needs), reach & state.streaming});

@@ -25,6 +25,9 @@ struct State {
     ///
     ///     if (has_avx2()) features.insert("avx2");  if (features.count("avx2")) sum_avx2(data);
     CpuSet wrote_apart;
+    /// In an outlined atomic operation, all CPUs are evaluated on the way with the instruction of
+    /// LSE. These are the ones that really run it.
+    std::optional<Reach> running_lse;
     /// Only an exception leads here. Nothing that is done on such a path counts as sure.
     bool is_exceptional = false;
     /// The flag by which it has just skipped a lazy initialisation. So the variables that the other

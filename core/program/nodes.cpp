@@ -2,6 +2,7 @@
 //
 // A stripped binary does not say where its objects end. An object is taken to start at each address
 // that code takes or that data points to, and to reach to the next such address.
+#include "arm/outlined_atomics.h"
 #include "program/builder.h"
 #include "program/python_methods.h"
 #include "support/bits.h"
@@ -31,6 +32,10 @@ public:
             if (module_.image.is_code(symbol.address) && symbol.is_function) continue;
             starts_.push_back(symbol.address);
             extents.push_back({symbol.address, symbol.address + symbol.size});
+        }
+        if (const Address flag = flag_of_outlined_atomics()) {
+            starts_.push_back(flag);
+            extents.push_back({flag, flag + 1});
         }
         std::ranges::sort(extents);
         for (const Range extent : extents) {
@@ -110,6 +115,14 @@ private:
         // The head of an empty circular list points to itself twice.
         return is_handle && (first.size() == 1 || first[1].target != first[0].slot) ? first[0].slot
                                                                                     : 0;
+    }
+
+    Address flag_of_outlined_atomics() const {
+        for (const Piece& piece : sweep_.pieces)
+            if (!sweep_.extensions_of(piece).empty())
+                if (const auto helper = arm::outlined_atomic_in(module_.image, piece.range))
+                    return helper->flag;
+        return 0;
     }
 
     /// On Arm, GCC takes one address for all the tables of a file, and adds an offset for each.
