@@ -148,8 +148,7 @@ private:
         constexpr uint32_t first_preserved = 19;
         const Range fragment = call.flow == Flow::Call ? fragment_at(call.target) : Range();
         const Bytes code = image_.bytes_at(fragment.start).at_most(fragment.size());
-        const bool keeps_page =
-            holding.is_page && (holding.number != 0 || call.flow == Flow::Call);
+        const bool keeps_page = holding.is_page && (holding.number != 0 || call.flow == Flow::Call);
         bool is_kept = holding.number > last_argument || keeps_page || !fragment.empty();
         for (uint64_t offset = 0; is_kept && code.holds(offset, 4); offset += 4) {
             const auto word = code.read<uint32_t>(offset);
@@ -181,8 +180,9 @@ private:
                bit_field(word, 10, 5) == number || bit_field(word, 16, 5) == number;
     }
 
-    /// A switch may lead to any instruction that follows a jump. In most of those the register holds
-    /// something else, and to follow it there would put each string of a parser in every register.
+    /// A switch may lead to any instruction that follows a jump. In most of those the register
+    /// holds something else, and to follow it there would put each string of a parser in every
+    /// register.
     void follow_switch(const Holding& holding) {
         if (!resumed_.emplace(kind_of(holding), holding.value).second) return;
         // Where paths meet, a page or a base that is still needed comes in by each of them. Any

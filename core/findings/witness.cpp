@@ -49,20 +49,24 @@ bool is_repeated_around_check(std::span<const Guard> guards, unsigned cpu) {
     return false;
 }
 
-/// Whether some constant data is a string, which only seems to run on over the pointers after it.
-/// MinGW keeps the slots that code loads addresses from among its strings:
+/// Whether code that has asked the CPU may replace each pointer to a function in a table:
 ///
-///     mov rax, [.refptr.sum_avx2]
-bool is_string(const Program& program, NodeId id) {
-    constexpr size_t shortest = 4;
-    const Node& node = program.nodes[id];
-    if (node.kind != NodeKind::Data || node.has_known_size || node.is_writable ||
-        !program.pointers_in({node.range.start, node.range.start + 1}).empty())
+///     if (!has_avx2()) methods[1].ml_meth = sum_plain;
+bool is_replaced_by_check(const Solver& solver, NodeId table, NodeId function) {
+    const Program& program = solver.program;
+    if (program.nodes[table].kind != NodeKind::Data || !program.nodes[table].is_writable)
         return false;
-    const std::string_view text = program.image_of(id).bytes_at(node.range.start).text(0);
-    return text.size() >= shortest && std::ranges::all_of(text, [](char each) {
-               return (each >= ' ' && each <= '~') || each == '\n' || each == '\t';
-           });
+    bool is_listed = false;
+    for (const Pointer& pointer : program.pointers_in(program.nodes[table].range)) {
+        if (!program.nodes[function].range.contains(pointer.target)) continue;
+        bool is_replaced = false;
+        program.for_each_access({pointer.slot, pointer.slot + 1}, [&](const StaticAccess& access) {
+            is_replaced |= access.is_store && solver.plan[access.node].is_aware;
+        });
+        if (!is_replaced) return false;
+        is_listed = true;
+    }
+    return is_listed;
 }
 
 /// As the condition of a loop does.
@@ -399,6 +403,8 @@ bool WitnessFinder::is_meant_as_entry(Vertex vertex, const Label& label,
     if (!question.grounds.asks) return true;
     if (label.has_passed_check) return !is_called_only_for_others(vertex, question);
     const NodeId offered = solver_.graph.node_of(vertex);
+    if (solver_.program.nodes[offered].is_named_as_kernel && !solver_.plan[offered].is_aware)
+        return false;
     const bool is_used_within =
         std::ranges::any_of(solver_.program.incoming[offered], [&](Edge edge) {
             const bool is_own_part =
@@ -441,9 +447,14 @@ bool WitnessFinder::is_stored_only_in_doubt(const Step& step, const Question& qu
 bool WitnessFinder::is_beyond_doubt(const Step& step, Label& label,
                                     const Question& question) const {
     const Graph& graph = solver_.graph;
+    // A string may seem to run on over the pointers after it. MinGW keeps the slots that code loads
+    // addresses from among its strings:
+    //
+    //     mov rax, [.refptr.sum_avx2]
     if (graph.is_node(step.from))
         return solver_.program.nodes[graph.node_of(step.to)].kind >= NodeKind::Loading ||
-               !is_string(solver_.program, step.from);
+               (!solver_.program.is_text(step.from) &&
+                !is_replaced_by_check(solver_, step.from, graph.node_of(step.to)));
     if (step.kind == StepKind::Pointer && throws_for_lack_of_features(step.from, question))
         return false;
     // A pointer that only some CPUs get was set under a check, over the default that all get:

@@ -346,7 +346,8 @@ private:
             const SymbolEntry entry = symbol(dynamic_symbols_, index);
             if (entry.is_defined() && entry.name != 0 && entry.binding != STB_LOCAL)
                 image_.exports.push_back({strings_.text(entry.name), version_of(index),
-                                          address_of(entry), entry.type == STT_GNU_IFUNC});
+                                          address_of(entry), entry.type == STT_GNU_IFUNC,
+                                          entry.binding == STB_WEAK});
         }
         const bool has_loader = segment_of_type(PT_INTERP) != nullptr;
         const bool stands_alone =

@@ -81,6 +81,7 @@ struct Export {
     Address address = 0;
     /// A GNU indirect function: the loader calls `address`, and uses what that returns.
     bool is_resolver = false;
+    bool is_weak = false;
 };
 
 /// A word that holds an address once the binary is loaded.

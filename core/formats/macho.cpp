@@ -45,6 +45,7 @@ enum SectionType : uint8_t {
 constexpr uint32_t S_ATTR_INSTRUCTIONS = 0x80000400; // "Pure" or "some".
 constexpr uint32_t VM_PROT_WRITE = 2;
 enum SymbolBits : uint8_t { N_EXT = 0x01, N_SECT = 0x0E, N_TYPE = 0x0E, N_STAB = 0xE0 };
+enum DescriptionBits : uint16_t { N_WEAK_DEF = 0x80 };
 enum ChainFormat : uint16_t { DYLD_CHAINED_PTR_64 = 2, DYLD_CHAINED_PTR_64_OFFSET = 6 };
 constexpr uint16_t DYLD_CHAINED_PTR_START_NONE = 0xFFFF;
 
@@ -229,7 +230,10 @@ private:
             if (is_defined && depth == Depth::Everything && !name.empty())
                 image_.symbols.push_back({.address = address, .name = name});
             if (is_defined && is_external)
-                image_.exports.push_back({.name = name, .address = address});
+                image_.exports.push_back(
+                    {.name = name,
+                     .address = address,
+                     .is_weak = (table.read<uint16_t>(offset + 6) & N_WEAK_DEF) != 0});
             if (!is_defined && is_external && depth == Depth::Links)
                 image_.imports.push_back({.name = name});
             external_names_.push_back(is_external ? name : std::string_view());

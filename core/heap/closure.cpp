@@ -108,6 +108,12 @@ bool may_keep_pointer(const Program& program, const PointerFlow& caller, const F
     return !allocates && !frees && !only_reads;
 }
 
+bool leaves_uninitialised(FlowGraph& flows, Address function) {
+    const std::string_view name = flows.program().external_name(function);
+    return (allocates_uninitialised(name) && name != "realloc") ||
+           wraps_allocator(flows, function, true);
+}
+
 void Layout::add(const PointerFlow& flow, RootId root, int64_t field, unsigned word_size) {
     for (const uint32_t index : flow.roots[root].accesses) {
         const FlowAccess& access = flow.accesses[index];
@@ -338,14 +344,15 @@ void Closure::visit_source(const Member& member, const PointerFlow& flow) {
     is_allocated |= root.kind == RootKind::Result && path.size() == 1 &&
                     (!flows_.is_own_code(flow.calls.at(root.index).callee) ||
                      wraps_allocator(flows_, flow.calls[root.index].callee, false));
+    is_on_stack |= root.kind == RootKind::Frame && path.size() == 1;
     if (root.kind == RootKind::Parameter && member.scope != Scope::Passed) {
         if (member.scope == Scope::Any) add_port(path, channels_of(flows_, member.holder.function));
         for (const auto& [site, scope] : callers_in_scope(member))
             add_source(member, site.caller, site.call->arguments[root.index], scope);
     } else if (root.kind == RootKind::Result &&
                wraps_allocator(flows_, flow.calls.at(root.index).callee, false)) {
-        uses.may_start_as_zero |=
-            path.size() == 1 && !wraps_allocator(flows_, flow.calls[root.index].callee, true);
+        uses.note_clearing(path.size() == 1 &&
+                           !wraps_allocator(flows_, flow.calls[root.index].callee, true));
     } else if (root.kind == RootKind::Result &&
                flows_.is_own_code(flow.calls.at(root.index).callee)) {
         const FlowCall& call = flow.calls[root.index];
@@ -354,8 +361,8 @@ void Closure::visit_source(const Member& member, const PointerFlow& flow) {
             add_source(member, call.callee, term, Scope::Returned);
     } else if (root.kind == RootKind::Result) {
         const FlowCall& call = flow.calls[root.index];
-        uses.may_start_as_zero |=
-            path.size() == 1 && !allocates_uninitialised(program_.external_name(call.callee));
+        uses.note_clearing(path.size() == 1 &&
+                           !allocates_uninitialised(program_.external_name(call.callee)));
         if (may_keep_pointer(program_, flow, call))
             add_port(path, channel_of_result(program_, call));
     } else if (root.kind == RootKind::Loaded) {
@@ -371,7 +378,7 @@ void Closure::visit_source(const Member& member, const PointerFlow& flow) {
         if (node == no_node || program_.nodes[node].is_code()) return;
         if (path.size() == 1 && module->image.number_at(path[0], static_cast<unsigned>(size_)) != 0)
             throw TooComplex{"its object may be a static variable that does not start as zero"};
-        uses.may_start_as_zero |= path.size() == 1;
+        uses.note_clearing(path.size() == 1);
         for (const Address user : flows_.users_of(path[0]))
             add(member.at({user, PointerFlow::absolute}, path, Scope::Any, false));
     }

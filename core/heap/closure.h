@@ -37,6 +37,9 @@ Channel channel_of_result(const Program& program, const FlowCall& call);
 /// it kept.
 bool may_keep_pointer(const Program& program, const PointerFlow& caller, const FlowCall& call);
 
+/// Whether a function returns new memory that it has not cleared, as malloc does.
+bool leaves_uninitialised(FlowGraph& flows, Address function);
+
 /// How an object came into a function, which says where else the search may take it.
 enum class Scope : uint8_t {
     /// A caller passed it. It goes back only as a result, and only to the callers that passed it.
@@ -84,9 +87,13 @@ constexpr int64_t first_distinctive_offset = 256;
 struct FieldUses {
     /// For each access, how far the field lies from its pointer.
     std::set<std::pair<Access, int64_t>> accesses;
-    bool may_start_as_zero = false;
+    FieldStart start = FieldStart::Uninitialised;
     /// Loads that may be of the field, and that were left out as no guard is known to test them.
     std::set<Address> undemanded_loads;
+
+    void note_clearing(bool is_cleared) {
+        if (is_cleared) start = FieldStart::Cleared;
+    }
 };
 
 class Closure {
@@ -117,6 +124,8 @@ public:
     Layout layout;
     /// One of the objects is seen to come from an allocator, or from the platform.
     bool is_allocated = false;
+    /// One of them is a local variable.
+    bool is_on_stack = false;
 
 private:
     using Callers = std::vector<std::pair<CallSite, Scope>>;

@@ -1,7 +1,9 @@
 #include "heap/field.h"
 
 #include "heap/arrivals.h"
+#include "heap/origins.h"
 #include "heap/overwrites.h"
+#include "program/python_methods.h"
 #include "support/text.h"
 #include "support/trace.h"
 
@@ -54,12 +56,20 @@ public:
             for (const int64_t each : offsets)
                 try_accesses_at(each);
         }
+        if (!ports_.empty()) add_other_origins(flows_, closure_, nearby_functions());
+        if (may_stay_unset(flows_, closure_)) throw TooComplex{"it may be left unset"};
+        for (const auto& [path, channels] : ports_)
+            if (path.size() == 1 && (channels & Indirect) != 0 &&
+                has_writable_member_at(program_, program_.modules[module_], path[0]))
+                throw TooComplex{"Python may set it as an attribute"};
         for (const auto& [pointer, distance] : closure_.pointers()) {
             // The search for a large struct goes so far that it takes in some buffers too.
             if (!is_large_ || !flows_.flow_of(pointer.function).roots[pointer.root].is_stepped)
                 allow_for(find_overwrites(flows_, {pointer, distance, offset, true, is_large_}),
                           pointer);
         }
+        if (closure_.uses.start == FieldStart::Uninitialised && !has_known_origin(flows_, closure_))
+            closure_.uses.start = FieldStart::Unknown;
         return std::move(closure_.uses);
     }
 
@@ -68,6 +78,12 @@ private:
     bool is_near(Address function) const {
         constexpr uint64_t farthest = 128 << 10;
         return closure_.distance_from(function) <= farthest;
+    }
+
+    std::vector<Address> nearby_functions() const {
+        std::vector<Address> functions = flows_.functions_of(module_);
+        std::erase_if(functions, [&](Address function) { return !is_near(function); });
+        return functions;
     }
 
     std::set<Address> nearest_of(const std::set<Address>& functions) const {
@@ -88,14 +104,13 @@ private:
             trace("  a copy may run over it in ", program_.label_of(holder.function));
             throw TooComplex{"its whole object may be overwritten"};
         }
-        closure_.uses.may_start_as_zero |= overwrites.may_clear;
+        closure_.uses.note_clearing(overwrites.may_clear);
     }
 
     /// `offset_in_object` is that of the field from the start of its object.
     void try_arrivals(int64_t offset_in_object) {
         ArrivalFinder arrivals(flows_, ports_, layout_, size_);
-        for (const Address function : flows_.functions_of(module_)) {
-            if (!is_near(function)) continue;
+        for (const Address function : nearby_functions()) {
             arrivals.search_from(function);
             try_copies_to_new_objects(function);
         }

@@ -182,7 +182,7 @@ void Fields::track(size_t index) {
     trace("track the field ", hex(field), " that is used in ", store, ", with ",
           uses->accesses.size(), " accesses");
     seed.undemanded_loads = std::move(uses->undemanded_loads);
-    plan.track_field({field, field + seed.size}, uses->may_start_as_zero);
+    plan.track_field({field, field + seed.size}, uses->start);
     for (const auto& [access, distance] : uses->accesses)
         plan.add_field_access(access, field - distance);
 }

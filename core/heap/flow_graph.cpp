@@ -27,6 +27,11 @@ const PointerFlow& FlowGraph::flow_of(Address function) {
     return found->second;
 }
 
+PointerFlow FlowGraph::flow_avoiding(Address function, const std::set<Address>& instructions) {
+    count_steps(2 * program().nodes[program().node_at(function)].range.size());
+    return find_pointer_flow(program(), solver_.activations.functions(), function, &instructions);
+}
+
 bool FlowGraph::is_own_code(Address address) const {
     const NodeId node = program().node_at(address);
     return node != no_node && program().nodes[node].is_code();

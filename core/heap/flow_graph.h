@@ -29,6 +29,9 @@ public:
     const Program& program() const { return solver_.program; }
     /// Throws TooComplex.
     const PointerFlow& flow_of(Address function);
+    /// The flow along only the paths that avoid some instructions, and on which no pointer that is
+    /// tested is null. Throws TooComplex.
+    PointerFlow flow_avoiding(Address function, const std::set<Address>& instructions);
     /// All searches together may take only so long. Throws TooComplex.
     void count_steps(uint64_t steps);
     bool is_own_code(Address address) const;

@@ -39,9 +39,11 @@ private:
 /// on entry to each block settle, and then once more to record the facts.
 class FlowFinder {
 public:
-    FlowFinder(const Program& program, Functions& functions, Address entry)
-        : program_(program), functions_(functions), function_(functions.at(entry)),
-          abi_(functions.abi_of(program.node_at(entry))), entries_(function_->blocks.size()) {}
+    FlowFinder(const Program& program, Functions& functions, Address entry,
+               const std::set<Address>* avoided)
+        : program_(program), functions_(functions), avoided_(avoided),
+          function_(functions.at(entry)), abi_(functions.abi_of(program.node_at(entry))),
+          entries_(function_->blocks.size()) {}
 
     PointerFlow run() {
         constexpr unsigned most_passes = 24;
@@ -177,6 +179,7 @@ private:
     }
 
     void run_block(const Block& block, Terms terms) {
+        if (is_avoided(block)) return;
         alignment_.reset();
         for (const Operation& operation : function_->operations_of(block)) {
             instruction_ = Function::address_of(operation, block);
@@ -196,7 +199,26 @@ private:
         if (leaves || block.flow == Flow::Call || block.flow == Flow::IndirectCall)
             run_call(block, terms, leaves);
         if (leaves || block.flow == Flow::Return) flow_.returned.push_back(terms[abi_.results[0]]);
-        block.for_each_successor([&](BlockId successor) { enter(successor, terms); });
+        block.for_each_successor([&](BlockId successor) {
+            if (avoided_ == nullptr || !is_way_of_null_result(block, successor, terms))
+                enter(successor, terms);
+        });
+    }
+
+    bool is_avoided(const Block& block) const {
+        if (avoided_ == nullptr) return false;
+        const auto next = avoided_->lower_bound(block.code.start);
+        return (next != avoided_->end() && block.code.contains(*next)) ||
+               avoided_->contains(block.access_at(block.last));
+    }
+
+    bool is_way_of_null_result(const Block& block, BlockId successor, Terms& terms) const {
+        const Equality& test = block.equality;
+        if (test.place == Register::None || test.constant != 0 || test.size != abi_.word_size ||
+            successor != (test.holds_if_taken ? block.taken : block.next))
+            return false;
+        const RootKind kind = flow_.roots[terms[test.place].root].kind;
+        return kind == RootKind::Result || kind == RootKind::Merge;
     }
 
     bool is_copied(const Operation& load, const Block& block) const {
@@ -435,8 +457,7 @@ private:
         if (to.root == PointerFlow::frame && is_near(to)) forget(terms, to.offset, bytes);
     }
 
-    void run_bulk_write(const BulkWrite& write, std::span<const Term> arguments,
-                                       Terms& terms) {
+    void run_bulk_write(const BulkWrite& write, std::span<const Term> arguments, Terms& terms) {
         using Content = BulkWrite::Content;
         Term length = write.length == BulkWrite::none ? nothing : arguments[write.length];
         if (write.count != BulkWrite::none) {
@@ -564,6 +585,7 @@ private:
 
     const Program& program_;
     Functions& functions_;
+    const std::set<Address>* avoided_;
     std::shared_ptr<const Function> function_;
     const Abi& abi_;
     PointerFlow flow_;
@@ -587,8 +609,9 @@ bool Root::may_set_by_offset(int64_t offset, uint64_t size) const {
     });
 }
 
-PointerFlow find_pointer_flow(const Program& program, Functions& functions, Address entry) {
-    return FlowFinder(program, functions, entry).run();
+PointerFlow find_pointer_flow(const Program& program, Functions& functions, Address entry,
+                              const std::set<Address>* avoided) {
+    return FlowFinder(program, functions, entry, avoided).run();
 }
 
 } // namespace simdwheel

@@ -2,6 +2,8 @@
 // values.
 #pragma once
 
+#include <set>
+
 #include "interpreter/function.h"
 
 namespace simdwheel {
@@ -116,7 +118,8 @@ struct PointerFlow {
     static RootId parameter(unsigned index) { return 3 + index; }
 };
 
-/// Throws TooComplex.
-PointerFlow find_pointer_flow(const Program& program, Functions& functions, Address entry);
+/// With `avoided`, it is as `FlowGraph::flow_avoiding` says. Throws TooComplex.
+PointerFlow find_pointer_flow(const Program& program, Functions& functions, Address entry,
+                              const std::set<Address>* avoided = nullptr);
 
 } // namespace simdwheel

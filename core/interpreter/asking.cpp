@@ -197,6 +197,12 @@ std::optional<Value> set_signal_handler(Call& call) {
     return std::nullopt;
 }
 
+/// A program may try an instruction in a child process, and see whether that dies.
+std::optional<Value> fork(Call& call) {
+    call.interpreter.doubt_until_return(*call.state);
+    return std::nullopt;
+}
+
 /// prctl(PR_SVE_GET_VL) gives the length of a vector, and fails on a CPU without SVE.
 std::optional<Value> prctl(Call& call) {
     constexpr uint64_t sve_set_length = 50, sve_get_length = 51, sme_set_length = 63,
@@ -240,6 +246,7 @@ constexpr Model occasional_models[] = {
     {"prctl", prctl},
     {"sigaction", set_signal_handler},
     {"signal", set_signal_handler},
+    {"fork", fork},
     {"open", open},
     {"open64", open},
     {"__open_2", open},

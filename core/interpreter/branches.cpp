@@ -225,7 +225,8 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
         if (!is_first_use(ways[way], ways[1 - way], reach.may))
             doubted[way] = undecided - ways[way].firm;
     if (current.picks_atomic && current.next != no_block)
-        return go_to_atomic(std::move(forks), {ways[0].any, (reach.sure & ways[0].any) - doubted[0]});
+        return go_to_atomic(std::move(forks),
+                            {ways[0].any, (reach.sure & ways[0].any) - doubted[0]});
     if (decision.is_check) note_answer();
     const auto leaves_loop = [&](BlockId successor) {
         return successor < frame_->loop_head || successor >= frame_->loop_end;

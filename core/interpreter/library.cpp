@@ -397,7 +397,8 @@ std::optional<Value> result_from_memory(Interpreter& interpreter, State& state,
                                                : Value::unknown(size, Cause(CauseKind::Heap, call));
     //     if (has_avx2()) strcat(features, "avx2 ");  ...  if (strstr(features, "avx2")) ...
     const Value text = interpreter.argument(state, 0);
-    if (!contains(searching_text, callee)) return std::nullopt;
+    const bool is_const_method = callee.starts_with("_ZNK");
+    if (!contains(searching_text, callee) && !is_const_method) return std::nullopt;
     const auto may_hold_answer = [&](Address buffer) {
         const Program& program = interpreter.program();
         const NodeId node = program.node_at(buffer);

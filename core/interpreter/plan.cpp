@@ -285,9 +285,12 @@ void Plan::order(Address variable) {
     if (ordered_.insert(variable).second) version_++;
 }
 
-void Plan::track_field(Range range, bool may_start_as_zero) {
-    for (Address byte = range.start; may_start_as_zero && byte < range.end; byte++)
-        if (zeroed_.insert(byte).second) version_++;
+void Plan::track_field(Range range, FieldStart start) {
+    for (Address byte = range.start; byte < range.end; byte++) {
+        FieldStart& known = field_starts_[byte];
+        if (start > known) version_++;
+        known = std::max(known, start);
+    }
     if (is_tracked(range)) return;
     add_tracked(range);
     version_++;

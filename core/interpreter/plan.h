@@ -53,6 +53,16 @@ struct Access {
     auto operator<=>(const Access&) const = default;
 };
 
+/// What a field holds before anything is stored to it.
+enum class FieldStart : uint8_t {
+    /// Its objects come from malloc or from the stack, and each is set before it is returned.
+    Uninitialised,
+    /// Some of its objects are filled with zeros.
+    Cleared,
+    /// Its objects are made where that is not seen, as Python makes those of an extension's type.
+    Unknown,
+};
+
 class Plan {
 public:
     Plan(const Program& program, CpuSet cpus);
@@ -95,7 +105,10 @@ public:
     std::span<const Address> fields_of(Access access) const;
 
     /// Whether the object that holds a field may come from calloc, or from another that clears it.
-    bool may_start_as_zero(Address field) const { return zeroed_.contains(field); }
+    FieldStart start_of(Address field) const {
+        const auto found = field_starts_.find(field);
+        return found == field_starts_.end() ? FieldStart::Uninitialised : found->second;
+    }
 
     void evaluate(NodeId node);
     /// Evaluates code that an answer gets to, now or with `follow_further`.
@@ -116,7 +129,7 @@ public:
     void track_answer(Range range);
     void order(Address variable);
     void demand_load(Address instruction) { demanded_loads_.insert(instruction); }
-    void track_field(Range range, bool may_start_as_zero);
+    void track_field(Range range, FieldStart start);
     void add_field_access(Access access, Address place);
     void assume(const Assumptions& assumptions);
     /// The one way in which it shrinks: to nothing, for good.
@@ -138,7 +151,8 @@ private:
     Assumptions assumptions_;
     /// The end of each range, by its start. Ranges that overlap are made one.
     std::map<Address, Address> tracked_;
-    std::set<Address> answers_, ordered_, zeroed_, demanded_loads_;
+    std::set<Address> answers_, ordered_, demanded_loads_;
+    std::map<Address, FieldStart> field_starts_;
     std::map<Access, std::vector<Address>> field_accesses_;
     mutable std::map<Range, bool> trackable_;
 };

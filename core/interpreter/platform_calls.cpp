@@ -130,8 +130,7 @@ StatePtr Interpreter::call_external(StatePtr state, Address target) {
             const int64_t popped = model == nullptr ? 0 : 4LL * model->stdcall_arguments;
             if (model == nullptr || !model->preserves_registers) clobber(*state, 0, {});
             if (abi().has_callee_cleanup && !is_in_tail_call_)
-                (*state)[abi().stack_pointer] =
-                    Value::stack(stack + popped);
+                (*state)[abi().stack_pointer] = Value::stack(stack + popped);
             (*state)[abi().results[0]] = *result;
             return state;
         }

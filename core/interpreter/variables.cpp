@@ -268,9 +268,10 @@ void Interpreter::publish_variable(const State& state, const Slot& variable, Mar
         cases.add(word.with(marks), cpus & state.reach.sure);
         cases.add(word.with(Doubtful), cpus - state.reach.sure);
     });
-    recorder_.add_write({{static_cast<Address>(variable.offset), static_cast<Address>(variable.end())},
-                         cases.build(CpuSet::all()),
-                         site()});
+    recorder_.add_write(
+        {{static_cast<Address>(variable.offset), static_cast<Address>(variable.end())},
+         cases.build(CpuSet::all()),
+         site()});
 }
 
 } // namespace simdwheel

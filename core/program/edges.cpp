@@ -2,6 +2,7 @@
 #include <set>
 
 #include "program/builder.h"
+#include "program/names.h"
 #include "support/bits.h"
 
 namespace simdwheel {
@@ -426,8 +427,14 @@ private:
         // A library may have an entry point too, only to print its version.
         if (!module_->module_initialisers.empty() || (image.is_program && image.soname.empty()))
             return;
-        for (const Export& entry : image.exports)
+        for (const Export& entry : image.exports) {
             offer(entry);
+            const NodeId id = program_.node_at(entry.address);
+            if (id == no_node || module_->loaded.may.empty()) continue;
+            Node& node = program_.nodes[id];
+            node.is_weak |= entry.is_weak;
+            node.is_named_as_kernel |= !entry.is_weak && is_name_of_kernel(entry.name);
+        }
     }
 
     void offer(const Export& entry) {

@@ -60,6 +60,10 @@ struct Node {
     bool is_unnamed : 1 = false;
     /// It leads to other nodes only by distances from itself.
     bool is_relative_table : 1 = false;
+    /// It is exported under a name that says for which CPUs it is.
+    bool is_named_as_kernel : 1 = false;
+    /// It is exported as a weak symbol, as an inline function or a template is.
+    bool is_weak : 1 = false;
     /// It is `__dso_handle`, through which nothing is read or written.
     bool is_dso_handle : 1 = false;
     uint32_t module = 0;
@@ -181,6 +185,8 @@ struct Program {
     const Image& image_of(NodeId node) const { return modules[nodes[node].module].image; }
     NodeId node_at(Address address) const;
     std::vector<NodeId> nodes_in(Range range) const;
+    /// Whether a node is constant data that starts with a string.
+    bool is_text(NodeId id) const;
     Address target_of(Edge edge) const { return nodes[edge.node].range.start + edge.offset; }
     /// Empty unless the address is that of an external symbol.
     std::string_view external_name(Address address) const;

@@ -41,6 +41,23 @@ Range method_table_at(const Program& program, const Module& module, Address star
     return is_terminated ? Range{start, end} : Range();
 }
 
+/// A PyMemberDef is { name, type, offset, flags, doc }.
+bool has_writable_member_at(const Program& program, const Module& module, int64_t offset) {
+    constexpr uint64_t last_type = 20, read_only = 1, all_flags = 15;
+    const uint64_t word = program.word_size();
+    const auto is_such_a_row = [&](const Pointer& name) {
+        const uint64_t flags = module.image.number_at(name.slot + 3 * word, 4);
+        return module.image.number_at(name.slot + 2 * word, word) ==
+                   static_cast<uint64_t>(offset) &&
+               module.image.number_at(name.slot + word, 4) <= last_type && flags <= all_flags &&
+               (flags & read_only) == 0 &&
+               program.pointers_in({name.slot + word, name.slot + 4 * word}).empty() &&
+               is_identifier(module.image.bytes_at(name.target).text(0));
+    };
+    return offset > 0 && !module.module_initialisers.empty() &&
+           std::ranges::any_of(module.pointers, is_such_a_row);
+}
+
 std::vector<Address> exec_functions_of(const Program& program, const Module& module) {
     constexpr uint64_t py_mod_exec = 2;
     const uint64_t word = program.word_size();

@@ -19,4 +19,7 @@ std::vector<Address> exec_functions_of(const Program& program, const Module& mod
 /// The rows of such a table, if one starts at an address and has its final null row. Else empty.
 Range method_table_at(const Program& program, const Module& module, Address start);
 
+/// Whether some type of a module lets Python code assign to the member at an offset.
+bool has_writable_member_at(const Program& program, const Module& module, int64_t offset);
+
 } // namespace simdwheel

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "program/names.h"
 #include "program/python_methods.h"
-#include "solver/overrides.h"
 
 namespace simdwheel {
 namespace {
@@ -315,10 +315,11 @@ Value Cells::load(Range range, Visibility visibility, ActivationId reader, const
         if (is_field && value == Value::nothing()) {
             cases.add(Word::any(size), cpus_.all());
         } else if (is_field) {
-            // On a CPU that stores nothing there, it holds whatever the allocator left.
-            if (plan_.may_start_as_zero(piece.start))
+            const FieldStart start = plan_.start_of(piece.start);
+            if (start != FieldStart::Uninitialised)
                 cases.add(Word::number(0, Tainted | Doubtful), cpus_.all());
-            else
+            // On a CPU that stores nothing there, it holds whatever the allocator left.
+            if (start != FieldStart::Cleared)
                 cases.add(Word::any(size, {}, Doubtful), cpus_.all() - value.coverage());
         } else if (!is_elsewhere || cuts.size() > 2) {
             const Value initial = initial_value(program_, piece, [](Value) {});

@@ -58,7 +58,9 @@ Step Graph::step_for(NodeId source, Edge edge, NodeId target) const {
 }
 
 bool Graph::is_withheld(NodeId source, Edge edge) const {
+    const Node& offered = program_.nodes[edge.node];
     return edge.kind == EdgeKind::Offer && plan_.assumptions().exported_kernel &&
+           (offered.is_named_as_kernel || offered.is_weak) &&
            program_.nodes[source].kind == NodeKind::Use && !offered_anyway_.contains(edge.node) &&
            std::ranges::any_of(program_.incoming[edge.node], [&](Edge other) {
                return other.kind != EdgeKind::Offer && other.node != edge.node;

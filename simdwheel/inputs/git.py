@@ -144,6 +144,14 @@ def untracked(folder: Path, names: Collection[str]) -> tuple[str, ...]:
     return tuple(sorted(set(names).difference(tracked, parents)))
 
 
+def empty_submodules(folder: Path) -> list[str]:
+    """The submodules of a folder's checkout that a clone has left as empty folders."""
+    gitlink = "160000 "
+    entries = _listed_files(folder, "--stage", ":/")
+    names = (entry.partition("\t")[2] for entry in entries if entry.startswith(gitlink))
+    return [name for name in names if (folder / name).is_dir() and not os.listdir(folder / name)]
+
+
 def top_of(folder: Path) -> Path:
     """The top of the checkout that tracks files in a folder, or else that folder."""
     real = folder.resolve()

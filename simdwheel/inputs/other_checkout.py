@@ -41,8 +41,12 @@ def _has_the_project(root: Path, records: Sequence[Inputs]) -> bool:
     """Whether any file of the project is here. A job that only judges may have just the matrix."""
     is_beside = matcher(source.BESIDE_A_PROJECT).fullmatch
     names = (name for each in records for name in _tracked_inputs(each))
-    own = (os.path.relpath(root / name, root) for name in names if not os.path.isabs(name))
-    return any(os.path.isfile(root / name) and not is_beside(name) for name in own)
+    own = [os.path.relpath(root / name, root) for name in names if not os.path.isabs(name)]
+    if any(os.path.isfile(root / name) and not is_beside(name) for name in own):
+        return True
+    # All that the stages used may lie in a submodule, which this job has not checked out.
+    submodules = tuple(f"{name}/" for name in git.empty_submodules(root))
+    return any(Path(name).as_posix().startswith(submodules) for name in own)
 
 
 def _expected_sources(inputs: Inputs, root: Path, siblings: Sequence[Inputs]) -> Iterator[Source]:

@@ -12,8 +12,8 @@ from simdwheel.levels import LEVELS
 from simdwheel.matrix.model import label_of
 from simdwheel.matrix.policy import FUSED, LABELLED, PLAIN, CheckName
 from simdwheel.pipeline.evidence.folder import Folder
-from simdwheel.pipeline.evidence.merge import EvidenceSet, Orphan
-from simdwheel.pipeline.evidence.uploads import replace_uploads, why_altered
+from simdwheel.pipeline.evidence.merge import EvidenceSet, Orphan, collect
+from simdwheel.pipeline.evidence.uploads import projects_in, replace_uploads, why_altered
 from simdwheel.pipeline.gate.checks import CHECKS
 from simdwheel.pipeline.gate.judge import judge
 from simdwheel.pipeline.gate.published import forms
@@ -26,6 +26,7 @@ from simdwheel.pipeline.stages.compare import comparison_stage
 from simdwheel.pipeline.stages.emulate import emulation_stage
 from simdwheel.pipeline.stages.project_tests import tests_stage
 from simdwheel.pipeline.stages.publish import publish_stage
+from simdwheel.progress import say
 from simdwheel.verify.bench.workloads import check_requirements
 
 
@@ -72,6 +73,21 @@ def _publish(request: Request, built: Built, verdicts: GateReport) -> Iterator[F
                 comparison_stage(base, wheel, project, policy.min_speedup, profile=False)
 
 
+def _withdraw_other_projects(request: Request) -> None:
+    """Take from the uploads each other project that no longer passes, as all there goes up."""
+    uploads = request.out / PUBLISHED
+    for project in projects_in(uploads):
+        place = request.out / project
+        report = judge(
+            collect([place] if place.is_dir() else []),
+            request.matrix if project in request.matrix.projects else None,
+        )
+        if report.exit_code != Exit.PASSED:
+            replace_uploads(uploads, project, [])
+            write_index(report, request.out / "index")
+            say(f"Took the files of {project} out of {uploads}, as it no longer passes the gate.")
+
+
 def release(
     request: Request, checks: Sequence[CheckName] = tuple(CHECKS), *, compares_files: bool = True
 ) -> tuple[GateReport, EvidenceSet]:
@@ -113,6 +129,7 @@ def release(
                 f"{request.matrix.path.name} changed during the release. Run it again. "
                 "The stages that the change leaves alone are not repeated."
             )
+        _withdraw_other_projects(request)
         found = evidence_in(folders)
         report = judged(found)
         ready = [Path(it.wheel) for it in offered(report) if it.wheel and it.parts]

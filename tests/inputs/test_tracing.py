@@ -474,12 +474,13 @@ def test_a_shallow_clone_is_held_to_what_was_staged(place):
     assert why_stale(inputs, Workspace(other)) == "the index in git changed"
 
 
-def test_another_checkout_must_have_the_submodules_that_were_used(place):
+@pytest.mark.parametrize("others", ["in/a.txt", ""])
+def test_another_checkout_must_have_the_submodules_that_were_used(place, others):
     need("git")
     add = "git -c protocol.file.allow=always submodule -q add ../library library"
     script = f"cp -r in ../library; (cd ../library; git init -q; {COMMIT}); git init -q; {add}"
     subprocess.run(["sh", "-ec", f"{script}; {COMMIT}"], cwd=place, check=True)
-    inputs = inputs_of(place, "cat in/a.txt library/a.txt")
+    inputs = inputs_of(place, f"cat {others} library/a.txt")
     subprocess.run(["git", "clone", "-q", place, other := place.parent / "clone"], check=True)
     assert why_stale(inputs, Workspace(other)) == "library/a.txt changed"
     shutil.copy(place / "library/a.txt", other / "library")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from simdwheel import store
 from simdwheel.builders.publish import variants
-from simdwheel.errors import UnverifiableError
+from simdwheel.errors import UnverifiableError, UsageError
 from simdwheel.text import some
 
 # Hidden, so that `twine upload publish/*` passes it over.
@@ -40,6 +40,11 @@ def _load_record(folder: Path) -> _Written:
 def holds_uploads(folder: Path) -> bool:
     """Whether a release has put files in a folder."""
     return (folder / _RECORD).exists()
+
+
+def projects_in(folder: Path) -> list[str]:
+    """The projects whose files a release has put in a folder."""
+    return [project for project, names in _load_record(folder).files.items() if names]
 
 
 def why_altered(folder: Path, project: str | None = None) -> str | None:
@@ -74,13 +79,22 @@ def _remove_earlier_uploads(folder: Path, project: str, record: _Written) -> set
 
 
 def _check_names_are_free(
-    folder: Path, wheels: Mapping[str, Path], variant_lists: Mapping[str, bytes]
+    folder: Path, wheels: Mapping[str, Path], variant_lists: Mapping[str, bytes], record: _Written
 ) -> None:
     """Raise an error if a file with other content has the name of one that is to be written."""
+    owners = {name: project for project, names in record.files.items() for name in names}
     for name in (*wheels, *variant_lists):
-        if (folder / name).exists():
-            content = variant_lists.get(name) or wheels[name].read_bytes()
-            store.check_ours(folder / name, (folder / name).read_bytes() == content)
+        if not (folder / name).exists():
+            continue
+        is_same = (folder / name).read_bytes() == (
+            variant_lists.get(name) or wheels[name].read_bytes()
+        )
+        if not is_same and name in owners:
+            raise UsageError(
+                f"{folder / name} belongs to the project {owners[name]}. If you have renamed "
+                f"that project, delete {folder.parent / owners[name]} and release again."
+            )
+        store.check_ours(folder / name, is_same)
 
 
 def replace_uploads(folder: Path, project: str, files: Sequence[Path]) -> None:
@@ -92,7 +106,7 @@ def replace_uploads(folder: Path, project: str, files: Sequence[Path]) -> None:
         removed = _remove_earlier_uploads(folder, project, record)
         wheels = {path.name: path for path in reversed(files)}  # The first of each name wins.
         variant_lists = variants.lists_of(files)
-        _check_names_are_free(folder, wheels, variant_lists)
+        _check_names_are_free(folder, wheels, variant_lists, record)
 
         # The record comes first, so that a run which is stopped leaves no file that it lacks.
         digests = {name: digest for name, digest in record.digests.items() if name not in removed}

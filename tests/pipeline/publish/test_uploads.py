@@ -252,3 +252,30 @@ def test_an_upload_that_the_user_has_replaced_is_not_deleted(tmp_path):
     with pytest.raises(UsageError, match="is in the way"):
         replace_uploads(tmp_path / "publish", "top", [])
     assert upload.read_text() == "signed"
+
+
+def test_a_release_withdraws_another_project_that_no_longer_passes(tmp_path):
+    write_project(tmp_path, "[baseline]")
+    shutil.copytree(tmp_path / "project", tmp_path / "other")
+    (tmp_path / "other/VERSION").write_text("2.0")
+    projects = "{top: {source: project}, other: {source: other}}"
+    matrix = f"variants: {{sse2: }}\npolicy: {{publish: [baseline]}}\nprojects: {projects}"
+    (tmp_path / "matrix.yaml").write_text(matrix)
+
+    def versions():
+        return [path.name.split("-")[1] for path in uploads(tmp_path)]
+
+    release(tmp_path, "--project", "other")
+    release(tmp_path, "--project", "top")
+    assert versions() == ["1.0", "2.0"]
+    (tmp_path / "other/VERSION").write_text("2.1")
+    release(tmp_path, "--project", "top")
+    assert versions() == ["1.0"]
+
+
+def test_the_name_of_another_projects_wheel_is_not_taken_over(tmp_path):
+    first, second = (wheel(tmp_path / name, {"x.py": name}) for name in ("old", "new"))
+    replace_uploads(tmp_path / "publish", "old", [first])
+    with pytest.raises(UsageError, match="belongs to the project old"):
+        replace_uploads(tmp_path / "publish", "new", [second])
+    assert (tmp_path / "publish" / first.name).read_bytes() == first.read_bytes()

@@ -3,7 +3,7 @@
 import pytest
 
 from simdwheel import audit
-from tests.verify.fixtures import RUN, kernel, library, target_of, verdict
+from tests.verify.fixtures import RUN, assert_held_back, kernel, library, target_of, verdict
 
 ASKS = "unsigned long getauxval(unsigned long); int from_a_file(void); void keep(long);"
 SVE = (kernel("plain"), "-O3"), (kernel("fast"), "-O3 -march=armv8.2-a+sve")
@@ -92,3 +92,37 @@ def test_an_instruction_may_be_tried_under_a_handler_for_sigill(number, exit_cod
 def test_a_pass_for_a_design_also_holds_for_its_parts_with_aes(cpu, exit_code, tmp_path):
     source = f"{ASKS} {RUN} {{ return getauxval(16) & 8 ? fast(a, n) : plain(a, n); }}"
     assert audit(built(tmp_path, source, *SVE), cpu=cpu).exit_code == exit_code
+
+
+TLS_CALL = (
+    "adrp x0, :tlsdesc:local; ldr x1, [x0, :tlsdesc_lo12:local]; add x0, x0, :tlsdesc_lo12:local;"
+    ".tlsdesccall local; blr x1"
+)
+
+
+@pytest.mark.parametrize(
+    ("before", "call", "after"),
+    [
+        ("adrp x7, fast", TLS_CALL, "add x7, x7, :lo12:fast; blr x7"),
+        ("adrp x9, fast; add x9, x9, :lo12:fast", "bl leaf", "blr x9"),
+    ],
+    ids=["a TLS descriptor", "a leaf"],
+)
+def test_an_address_may_stay_in_any_register_across_a_call(before, call, after, tmp_path):
+    source = f"""__attribute__((used)) static int leaf(int *a, int n) {{
+        while (n--) if (a[n] == 7) return n;
+        return 0;
+    }}
+    __thread int local;
+    API void run(void) {{ __asm__ volatile("{before}; {call}; {after}" ::: "x30"); }}"""
+    assert_held_back(built(tmp_path, source, *SVE), "cortex_a53", "sve")
+
+
+def test_a_buffer_does_not_run_on_into_the_flag_of_outlined_atomics(tmp_path):
+    source = """void *memset(void *, int, unsigned long); static char buffer[8]; static int count;
+    API int run(int n) {
+        memset(buffer, n, n);
+        return __atomic_fetch_add(&count, buffer[1], __ATOMIC_SEQ_CST);
+    }"""
+    target = target_of(built(tmp_path, (source, "-moutline-atomics")))
+    assert verdict(target) == ("armv8", "armv8.1", None)

@@ -1,6 +1,7 @@
 """The right check, with an effect that cannot be followed, gives a doubt and no false alarm."""
 
 import subprocess
+import sysconfig
 
 import pytest
 
@@ -90,3 +91,40 @@ def test_a_version_that_is_kept_as_a_double(optimisation, tmp_path):
         API int run(int n) {{ return version >= 2.0 ? fast(samples, n) : plain(samples, n); }}"""
     path = built(tmp_path, source, "HAS_AVX2")
     assert audit(path, cpu="sandybridge").checks[0].verdict != "failed"
+
+
+NO_FAULTS = {
+    "a module replaces one of its methods": """#include <Python.h>
+        static PyObject *wide(PyObject *module, PyObject *n) { return (void *)(long)fast(samples, 9); }
+        static PyObject *narrow(PyObject *module, PyObject *n) { return n; }
+        static PyMethodDef methods[] = {{"sum", wide, METH_O}, {0}};
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, "x", 0, -1, methods};
+        PyMODINIT_FUNC PyInit_x(void) {
+            if (!CHECK) methods[0].ml_meth = narrow;
+            return PyModule_Create(&module);
+        }""",
+    "the kernel is looked up by its name": """#include <dlfcn.h>
+        #include <stdio.h>
+        API int sum_avx2(const int *a, int n) { return fast(a, n) + 1; }
+        API int sum_plain(const int *a, int n) { return plain(a, n) + 1; }
+        API int run(int n) {
+            char name[32];
+            snprintf(name, sizeof name, "sum_%s", CHECK ? "avx2" : "plain");
+            return ((kernel *)dlsym(0, name))(samples, n);
+        }""",
+    "a child process tries the kernel": """#include <sys/wait.h>
+        #include <unistd.h>
+        API int is_able(void) {
+            int status;
+            if (!fork()) _exit(fast(samples, 128));
+            wait(&status);
+            return WIFEXITED(status);
+        }""",
+}
+
+
+@pytest.mark.parametrize("name", NO_FAULTS)
+def test_a_choice_that_is_made_out_of_sight_is_no_fault(name, tmp_path):
+    compiler = f"gcc -I{sysconfig.get_path('include')}"
+    path = built(tmp_path, NO_FAULTS[name], "HAS_AVX2", compiler=compiler)
+    assert audit(path, cpu="nehalem").checks[0].verdict != "failed"

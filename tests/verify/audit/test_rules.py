@@ -28,9 +28,9 @@ RULES = {
         + "{ return flag ? fast(a, n) : plain(a, n); }"
     ],
     "exported-kernel": [
-        "API APART int wide(const int *a, int n) { return fast(a, n) + 1; }"
+        "API APART int sum_avx2(const int *a, int n) { return fast(a, n) + 1; }"
         + RUN
-        + "{ return CHECK ? wide(a, n) : plain(a, n); }"
+        + "{ return CHECK ? sum_avx2(a, n) : plain(a, n); }"
     ],
     "later-rows": [
         "struct row { unsigned needs; kernel *run; };"
@@ -208,3 +208,8 @@ def test_a_flag_that_may_be_set_guards_nothing(change, tmp_path):
 
 def test_a_flag_that_starts_set_guards_nothing(tmp_path):
     assert audit(behind_a_flag(tmp_path, level=5), cpu="nehalem").exit_code == 1
+
+
+def test_a_public_function_is_no_kernel_though_a_kernel_calls_it(tmp_path):
+    source = RULES["exported-kernel"][0].replace("CHECK", "HAS_AVX2").replace("sum_avx2", "total")
+    assert_held_back(library(tmp_path / "x.so", source, *KERNELS))

@@ -1,4 +1,4 @@
-#include "solver/overrides.h"
+#include "program/names.h"
 
 #include "program/python_methods.h"
 
@@ -34,6 +34,23 @@ bool speaks_of_cpu(std::string_view name) {
 }
 
 } // namespace
+
+bool is_name_of_kernel(std::string_view name) {
+    constexpr std::string_view extensions[] = {
+        "aesni",   "amx", "armv", "asimd",  "avx",       "avxvnni", "bmi",        "clmul",
+        "dotprod", "fma", "neon", "pclmul", "pclmulqdq", "pmull",   "popcnt",     "simd",
+        "sme",     "sse", "ssse", "sve",    "vaes",      "vnni",    "vpclmulqdq", "xop"};
+    // Digits part a word, so `NEOVERSEN1` is `neoversen`.
+    constexpr std::string_view designs[] = {
+        "barcelona",   "bobcat",         "bulldozer", "cooperlake", "cortexa",    "dunnington",
+        "emag",        "excavator",      "falkor",    "haswell",    "icelake",    "nehalem",
+        "neoversen",   "neoversev",      "opteron",   "penryn",     "piledriver", "prescott",
+        "sandybridge", "sapphirerapids", "skx",       "skylake",    "skylakex",   "steamroller",
+        "thunderx",    "westmere",       "zen"};
+    return std::ranges::any_of(words_of(name), [&](const std::string& word) {
+        return std::ranges::count(extensions, word) + std::ranges::count(designs, word) != 0;
+    });
+}
 
 bool is_named_as_override(const Program& program, NodeId function) {
     const Address entry = program.nodes[function].range.start;
