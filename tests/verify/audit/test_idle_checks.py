@@ -95,7 +95,7 @@ def test_a_version_that_is_kept_as_a_double(optimisation, tmp_path):
 
 NO_FAULTS = {
     "a module replaces one of its methods": """#include <Python.h>
-        static PyObject *wide(PyObject *module, PyObject *n) { return (void *)(long)fast(samples, 9); }
+        static PyObject *wide(PyObject *module, PyObject *n) { return n + fast(samples, 9); }
         static PyObject *narrow(PyObject *module, PyObject *n) { return n; }
         static PyMethodDef methods[] = {{"sum", wide, METH_O}, {0}};
         static PyModuleDef module = {PyModuleDef_HEAD_INIT, "x", 0, -1, methods};
