@@ -58,7 +58,4 @@ std::vector<Address> windows_handlers(const Program& program, const Image& image
 /// Where each of those tables starts, which is all that tells where the one before it ends.
 std::vector<Address> windows_handler_table_starts(const Image& image);
 
-/// Whether a function of the platform never returns.
-bool never_returns(std::string_view external_name);
-
 } // namespace simdwheel

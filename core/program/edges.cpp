@@ -3,16 +3,11 @@
 
 #include "program/builder.h"
 #include "program/names.h"
+#include "program/returns.h"
 #include "support/bits.h"
 
 namespace simdwheel {
 namespace {
-
-/// A run of code whose last instruction is a call, and which goes on only if that returns.
-struct FinalCall {
-    NodeId node;
-    std::vector<Address> callees;
-};
 
 class Connector {
 public:
@@ -66,8 +61,7 @@ public:
 
     void finish() {
         sort_unique(program_.accesses);
-        find_functions_that_never_return();
-        settle_final_calls();
+        settle_returns(program_, final_calls_);
         add_incoming_edges();
     }
 
@@ -243,16 +237,11 @@ private:
         else if (module_->image.is_constant(call.target))
             for (const Pointer& pointer : program_.pointers_in({call.target, call.target + 1}))
                 final_call.callees.push_back(pointer.target);
-        // Room for whichever of the two `settle_final_calls` finds that it needs.
-        if (is_followed_by_code(source_))
+        // Room for whichever of the two `settle_returns` finds that it needs.
+        if (is_followed_by_code(program_, source_))
             add_edge_to_node(source_ + 1, 0, EdgeKind::Jump);
         else
             program_.extensions.items.push_back({piece.range.end, 0, Needs::Nothing});
-    }
-
-    bool is_followed_by_code(NodeId node) const {
-        return program_.nodes[node + 1].is_code() &&
-               program_.nodes[node + 1].range.start == program_.nodes[node].range.end;
     }
 
     /// Assembly computes the targets of its jumps in too many ways to read them all off. So an
@@ -427,78 +416,13 @@ private:
         // A library may have an entry point too, only to print its version.
         if (!module_->module_initialisers.empty() || (image.is_program && image.soname.empty()))
             return;
-        for (const Export& entry : image.exports) {
+        for (const Export& entry : image.exports)
             offer(entry);
-            const NodeId id = program_.node_at(entry.address);
-            if (id == no_node || module_->loaded.may.empty()) continue;
-            Node& node = program_.nodes[id];
-            node.is_weak |= entry.is_weak;
-            node.is_named_as_kernel |= !entry.is_weak && is_name_of_kernel(entry.name);
-        }
+        if (module_->loaded.may) mark_possible_kernels(program_, image);
     }
 
     void offer(const Export& entry) {
         add_edge(entry.address, entry.is_resolver ? EdgeKind::Resolve : EdgeKind::Offer);
-    }
-
-    bool any_returns(const std::vector<Address>& callees) const {
-        return callees.empty() || std::any_of(callees.begin(), callees.end(), [&](Address callee) {
-                   return program_.may_return(callee);
-               });
-    }
-
-    /// The least fixpoint: code returns if it has a return, or jumps to code that does.
-    void find_functions_that_never_return() {
-        std::vector<NodeId> doubtful;
-        for (NodeId id = 0; id < program_.first_external; id++) {
-            Node& node = program_.nodes[id];
-            node.may_return =
-                !node.is_code() || node.traits.has_return || node.traits.has_indirect_jump;
-            if (!node.may_return) doubtful.push_back(id);
-        }
-        std::unordered_map<NodeId, const FinalCall*> final_call_of;
-        for (const FinalCall& call : final_calls_)
-            final_call_of[call.node] = &call;
-        const auto returns = [&](NodeId id) {
-            const auto call = final_call_of.find(id);
-            for (const Edge edge : program_.outgoing[id]) {
-                if (edge.kind == EdgeKind::Resolve) return true;
-                if (edge.kind != EdgeKind::Jump || !program_.nodes[edge.node].may_return) continue;
-                if (edge.node != id + 1 || call == final_call_of.end() ||
-                    any_returns(call->second->callees))
-                    return true;
-            }
-            return false;
-        };
-        // Most jumps go forward, so going backward settles them in few passes. Past the limit,
-        // which only a crafted file reaches, the rest are taken to return.
-        constexpr unsigned most_passes = 64;
-        std::reverse(doubtful.begin(), doubtful.end());
-        for (unsigned pass = 0;; pass++) {
-            const auto settles = [&](NodeId id) {
-                return program_.nodes[id].may_return = pass == most_passes || returns(id);
-            };
-            if (std::erase_if(doubtful, settles) == 0) return;
-        }
-    }
-
-    void settle_final_calls() {
-        for (const FinalCall& call : final_calls_) {
-            const bool returns = any_returns(call.callees);
-            if (!is_followed_by_code(call.node)) {
-                if (returns && program_.nodes[call.node].origin != PieceOrigin::Listed)
-                    program_.extensions.items[program_.extensions.starts[call.node]].needs =
-                        needs_named(undecoded_feature);
-                continue;
-            }
-            Edge* edge = program_.outgoing.items.data() + program_.outgoing.starts[call.node];
-            // An edge is removed by turning it into a loop.
-            for (size_t count = program_.outgoing[call.node].size(); count-- > 0 && !returns;
-                 edge++)
-                if (edge->node == call.node + 1 && edge->offset == 0 &&
-                    edge->kind == EdgeKind::Jump)
-                    edge->node = call.node;
-        }
     }
 
     void add_incoming_edges() {

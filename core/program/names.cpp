@@ -33,8 +33,7 @@ bool speaks_of_cpu(std::string_view name) {
     });
 }
 
-} // namespace
-
+/// Whether a name says for which CPUs something is, as `sum_avx2` and `dgemm_kernel_HASWELL` do.
 bool is_name_of_kernel(std::string_view name) {
     constexpr std::string_view extensions[] = {
         "aesni",   "amx", "armv", "asimd",  "avx",       "avxvnni", "bmi",        "clmul",
@@ -50,6 +49,17 @@ bool is_name_of_kernel(std::string_view name) {
     return std::ranges::any_of(words_of(name), [&](const std::string& word) {
         return std::ranges::count(extensions, word) + std::ranges::count(designs, word) != 0;
     });
+}
+
+} // namespace
+
+void mark_possible_kernels(Program& program, const Image& image) {
+    for (const Export& entry : image.exports) {
+        const NodeId id = program.node_at(entry.address);
+        if (id == no_node) continue;
+        program.nodes[id].is_weak |= entry.is_weak;
+        program.nodes[id].is_named_as_kernel |= !entry.is_weak && is_name_of_kernel(entry.name);
+    }
 }
 
 bool is_named_as_override(const Program& program, NodeId function) {

@@ -9,7 +9,7 @@ namespace simdwheel {
 
 /// Whether a function is exported, or listed for Python, under a name such as `force_cpu_flags`.
 bool is_named_as_override(const Program& program, NodeId function);
-/// Whether a name says for which CPUs something is, as `sum_avx2` and `dgemm_kernel_HASWELL` do.
-bool is_name_of_kernel(std::string_view name);
+/// Sets `Node::is_named_as_kernel` and `Node::is_weak` for the exports of a binary.
+void mark_possible_kernels(Program& program, const Image& image);
 
 } // namespace simdwheel

@@ -5,6 +5,7 @@
 #include "arm/outlined_atomics.h"
 #include "program/builder.h"
 #include "program/python_methods.h"
+#include "program/returns.h"
 #include "support/bits.h"
 
 namespace simdwheel {
@@ -235,62 +236,6 @@ void divide_into_nodes(Program& program, const std::vector<Sweep>& sweeps) {
         program.modules[index].use = static_cast<NodeId>(program.nodes.size());
         program.nodes.push_back({.kind = NodeKind::Use, .module = index});
     }
-}
-
-bool never_returns(std::string_view name) {
-    static constexpr std::string_view names[] = {
-        "abort",
-        "exit",
-        "_exit",
-        "_Exit",
-        "quick_exit",
-        "pthread_exit",
-        "longjmp",
-        "_longjmp",
-        "siglongjmp",
-        "__longjmp_chk",
-        "err",
-        "errx",
-        "verr",
-        "verrx",
-        "__assert",
-        "__assert_fail",
-        "__assert_rtn",
-        "__assert_perror_fail",
-        "__stack_chk_fail",
-        "__stack_chk_fail_local",
-        "__fortify_fail",
-        "__chk_fail",
-        "__libc_start_main",
-        "_Unwind_Resume",
-        "__cxa_throw",
-        "__cxa_rethrow",
-        "__cxa_bad_cast",
-        "__cxa_bad_typeid",
-        "__cxa_call_unexpected",
-        "__cxa_pure_virtual",
-        "__cxa_throw_bad_array_new_length",
-        "_ZSt9terminatev",
-        "_ZSt17rethrow_exceptionNSt15__exception_ptr13exception_ptrE",
-        "_ZSt17rethrow_exceptionSt13exception_ptr",
-        "_ZSt21__glibcxx_assert_failPKciS0_S0_",
-        "Py_FatalError",
-        "_Py_FatalErrorFunc",
-        "Py_Exit",
-        "_CxxThrowException",
-        "ExitProcess",
-        "ExitThread",
-        "terminate",
-        "__std_terminate",
-        "_invoke_watson",
-        "_invalid_parameter_noinfo_noreturn",
-        "_amsg_exit"};
-    // Those of libstdc++ and libc++, such as std::__throw_length_error, and of Microsoft's library.
-    const bool is_standard =
-        name.starts_with("_ZSt") || name.starts_with("_ZNSt3__1") || name.starts_with("_ZNKSt3__1");
-    return contains(names, name) ||
-           (is_standard && name.find("__throw_") != std::string_view::npos) ||
-           (name.starts_with("?_X") && name.find("@std@@YAX") != std::string_view::npos);
 }
 
 } // namespace simdwheel

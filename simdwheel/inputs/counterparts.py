@@ -5,10 +5,11 @@ project, but for its lying in the same direction from the new folder.
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from simdwheel.inputs import files, pip_settings, source
+from simdwheel.inputs import files, pip_settings
 from simdwheel.inputs.git import Repository
 from simdwheel.inputs.record import Inputs
 
@@ -33,22 +34,18 @@ def changes(inputs: Inputs, root: Path) -> Iterator[str]:
     if inputs.root in ("", str(root.resolve())):
         return
 
-    def copies(by_path: Mapping[str, str]) -> dict[str, str]:
-        found = ((_copy_of(path, inputs, root), value) for path, value in by_path.items())
-        return {copy: value for copy, value in found if copy}
-
-    for copy, state in copies(inputs.files).items():
-        if files.without_mode(files.state(copy)) != files.without_mode(state):
+    copy_of = partial(_copy_of, inputs=inputs, root=root)
+    for path, state in inputs.files.items():
+        copy = copy_of(path)
+        if copy and files.without_mode(files.state(copy)) != files.without_mode(state):
             yield copy
-    for for_imports, folders in ((False, inputs.listings), (True, inputs.import_folders)):
-        for copy, digest in copies(folders).items():
-            if source.names_digest(Path(copy), for_imports=for_imports) != digest:
-                yield f"the names in {copy}/"
+    for path in inputs.changed_listings(copy_of):
+        yield f"the names in {copy_of(path)}/"
     for offers in inputs.offers:
-        folder = _copy_of(offers.folder, inputs, root)
+        folder = copy_of(offers.folder)
         if folder and pip_settings.offers_digest(Path(folder), offers.packages) != offers.digest:
             yield f"the packages in {folder}/"
     for repository in inputs.repositories:
-        folder = _copy_of(repository.folder, inputs, root)
+        folder = copy_of(repository.folder)
         if folder and Repository.as_it_is_now(folder, repository.ref).commits != repository.commits:
             yield f"{repository.ref} of {folder}"

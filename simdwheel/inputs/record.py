@@ -3,7 +3,7 @@
 import os
 import platform
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -253,6 +253,14 @@ class Inputs:
             generated=states(self.generated),
             scratch=states(self.scratch),
         )
+
+    def changed_listings(self, place_of: Callable[[str], store.AnyPath | None]) -> Iterator[str]:
+        """The listed folders whose names now differ, where `place_of` says that each now lies."""
+        for for_imports, digests in ((False, self.listings), (True, self.import_folders)):
+            for name, digest in digests.items():
+                place = place_of(name)
+                if place and source.names_digest(Path(place), for_imports=for_imports) != digest:
+                    yield name
 
     def state_left(self, name: str) -> str | None:
         """The state in which the stage left a file that it wrote."""

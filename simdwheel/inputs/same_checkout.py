@@ -97,10 +97,8 @@ def _file_changes(
             yield name
         elif state and files.permissions(path) != inputs.modes.get(name, ""):
             yield f"the mode of {name}"
-    for for_imports, folders in ((False, inputs.listings), (True, inputs.import_folders)):
-        for name, digest in folders.items():
-            if source.names_digest(root / name, for_imports=for_imports) != digest:
-                yield f"the names in {name}/"
+    for name in inputs.changed_listings(root.joinpath):
+        yield f"the names in {name}/"
     for folder in inputs.listings:
         yield from incidental_changes(inputs, root, folder, outputs)
     for name, text in inputs.links.items():

@@ -27,7 +27,7 @@ def why_stale(
     if inputs.is_partial:
         return "simdwheel has begun to record inputs that this evidence lacks"
     if settings and settings != inputs.settings:
-        return "the matrix or an option has changed its settings"
+        return "its settings in matrix.yaml or on the command line changed"
     if action is not None and inputs.unobserved:
         return f"its files were not observed, as {inputs.unobserved}"
     if action not in (None, inputs.action):

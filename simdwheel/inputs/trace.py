@@ -11,21 +11,20 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from simdwheel import process
-from simdwheel.inputs import cmake_packages, files, git, pip_settings, source
+from simdwheel.inputs import cmake_packages, files, pip_settings, source
 from simdwheel.inputs.history import History
 from simdwheel.inputs.ignored import Ignored, above
 from simdwheel.inputs.programs import Search, find_program
 from simdwheel.inputs.record import Inputs, Offers
 from simdwheel.inputs.same_checkout import is_our_output
 from simdwheel.inputs.source import Source
+from simdwheel.inputs.source_use import SourceUse
 from simdwheel.inputs.tracer import start as tracer_script
 from simdwheel.inputs.tracer.records import CHANGES, PIP_SIGNAL, Use
 
 _FIELDS = 4
 _WRITES = {Use.WRITE, Use.EDIT, Use.MOVE}
 _DOTS = re.compile(r"(?<!/\.\.)/\.\.(?=/|$)")
-_TAG_FOLDER = f"{git.GIT}/refs/tags/"
-_BRANCH_FOLDERS = (f"{git.GIT}/refs/heads", f"{git.GIT}/refs/remotes")
 _real_folder = cache(os.path.realpath)
 
 
@@ -382,67 +381,12 @@ class FileTrace:
             unobserved=self.unobserved or inputs.unobserved,
         ).with_files(found.steady)
 
-    def _revisions(self, copy: Path) -> dict[str, str]:
-        """The names that git looked up in a checkout. It tries each as a tag before a branch."""
-        prefix = f"{copy}/{_TAG_FOLDER}"
-        missed = (path for path, seen in self._seen.items() if not seen.stamp)
-        names = sorted(path.removeprefix(prefix) for path in missed if path.startswith(prefix))
-        # A script may read a branch's file itself.
-        branches = tuple(f"{copy}/{folder}/" for folder in _BRANCH_FOLDERS)
-        for path in sorted(path for path in self._seen if path.startswith(branches)):
-            if not (os.path.isdir(path) or path.endswith(".lock") or path in self._written):
-                names.append(path.removeprefix(f"{copy}/{git.GIT}/"))
-        return {name: git.revision(copy, name) for name in names if name != "HEAD"}
-
-    def _lists_branches(self, copy: Path) -> bool:
-        """git reads `packed-refs` for any question, and a script only to list the branches."""
-        has_run_git = any(path.endswith("/git") and os.path.isfile(path) for path in self._opened)
-        if f"{copy}/{git.GIT}/packed-refs" in self._seen and not has_run_git:
-            return True
-        folders = (self._seen.get(f"{copy}/{folder}") for folder in _BRANCH_FOLDERS)
-        return any(seen.names is not None for seen in folders if seen)
-
-    def _own_files_of_git(self, copy: Path) -> dict[str, str]:
-        """The other files that git read or looked for, such as `info/exclude`."""
-        prefix = f"{copy}/{git.GIT}/"
-        found = {}
-        for path in sorted(path for path in self._seen if path.startswith(prefix)):
-            name = path.removeprefix(prefix)
-            if not (
-                git.is_covered_by_queries(name) or path in self._written or os.path.isdir(path)
-            ):
-                found[name] = git.own_file(copy, name)
-        # Until the first fetch or push, only the names in `refs` show that there is no remote.
-        refs = self._seen.get(f"{prefix}refs")
-        if refs and refs.names is not None and "remotes" not in refs.names:
-            found["refs/remotes"] = files.ABSENT
-        return found
-
     def narrowed(self, recorded: Source, copy: Path) -> Source:
         """A source, with what the stage used of its copy."""
         if self.unobserved:
             return recorded
-        recorded = replace(
-            recorded,
-            revisions=self._revisions(copy),
-            git_files=self._own_files_of_git(copy),
-            all_refs=git.all_refs(copy) if self._lists_branches(copy) else None,
-        )
-        used, listed = set[str](), set[str]()
-        for path, seen in (dict.fromkeys(self._links, History("")) | self._seen).items():
-            if not f"{path}/".startswith(f"{copy}/"):
-                continue
-            name = path[len(f"{copy}/") :]
-            if Use.MOVE in seen.uses and recorded.files.get(name) == files.FOLDER:
-                return recorded  # Its files go on under other names.
-            if seen.names is not None and (not name or name in recorded.files):
-                listed.add(name)
-            # `a/b/c` can only appear with `a/b`, so below the first absent name none is needed.
-            for part in reversed([name, *above(name)]):
-                used.add(part)
-                if recorded.files.get(part) != files.FOLDER:
-                    break
-        return replace(recorded, used=tuple(sorted(used - {""})), listed=tuple(sorted(listed)))
+        use = SourceUse(copy, self._seen, self._written, self._opened, self._links.keys())
+        return use.narrowed(recorded)
 
 
 def _is_a_pattern(path: str) -> bool:

@@ -266,7 +266,7 @@ def test_a_release_with_another_workload_does_not_answer_for_the_matrix(project)
     assert "another workload" in checks(report, "sse2")["workload"]["message"]
     status, report = run("gate", project)
     assert (status, not_passed(report, "sse2")) == (4, {"emulation": "unverified"})
-    assert "an option has changed" in checks(report, "avx2")["results"]["message"]
+    assert "on the command line changed" in checks(report, "avx2")["results"]["message"]
 
 
 def test_the_gate_names_a_source_that_stood_in_for_the_matrixs(project):
