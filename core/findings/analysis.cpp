@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "findings/explanation.h"
+#include "heap/aliases.h"
 #include "heap/fields.h"
 #include "solver/refinement.h"
 #include "support/text.h"
@@ -39,7 +40,7 @@ class Analysis {
 public:
     Analysis(const Program& program, const Cpus& cpus)
         : program_(program), cpus_(cpus), solver_(program, cpus), refiner_(solver_),
-          fields_(solver_), spread_(program, cpus) {
+          fields_(solver_), aliases_(solver_), spread_(program, cpus) {
         findings_.modules.resize(program.modules.size());
     }
 
@@ -346,11 +347,20 @@ private:
                std::ranges::none_of(last_steps(witness, cpu), is_scanned, &Step::from);
     }
 
+    void solve_with_aliases() {
+        for (bool has_grown = true; has_grown;) {
+            solver_.solve();
+            const uint32_t version = solver_.plan.version();
+            aliases_.track_stores();
+            has_grown = solver_.plan.version() != version;
+        }
+    }
+
     void refine(unsigned rounds) {
         // Once no more proofs are looked for, these rounds are left to confirm faults.
         constexpr unsigned last_rounds = 4;
         for (unsigned round = 0;; round++) {
-            solver_.solve();
+            solve_with_aliases();
             const uint32_t version = solver_.plan.version();
             solved_version_ = version;
             if (solver_.is_exhausted()) rounds = std::min(rounds, round + last_rounds);
@@ -529,6 +539,7 @@ private:
     Solver solver_;
     Refiner refiner_;
     Fields fields_;
+    Aliases aliases_;
     Spread spread_;
     Findings findings_;
     /// For each binary, the CPUs that fail for a feature which pervades it.

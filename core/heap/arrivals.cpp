@@ -41,6 +41,14 @@ void ArrivalFinder::search_from(Address function) {
             enter({function, call.result}, channel_of_result(program_, call));
 }
 
+void ArrivalFinder::search_from_loads(Address function) {
+    for (const auto& [path, channels] : ports_)
+        for (const FlowAccess& load : flows_.flow_of(function).accesses)
+            if (path.size() == 2 && !load.is_store && load.start() == path[0] &&
+                load.base.root > PointerFlow::frame)
+                follow({function, load.value.root}, {path[1]}, {});
+}
+
 void ArrivalFinder::enter(Holder holder, Channels channels) {
     for (const auto& [path, own_channels] : ports_)
         if ((own_channels & channels) != 0) follow(holder, path, {});
@@ -53,7 +61,10 @@ void ArrivalFinder::follow(Holder holder, const Path& path, Journey journey) {
     const bool is_object = holder.root > PointerFlow::frame;
     if (holder.root == PointerFlow::number || journey.steps++ == deepest) return;
     std::set<Path>& seen = seen_[{holder, journey.is_cursor}];
-    if ((is_object && (path[0] < 0 || seen.size() == most_paths)) || !seen.insert(path).second)
+    // A loop over rows may step on first, and then load from the row behind it.
+    const int64_t least_offset = path.size() > 1 ? -64 : 0;
+    if ((is_object && (path[0] < least_offset || seen.size() == most_paths)) ||
+        !seen.insert(path).second)
         return;
     const PointerFlow& flow = flows_.flow_of(holder.function);
     const Root& root = flow.roots[holder.root];

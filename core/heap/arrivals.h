@@ -28,6 +28,8 @@ public:
 
     /// Follows each object that enters the program in this function. Throws TooComplex.
     void search_from(Address function);
+    /// Follows each pointer that this function loads from where a port's containers keep theirs.
+    void search_from_loads(Address function);
     const std::vector<Arrival>& found() const { return found_; }
     /// The pointers that may lead straight to the field, and its offset from each.
     const std::vector<std::pair<Holder, int64_t>>& objects() const { return objects_; }

@@ -199,6 +199,11 @@ uint64_t Closure::distance_from(Address function) const {
     return distance;
 }
 
+bool Closure::is_near(Address function) const {
+    constexpr uint64_t farthest = 128 << 10;
+    return distance_from(function) <= farthest;
+}
+
 void Closure::complete() {
     while (!waiting_.empty()) {
         const Member member = std::move(waiting_.back());
@@ -425,7 +430,7 @@ void Closure::visit_access(const Member& member, const FlowAccess& access) {
         if (holder.root > PointerFlow::frame && !is_indexed) offsets.insert(path[0]);
         // A load is given the field's values wherever its pointer comes from, so all of those
         // count.
-        if (!access.is_store) add({holder, path});
+        if (!access.is_store && !is_only_onward_) add({holder, path});
     } else if (access.other_side && overlaps(access, path[0], 1)) {
         if (access.is_store && (sought & 2) == 0) return;
         add(member.at({holder.function, access.other_side->root},

@@ -108,6 +108,8 @@ public:
     void follow_containers();
     /// From now on, an object that another points to has gone out by a port.
     void stop_at_containers();
+    /// From now on, the object is a known one, so the other sources of its pointers do not count.
+    void follow_only_onward() { is_only_onward_ = true; }
     bool contains(Holder holder, const Path& path) const;
     /// Whether a pointer is known to lead straight to the field, but by another offset.
     bool has_other_offset(Holder holder, int64_t offset) const;
@@ -115,6 +117,8 @@ public:
     std::set<std::pair<Holder, int64_t>> pointers() const;
     /// How many bytes of code lie between a function and the nearest that the object gets to.
     uint64_t distance_from(Address function) const;
+    /// A struct belongs to one library, whose functions the linker has kept together.
+    bool is_near(Address function) const;
     void count_step();
 
     FieldUses uses;
@@ -149,7 +153,7 @@ private:
     uint64_t size_;
     std::set<Member> members_;
     std::vector<Member> waiting_, containers_;
-    bool follows_containers_ = false, stops_at_containers_ = false;
+    bool follows_containers_ = false, stops_at_containers_ = false, is_only_onward_ = false;
     std::map<Holder, unsigned> path_counts_;
     /// For a function that was gone into: the calls by which that happened, with their callers'
     /// scopes.

@@ -74,15 +74,9 @@ public:
     }
 
 private:
-    /// A large struct belongs to one library, whose functions the linker has kept together.
-    bool is_near(Address function) const {
-        constexpr uint64_t farthest = 128 << 10;
-        return closure_.distance_from(function) <= farthest;
-    }
-
     std::vector<Address> nearby_functions() const {
         std::vector<Address> functions = flows_.functions_of(module_);
-        std::erase_if(functions, [&](Address function) { return !is_near(function); });
+        std::erase_if(functions, [&](Address function) { return !closure_.is_near(function); });
         return functions;
     }
 
@@ -237,7 +231,7 @@ private:
             (offset >= first_distinctive_offset || is_mostly_alike || stores_constant);
         const bool may_set_large = (likeness.shares_port || likeness.leaves_by_port) &&
                                    (is_the_field || is_of_whole_object || covers_field) &&
-                                   (shared > 0 || is_near(holder.function));
+                                   (shared > 0 || closure_.is_near(holder.function));
         if (is_same_type) {
             trace("  the access at ", hex(program_.shown(access.instruction)), " shares ", shared,
                   " of its ", likeness.offsets.size(), " offsets, and is taken to be of the field");

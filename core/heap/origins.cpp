@@ -90,6 +90,8 @@ public:
             const NodeId node = program_.node_at(found.address);
             if (node == no_node || !program_.nodes[node].has_known_size) continue;
             const auto size = static_cast<int64_t>(program_.nodes[node].range.size());
+            // A lone number has the size of too many things.
+            if (size <= program_.word_size()) continue;
             for (const int64_t offset : offsets_by_size_[size])
                 try_object(function, {PointerFlow::absolute, static_cast<int64_t>(found.address)},
                            offset);

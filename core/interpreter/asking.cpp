@@ -73,8 +73,12 @@ std::vector<Value> auxv_words(const Interpreter& interpreter) {
 }
 
 std::optional<Value> getauxval(Call& call) {
-    return for_each_question(call.argument(0), call.here(), call.word_size(),
-                             [&](uint32_t type) { return auxv_entry(call.interpreter, type); });
+    const bool is_arm = call.interpreter.program().architecture == Architecture::Aarch64;
+    return for_each_question(call.argument(0), call.here(), call.word_size(), [&](uint32_t type) {
+        // On x86, glibc may give a name such as "haswell".
+        return type == at_platform && !is_arm ? Value::of(obscure(call.word_size()))
+                                              : auxv_entry(call.interpreter, type);
+    });
 }
 
 bool names_cpu_file(std::string_view text) {
@@ -199,7 +203,24 @@ std::optional<Value> set_signal_handler(Call& call) {
 
 /// A program may try an instruction in a child process, and see whether that dies.
 std::optional<Value> fork(Call& call) {
-    call.interpreter.doubt_until_return(*call.state);
+    const Program& program = call.interpreter.program();
+    const auto has_extension = [&](NodeId node) {
+        return node != no_node && program.nodes[node].is_code() &&
+               !program.extensions[node].empty();
+    };
+    const NodeId caller = program.node_at(call.interpreter.site().instruction);
+    if (has_extension(caller) ||
+        (caller != no_node && std::ranges::any_of(program.outgoing[caller], [&](Edge edge) {
+             return has_extension(edge.node);
+         })))
+        call.interpreter.note_unmodelled_answer(*call.state);
+    return std::nullopt;
+}
+
+/// The function that it finds may be one that tells about the CPU, which an old C library lacks.
+std::optional<Value> find_symbol(Call& call) {
+    if (const std::optional<std::string> name = call.text_argument(1); name && describes_cpu(*name))
+        call.interpreter.note_unmodelled_answer(*call.state);
     return std::nullopt;
 }
 
@@ -247,6 +268,8 @@ constexpr Model occasional_models[] = {
     {"sigaction", set_signal_handler},
     {"signal", set_signal_handler},
     {"fork", fork},
+    {"dlsym", find_symbol},
+    {"GetProcAddress", find_symbol},
     {"open", open},
     {"open64", open},
     {"__open_2", open},
@@ -305,6 +328,14 @@ bool is_name_of_cpu_file(const Program& program, NodeId node) {
     if (found.kind != NodeKind::Data || found.is_writable) return false;
     const Bytes text = program.image_of(node).bytes_at(found.range.start).at_most(longest);
     return !text.empty() && text.data()[0] == '/' && names_cpu_file(text.text(0));
+}
+
+bool is_name_of_cpu_function(const Program& program, NodeId node) {
+    constexpr uint64_t longest = 32;
+    const Node& found = program.nodes[node];
+    return found.kind == NodeKind::Data && !found.is_writable &&
+           describes_cpu(
+               program.image_of(node).bytes_at(found.range.start).at_most(longest).text(0));
 }
 
 void model_unknown_use(Interpreter& interpreter, State& state, Value argument) {

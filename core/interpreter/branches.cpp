@@ -8,7 +8,6 @@
 //     jne done                ; at done, eax and the variable hold only the answer
 #include <utility>
 
-#include "interpreter/bounds.h"
 #include "interpreter/interpreter.h"
 #include "interpreter/tracing.h"
 #include "support/text.h"
@@ -238,9 +237,9 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
     note_doubt((doubted[0] | doubted[1]) & reach.sure, successors);
 
     const std::optional<Ordering> ordering =
-        is_tainted && undecided
-            ? ordering_in(frame_->function->operations_of(current), Register::Decision)
-            : std::nullopt;
+        undecided ? ordering_against_answer(*forks[0], frame_->function->operations_of(current),
+                                            Register::Decision)
+                  : std::nullopt;
     const std::optional<Cause> flag = only_flag(forks);
     // The forks are joined before their CPUs become doubtful, which is not what tells them apart.
     std::array<StatePtr, 2> states;
@@ -270,6 +269,21 @@ void Interpreter::branch(std::vector<StatePtr> forks) {
             states[way]->check_distance = check_distance;
         go_to(successors[way], std::move(states[way]));
     }
+}
+
+/// The outcome of such a comparison is no answer if its other side is unknown, as in
+/// `min(requested, detected)`.
+std::optional<Ordering> Interpreter::ordering_against_answer(const State& state,
+                                                             std::span<const Operation> operations,
+                                                             Register outcome) const {
+    if (answer_count_ == 0) return std::nullopt;
+    std::optional<Ordering> ordering = ordering_in(operations, outcome);
+    const auto holds_answer = [&](const Comparand& side) {
+        return !side.registers.empty() && state[side.registers[0]].has(Tainted);
+    };
+    if (ordering && !holds_answer(ordering->left) && !holds_answer(ordering->right))
+        ordering.reset();
+    return ordering;
 }
 
 /// The CPUs are kept together, or each lock and each count of references would seem to hold an

@@ -3,6 +3,7 @@
 // Its methods are in several files, which the headings below name.
 #pragma once
 
+#include "interpreter/bounds.h"
 #include "interpreter/recorder.h"
 #include "interpreter/rust_once.h"
 #include "interpreter/state.h"
@@ -59,6 +60,7 @@ public:
                        std::span<const Value> arguments);
     /// Nothing that the present function goes on to do counts as sure.
     void doubt_until_return(State& state);
+    Site site() const { return {instruction_, frame_->id}; }
     bool leads_to_answer(const State& state, Value pointer, unsigned depth = 0) const;
     /// What has just run may have run in another thread, and have set that thread's variables.
     void forget_thread_locals(State& state);
@@ -121,7 +123,6 @@ private:
     std::span<const Address> fields_accessed(bool is_store) const {
         return plan_.fields_of({block().access_at(instruction_), is_store});
     }
-    Site site() const { return {instruction_, frame_->id}; }
     int64_t stack_pointer(const State& state) const {
         return state[abi().stack_pointer].exact_stack_offset().value_or(0);
     }
@@ -138,6 +139,9 @@ private:
     void run_operations(StatePtr state, uint32_t next, std::vector<StatePtr>& forks);
     bool fork_at_load(StatePtr& state, uint32_t index, std::vector<StatePtr>& forks);
     void branch(std::vector<StatePtr> forks);
+    std::optional<Ordering> ordering_against_answer(const State& state,
+                                                    std::span<const Operation> operations,
+                                                    Register outcome) const;
     void go_to_atomic(std::vector<StatePtr> forks, Reach running_lse);
     void recall_initialisation(State& state, BlockId skipped, Cause flag);
     void note_doubt(CpuSet cpus, std::span<const BlockId> successors);

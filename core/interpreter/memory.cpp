@@ -293,6 +293,8 @@ void Interpreter::store_to_fields(const State& state, int64_t offset, unsigned s
     for (const Address place : fields_accessed(true)) {
         const Range range = {place + offset, place + offset + size};
         if (!plan_.overlaps_tracked(range)) continue;
+        // The pointer may as well not be an alias of that static variable.
+        const CpuSet sure = range.start >= first_field ? state.reach.sure : CpuSet();
         Cases cases;
         value.for_each(state.here(), [&](const Word& word, CpuSet cpus) {
             if (word.has(Initial) && word.cause == Cause(CauseKind::Heap) && word.bits == 0 &&
@@ -301,8 +303,8 @@ void Interpreter::store_to_fields(const State& state, int64_t offset, unsigned s
             const Word stored = word.base == Base::Stack ? Word::any(8)
                                 : word.has(Initial)      ? word.without(Initial).with(Doubtful)
                                                          : word;
-            cases.add(stored, cpus & state.reach.sure);
-            cases.add(stored.with(Doubtful), cpus - state.reach.sure);
+            cases.add(stored, cpus & sure);
+            cases.add(stored.with(Doubtful), cpus - sure);
         });
         recorder_.add_write({range, cases.build(CpuSet::all()), site()});
     }
@@ -313,10 +315,13 @@ void Interpreter::store_to_fields(const State& state, int64_t offset, unsigned s
 std::vector<Slot> Interpreter::stored_fields() const {
     constexpr uint64_t farthest = 1 << 30; // Less than lies between two fields.
     std::vector<Slot> fields;
-    for (const Address place : fields_accessed(true))
-        for (const Range range : plan_.tracked_in({place, place + farthest}))
+    for (const Address place : fields_accessed(true)) {
+        const Range object =
+            place >= first_field ? Range{place, place + farthest} : plan_.object_at(place);
+        for (const Range range : plan_.tracked_in(object))
             fields.push_back({.offset = static_cast<int64_t>(range.start - place),
                               .size = static_cast<uint32_t>(range.size())});
+    }
     return fields;
 }
 

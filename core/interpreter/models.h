@@ -50,6 +50,8 @@ std::span<const Model> library_models();
 bool describes_cpu(std::string_view name);
 /// Whether a node is a text by which code may open a file that describes the CPU.
 bool is_name_of_cpu_file(const Program& program, NodeId node);
+/// Whether a node is a text by which code may look up a function that tells about the CPU.
+bool is_name_of_cpu_function(const Program& program, NodeId node);
 /// Whether the function of this name gives the value of an environment variable.
 bool reads_environment(std::string_view name);
 

@@ -1,7 +1,6 @@
 // The transfer functions of the operations that work on registers.
 #include <utility>
 
-#include "interpreter/bounds.h"
 #include "interpreter/interpreter.h"
 #include "interpreter/models.h"
 #include "interpreter/objects.h"
@@ -324,7 +323,7 @@ void Interpreter::select(State& state, const Operation& operation) {
     const std::array<Register, 2> places = {operation.b, operation.a};
     const Operation* first = frame_->function->operations_of(block()).data();
     const std::optional<Ordering> ordering =
-        condition.has(Tainted) ? ordering_in({first, &operation}, operation.c) : std::nullopt;
+        ordering_against_answer(state, {first, &operation}, operation.c);
     std::array<Value, 2> values;
     for (unsigned way = 0; way < 2; way++) {
         Value value = state[places[way]];

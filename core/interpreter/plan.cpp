@@ -232,20 +232,23 @@ bool Plan::may_be_part_of(NodeId object, Range variable, NodeId user) const {
     if (object == no_node || program_.nodes[object].has_known_size ||
         program_.nodes[object].range.overlaps(variable))
         return true;
-    constexpr uint64_t farthest = 8 << 10;
     std::vector<NodeId> takers = takers_of(object, {});
     if (contains(takers, user)) takers = {user};
+    return takers.empty() || std::ranges::any_of(takers, [&](NodeId taker) {
+               return may_be_used_near(variable, taker);
+           });
+}
+
+bool Plan::may_be_used_near(Range variable, NodeId code) const {
+    constexpr uint64_t farthest = 8 << 10;
+    const Range place = program_.nodes[code].range;
     bool is_named = false, is_named_nearby = false;
     program_.for_each_access(variable, [&](const StaticAccess& access) {
-        const Range code = program_.nodes[access.node].range;
-        const auto is_near = [&](NodeId taker) {
-            return program_.nodes[taker].range.overlaps(
-                {code.start - farthest, code.end + farthest});
-        };
+        const Range user = program_.nodes[access.node].range;
         is_named = true;
-        is_named_nearby = is_named_nearby || std::ranges::any_of(takers, is_near);
+        is_named_nearby |= place.overlaps({user.start - farthest, user.end + farthest});
     });
-    return is_named_nearby || !is_named || takers.empty();
+    return is_named_nearby || !is_named;
 }
 
 size_t Plan::user_count(Range variable) const {

@@ -91,6 +91,8 @@ public:
     bool is_answer_at(Address variable) const { return answers_.contains(variable); }
     /// Whether a variable may belong to a neighbouring object, to which some code stores.
     bool may_be_part_of(NodeId object, Range variable, NodeId user) const;
+    /// Whether code of the same source file as `code` may name a variable, or no code names it.
+    bool may_be_used_near(Range variable, NodeId code) const;
     /// How many pieces of code name a variable, or the object around it.
     size_t user_count(Range variable) const;
     /// Whether it has been asked where the variable at this address is still unset.

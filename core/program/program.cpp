@@ -176,15 +176,11 @@ std::vector<NodeId> Program::nodes_in(Range range) const {
 }
 
 bool Program::is_text(NodeId id) const {
-    constexpr size_t shortest = 4;
     const Node& node = nodes[id];
     if (node.kind != NodeKind::Data || node.has_known_size || node.is_writable ||
         !pointers_in({node.range.start, node.range.start + 1}).empty())
         return false;
-    const std::string_view text = image_of(id).bytes_at(node.range.start).text(0);
-    return text.size() >= shortest && std::ranges::all_of(text, [](char each) {
-               return (each >= ' ' && each <= '~') || each == '\n' || each == '\t';
-           });
+    return is_printable(image_of(id).bytes_at(node.range.start).text(0));
 }
 
 bool Program::is_thread_local(Address address) const {

@@ -55,9 +55,10 @@ void Solver::plan_checks(const std::function<bool(uint32_t module)>& is_wanted) 
         const Node& node = program.nodes[id];
         if (node.kind != NodeKind::External && !is_wanted(node.module)) continue;
         if (node.traits.asks_cpu || (node.is_code() && plan[id].is_resolver)) plan.make_aware(id);
-        const bool is_source = node.kind == NodeKind::External
-                                   ? describes_cpu(program.external_name(node.range.start))
-                                   : is_name_of_cpu_file(program, id);
+        const bool is_source =
+            node.kind == NodeKind::External
+                ? describes_cpu(program.external_name(node.range.start))
+                : is_name_of_cpu_file(program, id) || is_name_of_cpu_function(program, id);
         if (!is_source) continue;
         for (const Edge edge : program.incoming[id]) {
             if (!is_wanted(program.nodes[edge.node].module)) continue;

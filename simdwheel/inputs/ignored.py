@@ -13,8 +13,10 @@ from simdwheel import process, store
 _NEVER_INPUTS = (
     r"/(proc|sys|run(?!/media/)|var/run|dev(?!/shm/))(/|$)"
     r"|/etc/(ld\.so\.cache|resolv\.conf|hosts|passwd|group|g?shadow|mtab|nsswitch\.conf|ssl/|pki/)"
-    r"|.*/(__pycache__|\.ssh|\.netrc|\.git-credentials|pip\.conf|\.simdwheel-output)(/|$)"
+    r"|.*/(__pycache__|pip\.conf|\.simdwheel-output)(/|$)"
 )
+# Elsewhere than in the user's home, a file of one of these names may be the data of a test.
+_CREDENTIALS = (".ssh", ".netrc", ".git-credentials")
 # A user may point these variables at a folder that holds other things too. So only the entries
 # that the tool keeps there are ignored.
 _CACHE_ENTRIES = {
@@ -45,6 +47,11 @@ def _own_folders_of_tools() -> list[store.AnyPath]:
     ]
 
 
+def _credentials() -> list[store.AnyPath]:
+    chosen = [os.environ["NETRC"]] if os.environ.get("NETRC") else []
+    return [*(Path.home() / name for name in _CREDENTIALS), *chosen]
+
+
 def _own_code() -> list[str]:
     """simdwheel's version is in each key. In a checkout, `verify` is a link out of the package."""
     package = os.path.dirname(store.__file__)
@@ -68,7 +75,7 @@ class Ignored:
 
     def __init__(self, present: Collection[str], scratch: Collection[str]) -> None:
         """`present` has the paths that the stage found, and `scratch` more folders to ignore."""
-        whole = [*_own_folders_of_tools(), *_own_code(), *scratch]
+        whole = [*_own_folders_of_tools(), *_own_code(), *_credentials(), *scratch]
         folders = {spelling(folder) for folder in whole for spelling in _SPELLINGS}
         self._prefixes = tuple(f"{folder}/" for folder in folders)
         expressions = [_NEVER_INPUTS]

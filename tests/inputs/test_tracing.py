@@ -52,6 +52,7 @@ CHANGES = [
     ("cat in/a.txt", "rm in/a.txt", "in/a.txt"),
     ("cd other && cat ../in/./a.txt", "echo b >in/a.txt", "in/a.txt"),
     ("cat other/../in/a.txt", "rm -r other", "other"),
+    ("test ! -e in/.netrc", "touch in/.netrc", "in/.netrc"),
     ("test ! -e new/../in/a.txt", "mkdir new", "new"),
     ("cat /proc/self/cwd/in/a.txt", "echo b >in/a.txt", "in/a.txt"),
     ("grep -r a in", "echo b >in/a.txt", "in/a.txt"),

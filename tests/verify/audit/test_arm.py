@@ -126,3 +126,12 @@ def test_a_buffer_does_not_run_on_into_the_flag_of_outlined_atomics(tmp_path):
     }"""
     target = target_of(built(tmp_path, (source, "-moutline-atomics")))
     assert verdict(target) == ("armv8", "armv8.1", None)
+
+
+def test_getauxval_may_be_looked_up_by_its_name(tmp_path):
+    source = f"""void *dlsym(void *, const char *);
+    {RUN} {{
+        unsigned long (*ask)(unsigned long) = dlsym(0, "getauxval");
+        return ask && ask(16) >> 22 & 1 ? fast(a, n) : plain(a, n);
+    }}"""
+    assert audit(built(tmp_path, source, *SVE), cpu="cortex_a53").checks[0].verdict != "failed"

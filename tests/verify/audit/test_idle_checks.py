@@ -112,6 +112,12 @@ NO_FAULTS = {
             snprintf(name, sizeof name, "sum_%s", CHECK ? "avx2" : "plain");
             return ((kernel *)dlsym(0, name))(samples, n);
         }""",
+    "the loader names the platform": """#include <string.h>
+        #include <sys/auxv.h>
+        API int run(int n) {
+            int is_wide = !strcmp((char *)getauxval(AT_PLATFORM), "haswell");
+            return is_wide ? fast(samples, n) : plain(samples, n);
+        }""",
     "a child process tries the kernel": """#include <sys/wait.h>
         #include <unistd.h>
         API int is_able(void) {

@@ -73,8 +73,8 @@ def test_native_code_that_gets_round_the_check(name, tmp_path):
 
 SETTABLE = f"""API int level; {ON_LOADING} {{ level = HAS_AVX2; }}
 API void force_level(int to) {{ level = to; }}
-API APART int run_wide(const int *a, int n) {{ return fast(a, n) + 1; }}
-{RUN} {{ return level ? run_wide(a, n) : plain(a, n); }}"""
+API APART int run_avx2(const int *a, int n) {{ return fast(a, n) + 1; }}
+{RUN} {{ return level ? run_avx2(a, n) : plain(a, n); }}"""
 OPENS = "import ctypes, os\nlib = ctypes.CDLL(os.path.join(os.path.dirname(__file__), 'libx.so'))\n"
 
 
@@ -88,7 +88,7 @@ def with_python(folder, text):
     [
         "lib.force_level(1)",
         "ctypes.c_int.in_dll(lib, 'level').value = 1",
-        "def run(kind='wide'): return getattr(lib, f'run_{kind}')",
+        "def run(kind='avx2'): return getattr(lib, f'run_{kind}')",
     ],
 )
 def test_python_that_gets_round_the_check(statement, tmp_path):
@@ -164,3 +164,37 @@ def test_a_registry_of_options_that_holds_the_address_of_the_flag(tmp_path):
         }}
         {RUN} {{ return flag ? fast(a, n) : plain(a, n); }}"""
     assert_held_back(library(tmp_path / "x.so", source, *KERNELS))
+
+
+# Each sets the flag to VALUE, through a pointer that it finds in memory.
+ALIASES = {
+    "a session points to the settings": f"""
+        static struct settings {{ int threads, level, flag; }} settings;
+        struct session {{ struct settings *settings; }};
+        {ON_LOADING} {{ settings.flag = HAS_AVX2; }}
+        API struct session *start(void) {{
+            struct session *session = malloc(sizeof *session);
+            session->settings = &settings;
+            return session;
+        }}
+        API void preset(struct session *session) {{ session->settings->flag = VALUE; }}
+        {RUN} {{ return settings.flag ? fast(a, n) : plain(a, n); }}""",
+    "a table of options is handed out": f"""static int flag, threads;
+        static struct option {{ const char *name; int *value; }} table[] = {{
+            {{"threads", &threads}}, {{"simd", &flag}}, {{0}}}};
+        {ON_LOADING} {{ flag = HAS_AVX2; }}
+        API struct option *options(void) {{ return table; }}
+        API void reset(struct option *at) {{ for (; at->name; at++) *at->value = VALUE; }}
+        {RUN} {{ return flag ? fast(a, n) : plain(a, n); }}""",
+}
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("name", ALIASES)
+def test_a_store_through_a_pointer_that_was_kept(name, compiler, tmp_path):
+    def built(value):
+        source = HEADERS + ALIASES[name].replace("VALUE", value)
+        return library(tmp_path / f"{value}.so", source, *KERNELS, compiler=compiler)
+
+    assert_held_back(built("1"))
+    assert_dispatched(target_of(built("0")))
