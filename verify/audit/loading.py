@@ -98,6 +98,11 @@ class PackageLoading:
         """Whether any Python file spells a binary's name."""
         return bool(self._python.mentioning(path))
 
+    def fallback(self, path: str) -> str:
+        """Why a CPU that a module refuses may still use the package. Empty if it cannot."""
+        user = self._python.falling_back(path)
+        return user and f"{user} may do without it where it refuses the CPU"
+
     def steering(self, path: str, cpus: Collection[int], *, is_module: bool) -> str:
         """Why a binary may be called in one way on some of `cpus` and in another on others.
 

@@ -16,6 +16,7 @@ from tests.verify.fixtures import (
     library,
     target_of,
     verdict,
+    wheel,
 )
 
 CHOOSER = """
@@ -240,6 +241,29 @@ def test_a_module_that_refuses_old_cpus_still_requires_the_level(tmp_path):
             return a;
         }"""
     assert target_of(library(tmp_path / "x.so", module, KERNELS[1])).requires.level == "avx2"
+
+
+@pytest.mark.parametrize(
+    ("check", "handler", "expected"),
+    [
+        ("HAS_AVX2", "run = print", "unverified"),
+        ("HAS_AVX2", "raise", "failed"),
+        ("HAS_AVX", "run = print", "failed"),
+    ],
+)
+def test_python_may_go_on_without_a_module_that_refuses(check, handler, expected, tmp_path):
+    module = f"""
+        void PyErr_SetString(void *, const char *); int a[64], n = 64;
+        API void *PyInit__fast(void) {{
+            if (!{check}) {{ PyErr_SetString(0, "no AVX2"); return 0; }}
+            n = fast(a, n);
+            return a;
+        }}"""
+    files = {
+        "x/_fast.so": library(tmp_path / "x.so", module, KERNELS[1]),
+        "x/__init__.py": f"try:\n from ._fast import run\nexcept ImportError:\n {handler}",
+    }
+    assert audit(wheel(tmp_path, files), cpu="sandybridge").checks[0].verdict == expected
 
 
 @pytest.mark.parametrize(

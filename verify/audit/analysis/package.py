@@ -150,8 +150,9 @@ class Analyser:
         for binary, reply in replies.items():
             analysed = read_reply(binary, reply, judged, self._details.functions)
             choosers = [roots[member].chooser for member in (binary, *binary.importers)]
-            if steering := narrowing.steering(binary, roots[binary], analysed.fates):
-                analysed, choosers = _only_doubted(analysed), [steering]
+            steering = narrowing.steering(binary, roots[binary], analysed.fates)
+            if excuse := steering or narrowing.fallback(binary):
+                analysed, choosers = _only_doubted(analysed), [excuse]
             if chooser := next(filter(None, choosers), ""):
                 analysed = _with_chooser(analysed, first[binary], chooser, judged)
             found.append(analysed)

@@ -154,6 +154,18 @@ class Narrowing:
             return replace(widest, loaded=OnCpus(widest.loaded.may), chooser=chooser)
         return widest
 
+    def fallback(self, binary: LinkedBinary) -> str:
+        """Why it is merely a doubt that a module refuses some CPUs. Empty if it is not."""
+        reply = self._replies[binary]
+        real_cpus = self._judged.mask(self._judged.all - {0})
+        # A CPU that is refused never gets to call anything.
+        may_crash = any(
+            (cpus & ~reply["refused"] | reply["at_load"].get(feature, 0)) & real_cpus
+            for feature, cpus in reply["required"].items()
+            if feature not in NEARLY_UNIVERSAL
+        )
+        return self._loading.fallback(binary.name) if reply["refused"] and not may_crash else ""
+
     def steering(self, binary: LinkedBinary, root: Root, fates: Sequence[Fate]) -> str:
         """Why what only a call requires of a binary is merely a doubt. Empty if it is not."""
         open_fates = (fates[cpu] for cpu in self._judged.all - self._lost)

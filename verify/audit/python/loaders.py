@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
@@ -10,8 +11,9 @@ from typing import NamedTuple
 from simdwheel.cpus import Cpu
 from simdwheel.verify.audit.python.facts import WORDS_OF_CPU_FACTS, names_a_feature
 from simdwheel.verify.audit.python.modules import Evaluation, Modules, NativeResults
+from simdwheel.verify.audit.python.optional_imports import is_optional_in
 from simdwheel.verify.audit.python.plain_imports import PlainImports
-from simdwheel.verify.audit.python.sources import Sources, stem_of
+from simdwheel.verify.audit.python.sources import UNPARSABLE, Sources, stem_of
 from simdwheel.verify.audit.python.state import Observations, Use
 from simdwheel.verify.audit.python.values import HOLES
 
@@ -260,6 +262,15 @@ class Loaders:
             reason = reason or above.loading.reason or f"{importer} chooses whether to load it"
         # If no file was seen to load it, something that was not seen does.
         return _Routes(Loading(loads, reason), needs) if loads.may else self._always
+
+    def falling_back(self, path: str) -> str:
+        """A file that goes on without a module, if all the files that name the module do."""
+        users = self.mentioning(path)
+        with suppress(*UNPARSABLE):
+            trees = map(self._sources.tree, users)
+            if users and all(is_optional_in(tree, stem_of(path)) for tree in trees):
+                return users[0]
+        return ""
 
     def steering(self, path: str, cpus: Iterable[int], is_module: bool) -> str:
         """A file that uses a binary in one way on some of `cpus` and in another on others, if any.

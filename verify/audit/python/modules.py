@@ -15,7 +15,13 @@ from simdwheel.verify.audit.python import facts
 from simdwheel.verify.audit.python.aliases import MUTABLE
 from simdwheel.verify.audit.python.entry_points import EntryPoints
 from simdwheel.verify.audit.python.evaluator import TooManyStepsError
-from simdwheel.verify.audit.python.sources import Sources, module_name, package_name, stem_of
+from simdwheel.verify.audit.python.sources import (
+    UNPARSABLE,
+    Sources,
+    module_name,
+    package_name,
+    stem_of,
+)
 from simdwheel.verify.audit.python.state import Definition, Globals, Observations
 from simdwheel.verify.audit.python.statements import Interpreter
 from simdwheel.verify.audit.python.values import (
@@ -36,7 +42,7 @@ A function has one entry for each CPU: the integers that it may return there, or
 not known. So `{"x/_cpu.so": {"has_avx2": [frozenset({0}), frozenset({1})]}}` is for two CPUs.
 """
 
-_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError, TooManyStepsError)
+_UNREADABLE = (*UNPARSABLE, TooManyStepsError)
 
 
 class _Question(NamedTuple):

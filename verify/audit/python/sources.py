@@ -18,6 +18,8 @@ _WORDS_OF_FOREIGN_CALLS = (b"ctypes", b"cffi", b"dlopen")
 _WORDS_OF_OPENING = (b"ctypes", b"dlopen")
 # Packages are audited in threads, and CPython 3.11's parser fails if two use it at once.
 _PARSING = Lock()
+UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+"""What `Sources.tree` may raise."""
 _CALLED_NAME = re.compile(rb"\b(?<!def )(\w+)\(")
 _METHOD = re.compile(rb"def (?<=[ \t]def )([^\s(]+)\(")
 _COMPUTED_ATTRIBUTE = re.compile(rb"""getattr\([^,\n]+, *(?! |["']\w+["'] *[,)])""")
