@@ -124,13 +124,22 @@ def overlook_missing_files(checkout: Path, copy: Path) -> None:
 
 
 def _give_an_index_of_its_own(checkout: Path, copy: Path) -> None:
-    """In a linked worktree, `.git` names a small folder with the index, inside the main one."""
+    """In a linked worktree, `.git` names a small folder with the index, inside the main one.
+
+    In a submodule it names the repository by a relative path, which may lead out of the copy.
+    """
     lines = _output(checkout, "rev-parse", "--absolute-git-dir", "--git-common-dir") or ""
     own, _, common = lines.strip().partition("\n")
     if own and Path(own, "commondir").exists():
         (copy / GIT).unlink()
         shutil.copytree(own, copy / GIT)
         (copy / GIT / "commondir").write_text(f"{(checkout / common).resolve()}\n")
+    elif own and _output(copy, "rev-parse", "--git-dir") is None:
+        (copy / GIT).unlink()
+        shutil.copytree(own, copy / GIT, symlinks=True)
+        process.capture(
+            ["git", "config", "--file", copy / GIT / "config", "--unset", "core.worktree"], cwd=checkout
+        )
 
 
 def untracked(folder: Path, names: Collection[str]) -> tuple[str, ...]:

@@ -216,7 +216,8 @@ def copy(folder: Path, entries: Listing, target: Path) -> None:
         elif state:
             shutil.copy2(path, duplicate)
             duplicate.chmod(0o755 if duplicate.stat().st_mode & stat.S_IXUSR else 0o644)
-    for name, state in entries.items():
+    # git looks into each submodule of a checkout, so those come first.
+    for name, state in sorted(entries.items(), key=lambda entry: -entry[0].count("/")):
         if state and name.rpartition("/")[2] == GIT:
             git.overlook_missing_files((folder / name).parent, (target / name).parent)
 

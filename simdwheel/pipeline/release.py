@@ -76,12 +76,12 @@ def _publish(request: Request, built: Built, verdicts: GateReport) -> Iterator[F
 def _withdraw_other_projects(request: Request) -> None:
     """Take from the uploads each other project that no longer passes, as all there goes up."""
     uploads = request.out / PUBLISHED
+    # A folder elsewhere may also take the wheels of other matrices.
+    is_own_folder = request.out.resolve().is_relative_to(request.workspace.root.resolve())
     for project in projects_in(uploads):
         place = request.out / project
-        report = judge(
-            collect([place] if place.is_dir() else []),
-            request.matrix if project in request.matrix.projects else None,
-        )
+        matrix = request.matrix if is_own_folder or project in request.matrix.projects else None
+        report = judge(collect([place] if place.is_dir() else []), matrix)
         if report.exit_code != Exit.PASSED:
             replace_uploads(uploads, project, [])
             write_index(report, request.out / "index")

@@ -762,3 +762,20 @@ def test_a_source_counts_as_far_as_its_copy_was_used(place, script, change, name
     narrowed = FileTrace(place.parent / "logs").narrowed(recorded, tree)
     subprocess.run(["sh", "-ec", change], cwd=place, check=True)
     assert narrowed.differences(source.listing(place)) == names
+
+
+@pytest.mark.parametrize("folder", ["../linked", "library"], ids=["a worktree", "a submodule"])
+def test_git_works_in_the_copy_where_a_submodule_points_out_of_it(place, folder):
+    need("git")
+    submodule = "git -c protocol.file.allow=always submodule -q"
+    script = f"""cp -r in ../library; (cd ../library; git init -q; {COMMIT})
+        git init -q; {submodule} add ../library library; {COMMIT}
+        git worktree add -q ../linked; cd ../linked; {submodule} update --init"""
+    subprocess.run(["sh", "-ec", script], cwd=place, check=True)
+    copy = place.parent / "deep/down/copy"
+    source.copy(place / folder, source.listing(place / folder), copy)
+
+    def described(checkout):
+        return subprocess.check_output(["git", "describe", "--always", "--dirty"], cwd=checkout)
+
+    assert described(copy) == described(place / folder)

@@ -271,6 +271,9 @@ def test_a_release_withdraws_another_project_that_no_longer_passes(tmp_path):
     (tmp_path / "other/VERSION").write_text("2.1")
     release(tmp_path, "--project", "top")
     assert versions() == ["1.0"]
+    (tmp_path / "matrix.yaml").write_text(matrix.replace("top: {source: project}, ", ""))
+    release(tmp_path)
+    assert versions() == ["2.1"]
 
 
 def test_the_name_of_another_projects_wheel_is_not_taken_over(tmp_path):
