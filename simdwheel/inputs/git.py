@@ -138,7 +138,8 @@ def _give_an_index_of_its_own(checkout: Path, copy: Path) -> None:
         (copy / GIT).unlink()
         shutil.copytree(own, copy / GIT, symlinks=True)
         process.capture(
-            ["git", "config", "--file", copy / GIT / "config", "--unset", "core.worktree"], cwd=checkout
+            ["git", "config", "--file", copy / GIT / "config", "--unset", "core.worktree"],
+            cwd=checkout,
         )
 
 
