@@ -152,7 +152,8 @@ void Aliases::search(Range variable) {
     Ports ports;
     for (const auto& [path, channels] : closure.ports) {
         if (path.size() > 1 && !direct_ports.contains(path)) ports[path] = channels;
-        if (path.size() == 1 && (channels & User) != 0) ports[path] = User;
+        // A pointer straight to a number shows no type, so any export's buffer would match it.
+        if (path.size() == 1 && path[0] != 0 && (channels & User) != 0) ports[path] = User;
     }
     if (!ports.empty()) add_arrivals(flows_, closure, ports, module, variable.size());
     for (const auto& [access, distance] : closure.uses.accesses) {

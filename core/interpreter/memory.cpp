@@ -293,6 +293,14 @@ void Interpreter::store_to_fields(const State& state, int64_t offset, unsigned s
     for (const Address place : fields_accessed(true)) {
         const Range range = {place + offset, place + offset + size};
         if (!plan_.overlaps_tracked(range)) continue;
+        // A store that puts a function where a short field would lie is to a struct of another
+        // type.
+        const auto is_no_function = [&](const Word& word) {
+            return word.base != Base::Static || !may_be_function(program_, Value::of(word));
+        };
+        if (range.start >= first_field && !plan_.is_tracked(range) &&
+            value.where(state.here(), is_no_function).empty())
+            continue;
         // The pointer may as well not be an alias of that static variable.
         const CpuSet sure = range.start >= first_field ? state.reach.sure : CpuSet();
         Cases cases;

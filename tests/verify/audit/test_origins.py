@@ -144,3 +144,19 @@ def test_python_clears_a_new_object_and_may_set_its_members(wide, access, is_sou
     source = MODULE.replace("WIDE", str(wide)).replace("ACCESS", str(access))
     path = built(tmp_path, source, "HAS_AVX2", compiler=f"gcc -I{sysconfig.get_path('include')}")
     (assert_passes if is_sound else assert_held_back)(path)
+
+
+def test_a_table_of_kernels_is_not_the_struct_with_the_flag(tmp_path):
+    """As in x264, the flag goes from the user's parameters into a context that starts otherwise."""
+    source = """struct parameters { int width, wide; };
+        struct encoder { kernel *sum; char other[200]; struct parameters parameters; };
+        API void defaults(struct parameters *p) { p->width = 128; p->wide = CHECK; }
+        OPAQUE static void pick(int wide, kernel **sum) { *sum = wide ? fast : plain; }
+        API struct encoder *open_encoder(const struct parameters *p) {
+            struct encoder *e = malloc(sizeof *e);
+            e->parameters = *p;
+            pick(e->parameters.wide, &e->sum);
+            return e;
+        }
+        API int encode(struct encoder *e) { return e->sum(samples, 128); }"""
+    assert_passes(library(tmp_path, source, 0))
