@@ -106,7 +106,6 @@ public:
     /// The places in the fields that an access's pointer may stand for.
     std::span<const Address> fields_of(Access access) const;
 
-    /// Whether the object that holds a field may come from calloc, or from another that clears it.
     FieldStart start_of(Address field) const {
         const auto found = field_starts_.find(field);
         return found == field_starts_.end() ? FieldStart::Uninitialised : found->second;
